@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+FOLDERS := pipeline sources operators sinks apps
+
+.PHONY: demo test lint
+
+demo: .venv/core
+	$(BIN)/ranvier demo
+
+test: .venv/extras
+	$(BIN)/pytest
+
+# mypy does not follow setup.cfg's package_dir, so the folders are linked under the namespace.
+lint: .venv/extras
+	$(BIN)/ruff check . .ci
+	$(BIN)/ruff format --check . .ci
+	mkdir -p build/typed/ranvier
+	for folder in $(FOLDERS); do ln -sfn ../../../$$folder build/typed/ranvier/$$folder; done
+	$(BIN)/mypy -p ranvier
+	$(BIN)/python .ci/check_layers.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/core: setup.cfg constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
+	touch $@
+
+.venv/extras: setup.cfg constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev,torch]"
+	touch $@ .venv/core

@@ -1,0 +1,1 @@
+"""Ready-made graphs and the `ranvier` command."""

@@ -1,0 +1,1 @@
+"""Algorithms and their nodes, one subpackage for each field."""

@@ -1,0 +1,43 @@
+"""Nodes, graphs and the engines that run them."""
+
+from .errors import GraphError, InputError, NodeError, PayloadError, RanvierError
+from .frame import Frame
+from .graph import Graph
+from .handlers import every, on
+from .metrics import EdgeStats, Histogram, NodeStats, Stats
+from .node import Node
+from .parameters import live
+from .policies import Latest, Queue
+from .ports import Input, Output
+from .run import Run, launch
+from .short_forms import Items, Map
+from .stamp import Stamp
+from .tap import Tap
+
+__all__ = [
+    "EdgeStats",
+    "Frame",
+    "Graph",
+    "GraphError",
+    "Histogram",
+    "Input",
+    "InputError",
+    "Items",
+    "Latest",
+    "Map",
+    "Node",
+    "NodeError",
+    "NodeStats",
+    "Output",
+    "PayloadError",
+    "Queue",
+    "RanvierError",
+    "Run",
+    "Stamp",
+    "Stats",
+    "Tap",
+    "every",
+    "launch",
+    "live",
+    "on",
+]

@@ -1,0 +1,94 @@
+"""Starting a Ray instance that touches loopback only and leaves the user's home alone."""
+
+import contextlib
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
+
+_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means "bind loopback"
+    "RAY_worker_niceness": "0",
+    "RAY_DEDUP_LOGS": "0",  # or a node's repeated prints are folded into one
+}
+_OBJECT_STORE_BYTES = 100 << 20  # it carries commands only
+_starting = threading.Lock()
+_janitors: list[Popen[bytes]] = []
+_session: str | None = None
+
+
+def ensure_ray() -> bool:
+    """Start Ray unless it is running. True if the instance is ours, false if the caller's."""
+    started: Future[bool] = Future()
+    threading.Thread(target=_own_ray, args=[started], name="ranvier-ray", daemon=True).start()
+    return started.result()
+
+
+def _own_ray(started: Future[bool]) -> None:
+    global _session
+    try:
+        with _starting:
+            import ray
+
+            is_new = not ray.is_initialized()
+            if is_new:
+                _start()
+                _session = ray.get_runtime_context().get_session_name()
+            started.set_result(_session == ray.get_runtime_context().get_session_name())
+    except BaseException as error:
+        started.set_exception(error)
+    else:
+        if is_new:
+            # Linux kills Ray's processes when the thread that started them ends.
+            threading.Event().wait()
+
+
+def _start() -> None:
+    import ray
+    from ray._private import ray_constants
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    home = tempfile.mkdtemp(prefix="ranvier-home-")
+    janitor = [sys.executable, "-I", "-S", str(Path(__file__).with_name("janitor.py")), home]
+    _janitors.append(
+        Popen(janitor, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
+    )
+    # Without this file, Ray asks three clouds' metadata services where it is running.
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    ray_constants.ENABLE_RAY_CLUSTER = False  # read at import, which the caller may have done
+    private = {
+        "HOME": home,
+        "USERPROFILE": home,
+        "PYTHONUSERBASE": site.getuserbase(),  # or the new home would hide the user's packages
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+    with _environment(_SETTINGS | private):
+        AuthenticationTokenLoader.instance().reset_cache()  # it may hold an earlier instance's
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            logging_level=logging.ERROR,
+        )
+
+
+@contextlib.contextmanager
+def _environment(changes: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -1,0 +1,16 @@
+"""The payload that cameras, microscopes and movie files share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One image of one channel and plane."""
+
+    pixels: NDArray[Any]
+    """Rows by columns, in native byte order."""
+    index: int = 0
+    """Counts from 0 in the acquisition, so a gap shows a lost frame."""

@@ -1,0 +1,148 @@
+"""A graph: named nodes and the edges between them. It is inert until it is launched."""
+
+import graphlib
+import itertools
+import re
+from typing import Any, TypeVar
+
+from .errors import GraphError
+from .node import Node
+from .parameters import MISSING
+from .payload import pack
+from .plan import Edge, Endpoint, Placed, Plan
+from .policies import Latest, Policy, Queue
+from .ports import Input, Output, Port, fits
+
+N = TypeVar("N", bound=Node)
+
+
+class Graph:
+    """Every method raises GraphError at once for a mistake that it can see."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[str, Placed] = {}
+        self._edges: list[Edge] = []
+        self._taps: dict[Endpoint, Latest] = {}
+
+    def add(self, name: str, node: N, *, process: str | None = None, threads: int = 1) -> N:
+        """Add a node and return it. It gets its own process unless nodes name the same `process`.
+
+        `threads` caps that process's BLAS, OpenMP, Numba and Torch pools.
+        """
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w\- ]*", name):
+            raise GraphError(f"a node's name takes letters, digits, '_', '-' and ' ', not {name!r}")
+        if not isinstance(node, Node):
+            raise GraphError(f"'{name}' must be an instance of a Node class, not {node!r:.80}")
+        if name in self._nodes:
+            raise GraphError(f"the graph already has a node named '{name}'")
+        if not isinstance(threads, int) or threads < 1:
+            raise GraphError(f"'{name}': threads must be a whole number of at least 1")
+        for other, placed in self._nodes.items():
+            if placed.node is node:
+                raise GraphError(f"this node is already in the graph as '{other}'; make another")
+            if placed.process == process and placed.threads != threads:
+                raise GraphError(
+                    f"'{name}' and '{other}' share the process '{process}' but ask for "
+                    f"{threads} and {placed.threads} threads"
+                )
+        self._nodes[name] = Placed(node, f"<{name}>" if process is None else process, threads)
+        return node
+
+    def connect(self, source: Output[Any], target: Input[Any], policy: Policy = Queue()) -> None:
+        """Add a forward edge, lossless unless the policy says otherwise."""
+        self._add_edge(source, target, policy, feedback=False)
+
+    def feedback(
+        self,
+        source: Output[Any],
+        target: Input[Any],
+        policy: Policy = Latest(),
+        *,
+        initial: object = MISSING,
+    ) -> None:
+        """Add an edge that may close a cycle. It never blocks, and keeps no node alive."""
+        start = () if initial is MISSING else (pack(initial).frozen().unpack(),)
+        self._add_edge(source, target, policy, feedback=True, initial=start)
+
+    def chain(self, *nodes: Node) -> None:
+        """Connect each node's only output to the next one's only input.
+
+        A node that is not in the graph yet is added, named after its class.
+        """
+        for node in nodes:
+            if all(placed.node is not node for placed in self._nodes.values()):
+                stem = type(node).__name__.lower()
+                names = itertools.chain([stem], (f"{stem}{n}" for n in itertools.count(2)))
+                self.add(next(name for name in names if name not in self._nodes), node)
+        for sender, receiver in itertools.pairwise(nodes):
+            outputs, inputs = sender._layout.outputs, receiver._layout.inputs
+            for node, side, ports in ((sender, "outputs", outputs), (receiver, "inputs", inputs)):
+                if len(ports) != 1:
+                    raise GraphError(
+                        f"'{self._name_of(node)}' has {len(ports)} {side}, and chain() needs "
+                        "exactly one; use connect()"
+                    )
+            self.connect(getattr(sender, *outputs), getattr(receiver, *inputs))
+
+    def tap(self, output: Output[Any], size: int = 1024) -> None:
+        """Watch an output from its very first message. Read it with `Run.tap(output)`."""
+        self._taps[self._endpoint(output, Output)] = Latest(size)
+
+    def _add_edge(
+        self,
+        source: Output[Any],
+        target: Input[Any],
+        policy: Policy,
+        feedback: bool,
+        initial: tuple[object, ...] = (),
+    ) -> None:
+        ends = self._endpoint(source, Output), self._endpoint(target, Input)
+        edge = Edge(*ends, policy, feedback, initial)
+        if not isinstance(policy, Queue | Latest):
+            raise GraphError(f"{edge.name}: the policy must be Queue() or Latest(), not {policy!r}")
+        if not fits(source._type, target._type):
+            raise GraphError(f"{edge.name}: cannot send {source._type} to {target._type}")
+        for other in self._edges:
+            if other.name == edge.name:
+                raise GraphError(f"{edge.name} is already connected")
+            if other.target == edge.target and target._name in target._node._layout.joined:
+                raise GraphError(f"{edge.target} is joined, so it takes one edge: {other.name}")
+        self._edges.append(edge)
+
+    def _name_of(self, node: Node) -> str:
+        for name, placed in self._nodes.items():
+            if placed.node is node:
+                return name
+        raise GraphError(f"{node!r} is not in this graph; add() it first")
+
+    def _endpoint(self, port: Port, kind: type[Port]) -> Endpoint:
+        if not isinstance(port, kind) or not hasattr(port, "_node"):
+            got = f"the port '{port._name}'" if isinstance(port, Port) else f"{port!r:.60}"
+            raise GraphError(f"expected an {kind.__name__} of a node in the graph, not {got}")
+        return Endpoint(self._name_of(port._node), port._name)
+
+    def _plan(self) -> Plan:
+        """Check what only the whole graph can show."""
+        if not self._nodes:
+            raise GraphError("the graph has no nodes")
+        connected = {edge.target for edge in self._edges}
+        for name, placed in self._nodes.items():
+            layout = placed.node._layout
+            handled = {port._name for cue in layout.message_cues() for port in cue.ports}
+            for key, port in layout.inputs.items():
+                if key not in handled:
+                    raise GraphError(f"{name}.{key} has no handler; add a method with @on({key})")
+                if not port._optional and (name, key) not in connected:
+                    raise GraphError(
+                        f"{name}.{key} is not connected; connect it, or declare it optional=True"
+                    )
+        order = graphlib.TopologicalSorter[str]({name: [] for name in self._nodes})
+        for edge in self._edges:
+            if not edge.feedback:
+                order.add(edge.target.node, edge.source.node)
+        try:
+            return Plan({name: self._nodes[name] for name in order.static_order()}, [*self._edges])
+        except graphlib.CycleError as error:
+            raise GraphError(
+                f"the cycle {' -> '.join(error.args[1])} needs one edge made with feedback()"
+            ) from None

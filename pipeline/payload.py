@@ -1,0 +1,173 @@
+"""Taking a value apart into a tree of plain data and its arrays, and building it again.
+
+Every edge goes through this, so a graph that runs in one process runs in many, and no two
+receivers share anything that can be changed.
+"""
+
+import dataclasses
+import itertools
+import mmap
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
+from numpy.typing import NDArray
+
+from .errors import PayloadError
+
+Array = NDArray[Any]
+ARRAY, RECORD, LIST, TUPLE, DICT, NUMPY_SCALAR, TENSOR, BIG_INT, COMPLEX, DEVICE = range(10)
+_PLAIN = frozenset({type(None), bool, float, str, bytes})
+
+_record_ids: dict[type, tuple[int, tuple[str, ...]]] = {}
+_next_record_id = itertools.count()
+RECORD_CLASSES: dict[int, type] = {}
+"""The dataclasses and named tuples that this process has sent, by their number in trees."""
+
+
+class ReadOnlyMemory(mmap.mmap):
+    """Shared memory that its writer leaves alone for as long as an array refers to it."""
+
+
+@dataclasses.dataclass(slots=True)
+class Parcel:
+    """A value taken apart. Its arrays are still the sender's until it is `frozen`."""
+
+    tree: Any
+    arrays: list[Array]
+    records: set[int]
+    on_device: bool = False
+    is_frozen: bool = False
+
+    def frozen(self) -> "Parcel":
+        if not self.is_frozen:
+            self.arrays = [freeze(array) for array in self.arrays]
+            self.is_frozen = True
+        return self
+
+    def unpack(self) -> Any:
+        return rebuild(self.tree, self.arrays, RECORD_CLASSES)
+
+    def discard(self) -> None:
+        """A parcel in this process holds nothing that must be given back."""
+
+
+def pack(value: object) -> Parcel:
+    """Raises PayloadError, naming the part of `value` that cannot travel."""
+    parcel = Parcel(None, [], set())
+    parcel.tree = _flatten(value, parcel)
+    return parcel
+
+
+def freeze(array: Array) -> Array:
+    """An equal array that nobody can change: a copy, unless it already is such an array."""
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, memoryview):
+        owner = owner.obj
+    if isinstance(owner, bytes | ReadOnlyMemory) and array.flags.c_contiguous:
+        return array
+    return np.ndarray(array.shape, array.dtype, array.tobytes())
+
+
+def describe_dtype(dtype: np.dtype[Any]) -> Any:
+    return dtype.str if dtype.names is None else pack(dtype_to_descr(dtype)).tree
+
+
+def read_dtype(description: Any) -> Any:
+    if isinstance(description, str):
+        return description
+    return descr_to_dtype(rebuild(description, [], {}))
+
+
+def _flatten(value: Any, parcel: Parcel) -> Any:
+    kind = type(value)
+    if kind in _PLAIN:
+        return value
+    if kind is int:
+        return value if -(2**63) <= value < 2**63 else (BIG_INT, hex(value))
+    if kind is np.ndarray or kind is np.memmap:
+        return (ARRAY, _keep(np.asarray(value), parcel))
+    if kind in _record_ids:
+        number, names = _record_ids[kind]
+        parcel.records.add(number)
+        return (RECORD, number, {name: _flatten(getattr(value, name), parcel) for name in names})
+    if kind is list or kind is tuple:
+        return (LIST if kind is list else TUPLE, [_flatten(item, parcel) for item in value])
+    if isinstance(value, dict):
+        return (DICT, [(_flatten(k, parcel), _flatten(v, parcel)) for k, v in value.items()])
+    return _flatten_rare(value, parcel)
+
+
+def _flatten_rare(value: Any, parcel: Parcel) -> Any:
+    kind = type(value)
+    if isinstance(value, np.generic):
+        return (NUMPY_SCALAR, _keep(np.asarray(value), parcel))
+    if kind is complex:
+        return (COMPLEX, value.real, value.imag)
+    if dataclasses.is_dataclass(kind):
+        return _flatten(_register(value, [f.name for f in dataclasses.fields(value)]), parcel)
+    if isinstance(value, tuple) and hasattr(kind, "_fields"):
+        return _flatten(_register(value, kind._fields), parcel)
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor) and value.device.type == "cpu":
+        raw = value.detach().contiguous().reshape(-1).view(torch.uint8).numpy()
+        return (TENSOR, _keep(raw, parcel), str(value.dtype).split(".")[1], tuple(value.shape))
+    if getattr(value, "is_cuda", False) is True or hasattr(value, "__cuda_array_interface__"):
+        parcel.on_device = True
+        return (DEVICE, value)
+    raise PayloadError(
+        f"cannot send a {kind.__name__}: a message holds arrays, CPU tensors, scalars, strings and "
+        "bytes, or lists, tuples, dicts and dataclasses of these"
+    )
+
+
+def _register(value: object, names: Sequence[str]) -> object:
+    number = next(_next_record_id)
+    RECORD_CLASSES[number] = type(value)
+    _record_ids[type(value)] = number, tuple(names)
+    return value
+
+
+def _keep(array: Array, parcel: Parcel) -> int:
+    if array.dtype.hasobject:
+        raise PayloadError(f"cannot send an array of dtype {array.dtype}; use numbers or a list")
+    parcel.arrays.append(array)
+    return len(parcel.arrays) - 1
+
+
+def rebuild(tree: Any, arrays: Sequence[Array], classes: Mapping[int, type]) -> Any:
+    if type(tree) is not tuple and type(tree) is not list:
+        return tree
+    tag, content = tree[0], tree[1]
+    if tag == ARRAY:
+        return arrays[content][...]  # a view of its own, since shape and dtype can be assigned
+    if tag == RECORD:
+        kind: Any = classes[content]
+        fields = {name: rebuild(item, arrays, classes) for name, item in tree[2].items()}
+        if issubclass(kind, tuple):
+            return tuple.__new__(kind, fields.values())
+        record = object.__new__(kind)  # __init__ and __post_init__ have already had their say
+        for name, item in fields.items():
+            object.__setattr__(record, name, item)
+        return record
+    if tag in (LIST, TUPLE):
+        items = [rebuild(item, arrays, classes) for item in content]
+        return items if tag == LIST else tuple(items)
+    if tag == DICT:
+        return {rebuild(k, arrays, classes): rebuild(v, arrays, classes) for k, v in content}
+    if tag == NUMPY_SCALAR:
+        return arrays[content][()]
+    if tag == TENSOR:
+        import torch
+
+        # Tensors cannot be read-only, so each receiver gets its own.
+        tensor = torch.empty(tree[3], dtype=getattr(torch, tree[2]))
+        tensor.reshape(-1).view(torch.uint8).numpy()[:] = arrays[content]
+        return tensor
+    if tag == BIG_INT:
+        return int(content, 16)
+    return complex(content, tree[2]) if tag == COMPLEX else content

@@ -1,0 +1,67 @@
+"""A checked graph as plain data: what the engines run."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .node import Node
+from .policies import Policy
+
+
+class Endpoint(NamedTuple):
+    node: str
+    port: str
+
+    def __str__(self) -> str:
+        return f"{self.node}.{self.port}"
+
+
+@dataclass(frozen=True)
+class Edge:
+    source: Endpoint
+    target: Endpoint
+    policy: Policy
+    feedback: bool = False
+    initial: tuple[object, ...] = ()
+    """Empty, or the one value that the edge starts with."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.source}->{self.target}"
+
+
+@dataclass(frozen=True)
+class Placed:
+    node: Node
+    process: str
+    threads: int = 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    nodes: dict[str, Placed]
+    """Senders before their receivers. A worker's plan holds only the nodes that it runs."""
+    edges: list[Edge]
+
+    def processes(self) -> dict[str, "Plan"]:
+        """One plan for each process."""
+        groups: dict[str, dict[str, Placed]] = {}
+        for name, placed in self.nodes.items():
+            groups.setdefault(placed.process, {})[name] = placed
+        return {process: Plan(nodes, self.edges) for process, nodes in groups.items()}
+
+    def leaves_process(self, edge: Edge) -> bool:
+        source, target = self.nodes.get(edge.source.node), self.nodes.get(edge.target.node)
+        return source is None or target is None or source.process != target.process
+
+    def capacity_upstream(self, node: str) -> int:
+        """How many messages can be on their way to a node: the most one branch can lead by."""
+        reached, frontier, total = {node}, [node], 0
+        while frontier:
+            receiver = frontier.pop()
+            for edge in self.edges:
+                if edge.target.node == receiver and not edge.feedback:
+                    total += edge.policy.size + 1
+                    if edge.source.node not in reached:
+                        reached.add(edge.source.node)
+                        frontier.append(edge.source.node)
+        return total

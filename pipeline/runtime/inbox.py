@@ -1,0 +1,85 @@
+"""The receiving end of an edge, where its policy is applied."""
+
+import math
+from collections import deque
+from typing import Any, Protocol
+
+from ..metrics import EdgeStats
+from ..plan import Edge
+from ..policies import Latest
+from ..stamp import Stamp, now
+
+
+class Sealed(Protocol):
+    """A message that is either opened or thrown away, once."""
+
+    def unpack(self) -> Any: ...
+    def discard(self) -> None: ...
+
+
+def same_stream(a: Stamp, b: Stamp) -> bool:
+    return a.origin == b.origin and a.restarts == b.restarts
+
+
+class Inbox:
+    def __init__(self, edge: Edge) -> None:
+        self.edge = edge
+        self.counts = EdgeStats()
+        self.queue: deque[tuple[Stamp, Sealed]] = deque()
+        self.received = 0
+        self.sender_ended = False
+        self.overflowed = False
+        self._refusal: str | None = None
+        self._heard_through: dict[tuple[str, int], int] = {}
+        policy = edge.policy
+        self._keeps = policy.size if isinstance(policy, Latest) else math.inf
+        self._max_age = policy.max_age if isinstance(policy, Latest) else None
+        self._overflows_past = policy.size if edge.feedback else math.inf
+
+    @property
+    def exhausted(self) -> bool:
+        return self.sender_ended and not self.queue
+
+    def put(self, stamp: Stamp, message: Sealed) -> None:
+        self.received += 1
+        self.mark(stamp)
+        self.queue.append((stamp, message))
+        if self._refusal:
+            self._drop_oldest(self._refusal)
+        elif len(self.queue) > self._keeps:
+            self._drop_oldest("replaced")
+        elif len(self.queue) > self._overflows_past:
+            self.overflowed = True
+
+    def mark(self, stamp: Stamp) -> None:
+        self._heard_through[stamp.origin, stamp.restarts] = stamp.seq
+
+    def peek(self) -> Stamp | None:
+        """The stamp of the next message that is still fresh enough."""
+        while self.queue:
+            stamp = self.queue[0][0]
+            if self._max_age is None or now() - stamp.time <= self._max_age:
+                return stamp
+            self._drop_oldest("stale")
+        return None
+
+    def take(self) -> Any:
+        """The value of the message that `peek` showed. The caller counts what becomes of it."""
+        return self.queue.popleft()[1].unpack()
+
+    def silent_through(self, stamp: Stamp) -> bool:
+        """Whether nothing more can come for this stamp."""
+        if any(same_stream(other, stamp) and other.seq <= stamp.seq for other, _ in self.queue):
+            return False
+        heard = self._heard_through.get((stamp.origin, stamp.restarts), -math.inf)
+        return self.sender_ended or heard >= stamp.seq
+
+    def refuse(self, reason: str) -> None:
+        """Drop what waits, and all that comes later."""
+        self._refusal = self._refusal or reason
+        while self.queue:
+            self._drop_oldest(reason)
+
+    def _drop_oldest(self, reason: str) -> None:
+        self.queue.popleft()[1].discard()
+        self.counts.reasons[reason] += 1

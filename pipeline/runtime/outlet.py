@@ -1,0 +1,63 @@
+"""The sending end of an edge."""
+
+from abc import ABC, abstractmethod
+
+from ..errors import PayloadError
+from ..metrics import EdgeStats
+from ..payload import Parcel
+from ..plan import Edge
+from ..policies import Queue
+from ..stamp import Stamp
+from .inbox import Inbox
+
+
+class Outlet(ABC):
+    def __init__(self, edge: Edge, leaves_process: bool) -> None:
+        self.edge = edge
+        self.counts = EdgeStats()
+        self.pushes_back = isinstance(edge.policy, Queue) and not edge.feedback
+        self._leaves_process = leaves_process
+
+    def send(self, stamp: Stamp, parcel: Parcel, can_wait: bool = True) -> None:
+        if parcel.on_device and self._leaves_process:
+            raise PayloadError(
+                f"{self.edge.name}: a CUDA array cannot leave its process; give both nodes the "
+                "same process=, or copy the array to the host"
+            )
+        self.counts.sent += 1
+        if not can_wait and self.pushes_back and self.is_full():
+            self.counts.reasons["overrun"] += 1
+        else:
+            self._carry(stamp, parcel)
+
+    @abstractmethod
+    def is_full(self) -> bool: ...
+
+    @abstractmethod
+    def mark(self, stamp: Stamp) -> None: ...
+
+    @abstractmethod
+    def end(self) -> None: ...
+
+    @abstractmethod
+    def _carry(self, stamp: Stamp, parcel: Parcel) -> None: ...
+
+
+class LocalOutlet(Outlet):
+    """Feeds an inbox in the same process."""
+
+    def __init__(self, inbox: Inbox, leaves_process: bool = False) -> None:
+        super().__init__(inbox.edge, leaves_process)
+        self._inbox = inbox
+
+    def is_full(self) -> bool:
+        return len(self._inbox.queue) >= self.edge.policy.size
+
+    def mark(self, stamp: Stamp) -> None:
+        self._inbox.mark(stamp)
+
+    def end(self) -> None:
+        self._inbox.sender_ended = True
+
+    def _carry(self, stamp: Stamp, parcel: Parcel) -> None:
+        self._inbox.put(stamp, parcel.frozen())

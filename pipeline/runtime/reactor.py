@@ -1,0 +1,48 @@
+"""Sleeping until a socket, a timer or another thread has something for a process."""
+
+import contextlib
+import math
+import selectors
+import socket
+import time
+from collections.abc import Callable
+
+_POLL_RESOLUTION = 1e-3
+_SHORT_NAP = 2e-4
+
+
+class Reactor:
+    def __init__(self) -> None:
+        self._selector = selectors.DefaultSelector()
+        self._bell, self._ringer = socket.socketpair()
+        self._bell.setblocking(False)
+        self._ringer.setblocking(False)
+        self.watch(self._bell, lambda: self._bell.recv(4096))
+
+    def watch(self, sock: socket.socket, ready: Callable[[], object], write: bool = False) -> None:
+        events = selectors.EVENT_READ | (selectors.EVENT_WRITE if write else 0)
+        watched = sock in self._selector.get_map()
+        (self._selector.modify if watched else self._selector.register)(sock, events, ready)
+
+    def forget(self, sock: socket.socket) -> None:
+        self._selector.unregister(sock)
+
+    def wake(self) -> None:
+        """End the current or next `poll`. Safe from any thread."""
+        with contextlib.suppress(OSError):  # full means a wake-up is pending; closed, none is due
+            self._ringer.send(b"\0")
+
+    def poll(self, timeout: float) -> None:
+        """Serve the sockets that are ready within `timeout` seconds. May return early."""
+        # The system rounds a wait up to whole milliseconds, so the last one is spent in naps.
+        coarse = None if timeout == math.inf else max(timeout - _POLL_RESOLUTION, 0)
+        ready = self._selector.select(coarse)
+        for key, _ in ready:
+            key.data()
+        if not ready and 0 < timeout <= _POLL_RESOLUTION:
+            time.sleep(min(timeout, _SHORT_NAP))
+
+    def close(self) -> None:
+        self._selector.close()
+        self._bell.close()
+        self._ringer.close()

@@ -1,0 +1,255 @@
+"""One node at work: whose turn it is, the stamp in hand, and the node's start and end."""
+
+import copy
+import math
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import GraphError
+from ..handlers import OnTimer
+from ..metrics import NodeStats
+from ..node import Node
+from ..payload import Parcel, pack
+from ..stamp import CLOCK, Stamp, now
+from .answers import Answers
+from .inbox import Inbox
+from .join import Join, Side
+from .outlet import Outlet
+from .tasks import EdgeTask, JoinTask, Task, TimerTask
+
+JOIN_SLACK = 64
+"""Messages that wait in a join beyond those that the queues upstream can account for."""
+
+
+class Runner:
+    """Whoever calls it holds `lock`, which it lets go of while the node's own code runs."""
+
+    def __init__(self, name: str, node: Node, lock: threading.Lock) -> None:
+        self.name = name
+        self.node = copy.copy(node)
+        vars(self.node)["_runner"] = self
+        self.stats = NodeStats()
+        self.is_live = False
+        self.finishing = False
+        self.ended = False
+        self.busy_since: float | None = None
+        self.timers: list[TimerTask] = []
+        self._lock = lock
+        self._thread: int | None = None
+        self._inboxes: list[Inbox] = []
+        self._forward: list[Inbox] = []
+        self._outlets: dict[str, list[Outlet]] = {port: [] for port in node._layout.outputs}
+        self._blocking: list[Outlet] = []
+        self._retained: dict[str, tuple[Stamp, Parcel]] = {}
+        self._feedback: list[EdgeTask] = []
+        self._turns: deque[Task] = deque()
+        self._answers: dict[str, Answers] = {}
+        self._stamp: Stamp | None = None
+        self._tick_time: float | None = None
+        self._minted = 0
+
+    def add_inbox(self, inbox: Inbox) -> None:
+        self._inboxes.append(inbox)
+        if not inbox.edge.feedback:
+            self._forward.append(inbox)
+
+    def add_outlet(self, outlet: Outlet) -> None:
+        port = outlet.edge.source.port
+        self._outlets[port].append(outlet)
+        if outlet.pushes_back:
+            self._blocking.append(outlet)
+        for value in outlet.edge.initial:
+            outlet.send(Stamp(self.name, -1, now(), sender=self.name), pack(value))
+        if port in self._retained:
+            outlet.send(*self._retained[port])
+        if self.ended:
+            outlet.end()
+
+    def setup(self, capacity_upstream: int = 0) -> None:
+        self._thread = threading.get_ident()
+        self.call(self.node.setup)
+        self.is_live = self.node.is_live()
+        for method, cues in self.node._layout.handlers.items():
+            handler = getattr(self.node, method)
+            for cue in cues:
+                if isinstance(cue, OnTimer):
+                    self.timers.append(TimerTask(self, handler, cue))
+                    self._turns.append(self.timers[-1])
+                elif len(cue.ports) > 1:
+                    sides = [self._side(port._name) for port in cue.ports]
+                    join = Join(sides, cue.within, capacity_upstream + JOIN_SLACK)
+                    self._turns.append(JoinTask(self, handler, join))
+                else:
+                    for inbox in self._inboxes_of(cue.ports[0]._name):
+                        tasks = self._feedback if inbox.edge.feedback else self._turns
+                        tasks.append(EdgeTask(self, handler, inbox))
+        self._stamp = None
+        self.stats.state = "running"
+
+    def step(self, with_timers: bool = True) -> bool:
+        """Handle waiting feedback, then one message or tick. False if there was nothing to do."""
+        for inbox in self._inboxes:
+            if inbox.overflowed:
+                raise GraphError(
+                    f"the feedback queue {inbox.edge.name} is full, and feedback cannot wait; "
+                    f"use a Queue larger than {inbox.edge.policy.size}, or Latest()"
+                )
+        worked = False
+        for task in self._feedback:
+            for _ in range(len(task.inbox.queue)):
+                if not self._may_run() or self._is_held(task):
+                    break
+                worked |= task.run()
+        if self._may_run():
+            if due := self._due_answers():
+                return due.settle() or worked
+            for _ in range(len(self._turns)):
+                turn = self._turns[0]
+                self._turns.rotate(-1)
+                skipped = self._is_held(turn) or (not with_timers and turn in self.timers)
+                if not skipped and turn.run():
+                    return True
+            if self._forward and all(inbox.exhausted for inbox in self._forward):
+                self.finishing = True
+        if self.finishing:
+            self.call(self.node.flush)
+            self.end("ended")
+            return True
+        return worked
+
+    def next_due(self) -> float:
+        """When a timer will next have work, if nothing arrives before."""
+        if not self.timers or not self._may_run() or self._due_answers():
+            return math.inf
+        return min(timer.due for timer in self.timers)
+
+    def stop(self) -> None:
+        if not self._forward:
+            self.finishing = True
+
+    def end(self, reason: str) -> None:
+        """Close every edge, dropping what waits for this reason, and tear the node down."""
+        if self.ended:
+            return
+        self.ended = True
+        for inbox in self._inboxes:
+            inbox.refuse(reason)
+        for task in self._turns:
+            if isinstance(task, JoinTask):
+                task.join.drop_all("unmatched" if reason == "ended" else reason)
+        for outlets in self._outlets.values():
+            for outlet in outlets:
+                outlet.end()
+        if self.stats.state != "failed":
+            self.stats.state = "ended"
+        if self._thread is not None:
+            try:
+                for timer in self.timers:
+                    self.call(timer.close)
+            finally:
+                self.call(self.node.teardown)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> float:
+        """Run the node's own code, and return when it began."""
+        self.busy_since = began = now()
+        self._lock.release()
+        try:
+            function(*arguments)
+        finally:
+            self._lock.acquire()
+            self.busy_since = None
+        return began
+
+    def handle(self, stamp: Stamp, handler: Callable[..., Any], *values: Any) -> None:
+        self._stamp, self._tick_time = stamp, None
+        began = self.call(handler, *values)
+        returned = now()
+        self.stats.busy.add(returned - began)
+        self.stats.latency.add(returned - stamp.time)
+
+    def tick(self, acquired: float | None, handler: Callable[[], Any]) -> None:
+        # Minted on first use, so that a tick which sends nothing leaves no gap in the numbers.
+        self._stamp, self._tick_time = None, acquired
+        began = self.call(handler)
+        returned = now()
+        self.stats.busy.add(returned - began)
+        if self._stamp is not None:
+            self.stats.latency.add(returned - self._stamp.time)
+        self._tick_time = None
+
+    def stamp_in_hand(self) -> Stamp:
+        if self._stamp is None:
+            self._stamp = self.mint(self._tick_time)
+        return self._stamp
+
+    def mint(self, time: float | None) -> Stamp:
+        self._minted += 1
+        return Stamp(
+            self.name, self._minted - 1, now() if time is None else time, CLOCK, 0, self.name
+        )
+
+    def send(self, port: str, value: object, stamp: Stamp | None) -> None:
+        stamp = self._outgoing(port, stamp)
+        parcel = pack(value)
+        with self._lock:
+            for outlet in self._outlets[port]:
+                outlet.send(stamp, parcel, not self.is_live)
+            if self.node._layout.outputs[port]._retain:
+                self._retained[port] = stamp, parcel.frozen()
+
+    def mark(self, port: str, stamp: Stamp | None) -> None:
+        stamp = self._outgoing(port, stamp)
+        with self._lock:
+            for outlet in self._outlets[port]:
+                outlet.mark(stamp)
+
+    def expect(self, port: str, lag: int) -> None:
+        if port not in self._answers:
+            edges = [t for t in (*self._feedback, *self._turns) if isinstance(t, EdgeTask)]
+            tasks = [task for task in edges if task.inbox.edge.target.port == port]
+            if len(tasks) != 1:
+                raise GraphError(f"expect() needs {self.name}.{port} to have one edge and no join")
+            self._answers[port] = Answers(tasks[0], self._forward)
+        if lag < 1:
+            raise GraphError(f"expect() needs a lag of at least 1, not {lag}")
+        stamp = self.stamp_in_hand()
+        self._answers[port].asked.append((stamp, stamp.seq + lag))
+
+    def _outgoing(self, port: str, stamp: Stamp | None) -> Stamp:
+        if self.ended:
+            raise GraphError(f"{self.name}.{port} has ended; send from flush(), not teardown()")
+        if threading.get_ident() != self._thread:
+            raise GraphError(
+                f"{self.name}.{port} was used from another thread; put the value in a "
+                "queue.Queue, and send it from an @every method"
+            )
+        origin, seq, time, clock, restarts, _ = stamp or self.stamp_in_hand()
+        return Stamp(origin, int(seq), float(time), clock, restarts, self.name)
+
+    def _inboxes_of(self, port: str) -> list[Inbox]:
+        return [inbox for inbox in self._inboxes if inbox.edge.target.port == port]
+
+    def _side(self, port: str) -> Side:
+        inbox = next(iter(self._inboxes_of(port)), None)
+        return Side(inbox, self.node._layout.inputs[port]._optional)
+
+    def _may_run(self) -> bool:
+        if not self.is_live:
+            for outlet in self._blocking:
+                if outlet.is_full():
+                    return False
+        return not self.finishing
+
+    def _due_answers(self) -> Answers | None:
+        for answers in self._answers.values():
+            if answers.is_due():
+                return answers
+        return None
+
+    def _is_held(self, task: Task) -> bool:
+        for answers in self._answers.values():
+            if answers.task is task:
+                return answers.holds_next()
+        return False

@@ -1,0 +1,157 @@
+"""One process's loop over its nodes."""
+
+import math
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, Protocol, TypeVar
+
+from ..errors import GraphError
+from ..stamp import now
+from .reactor import Reactor
+from .reports import Failure
+from .runner import Runner
+
+T = TypeVar("T")
+_LONG_HANDLER = 0.008
+
+
+class Link(Protocol):
+    """An end of an edge to another process."""
+
+    def sync(self) -> bool:
+        """Tell the other end what is new. True once this end owes and awaits nothing."""
+
+    def close(self) -> None: ...
+
+
+class Scheduler:
+    """Runs handlers one at a time on a thread of its own, and commands between them."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.reactor = Reactor()
+        self.runners: dict[str, Runner] = {}
+        self.links: list[Link] = []
+        self.events: queue.SimpleQueue[Failure | None] = queue.SimpleQueue()
+        """Each failure, then None when all nodes have ended and all links have settled."""
+        self.started = False
+        self.done = False
+        self._commands: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
+        self._commands_lock = threading.Lock()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._loop, name="ranvier-nodes", daemon=True)
+        self._thread.start()
+
+    def submit(self, command: Callable[[], T]) -> Future[T]:
+        """Run `command` between two handlers. Safe from any thread."""
+        future: Future[T] = Future()
+        with self._commands_lock:
+            if self._closing.is_set():
+                future.set_exception(GraphError("the run has ended"))
+            else:
+                self._commands.append((command, future))
+        self.reactor.wake()
+        return future
+
+    def start(self) -> None:
+        self.started = True
+        if self.links:
+            threading.Thread(target=self._serve_links, name="ranvier-links", daemon=True).start()
+
+    def close(self, timeout: float) -> None:
+        """End whatever still runs and release everything, as soon as no handler is running."""
+        with self._commands_lock:
+            self._closing.set()
+        self.reactor.wake()
+        self._thread.join(timeout)
+
+    def guarded(self, runner: Runner, action: Callable[[], object]) -> bool:
+        """Report what `action` raises as the node's failure, and end the node."""
+        try:
+            return bool(action())
+        except BaseException as error:  # sys.exit() in a node must reach the caller too
+            runner.stats.state = "failed"
+            self.events.put(Failure.of(runner.name, error))
+            self.guarded(runner, lambda: runner.end("stopped"))
+            return True
+
+    def end_all(self) -> None:
+        for runner in self.runners.values():
+            self.guarded(runner, lambda runner=runner: runner.end("stopped"))  # type: ignore[misc]
+
+    def _loop(self) -> None:
+        with self.lock:
+            try:
+                while not self._closing.is_set():
+                    self._turn()
+            except BaseException as error:
+                self.events.put(Failure.of(", ".join(self.runners), error))
+                with self._commands_lock:
+                    self._closing.set()
+            self.end_all()
+            self._run_commands()
+            for link in self.links:
+                link.close()
+            self.reactor.close()
+            self._announce_done()
+
+    def _turn(self) -> None:
+        worked, running = False, not self.started
+        if self.started:
+            for runner in self.runners.values():
+                if not runner.ended:
+                    worked |= self.guarded(runner, runner.step)
+                    running |= not runner.ended
+        if self._commands:
+            self._run_commands()
+            worked = True
+        settled = True
+        for link in self.links:
+            settled &= link.sync()
+        if settled and not running:
+            self._announce_done()
+        if worked:
+            if self.links:
+                self.reactor.poll(0)
+        elif not self._closing.is_set():
+            self.reactor.poll(self._time_to_next_tick())
+
+    def _time_to_next_tick(self) -> float:
+        due = math.inf
+        if self.started:
+            for runner in self.runners.values():
+                if not runner.ended:
+                    due = min(due, runner.next_due())
+        return max(due - now(), 0)
+
+    def _run_commands(self) -> None:
+        while self._commands:
+            command, future = self._commands.popleft()
+            try:
+                future.set_result(command())
+            except Exception as error:
+                future.set_exception(error)
+
+    def _announce_done(self) -> None:
+        if not self.done:
+            self.done = True
+            self.events.put(None)
+
+    def _serve_links(self) -> None:
+        """Keep edges moving during a long handler, so that its next message is a fresh one."""
+        while not self._closing.wait(_LONG_HANDLER):
+            began = [runner.busy_since for runner in self.runners.values()]
+            if any(at and now() - at > _LONG_HANDLER for at in began) and self.lock.acquire(False):
+                try:
+                    if not self._closing.is_set():
+                        self.reactor.poll(0)
+                        for link in self.links:
+                            link.sync()
+                except Exception as error:
+                    self.events.put(Failure.of(", ".join(self.runners), error))
+                    return
+                finally:
+                    self.lock.release()

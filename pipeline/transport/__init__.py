@@ -1,0 +1,1 @@
+"""Edges between processes on one host: a shared-memory ring, and a socket for headers."""

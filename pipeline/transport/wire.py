@@ -1,0 +1,151 @@
+"""Short messages over a local stream socket, without ever blocking."""
+
+import hmac
+import secrets
+import socket
+import struct
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..runtime.reactor import Reactor
+
+_LENGTH = struct.Struct("<I")
+_CHUNK = 1 << 16
+_HELLO = struct.Struct("<32sI")
+_HELLO_TIMEOUT = 5.0
+
+
+class Address(NamedTuple):
+    """Where a process listens, and the key that a caller must show."""
+
+    location: str | tuple[str, int]
+    key: bytes
+
+
+def _new_socket(location: str | tuple[str, int]) -> socket.socket:
+    if isinstance(location, str):
+        return socket.socket(socket.AF_UNIX)
+    sock = socket.socket()
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return sock
+
+
+def _private_location() -> str | tuple[str, int]:
+    # An abstract socket has no file that a crash could leave behind.
+    return f"\0ranvier-{secrets.token_hex(8)}" if sys.platform == "linux" else ("127.0.0.1", 0)
+
+
+class Listener:
+    def __init__(self) -> None:
+        location = _private_location()
+        self._socket = _new_socket(location)
+        self._socket.bind(location)
+        self._socket.listen(socket.SOMAXCONN)
+        bound = location if isinstance(location, str) else self._socket.getsockname()
+        self.address = Address(bound, secrets.token_bytes(32))
+
+    def accept(self, timeout: float) -> tuple[int, socket.socket]:
+        """The next caller that holds the key, and the number of the edge that it calls for."""
+        self._socket.settimeout(timeout)
+        while True:
+            sock, _ = self._socket.accept()
+            sock.settimeout(_HELLO_TIMEOUT)
+            try:
+                key, number = _HELLO.unpack(sock.recv(_HELLO.size))
+            except (OSError, struct.error):
+                key = b""
+            if hmac.compare_digest(key, self.address.key):
+                return number, sock
+            sock.close()
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def dial(address: Address, number: int) -> socket.socket:
+    sock = _new_socket(address.location)
+    sock.connect(address.location)
+    sock.sendall(_HELLO.pack(address.key, number))
+    return sock
+
+
+class Wire:
+    """Calls `on_message` for each message that arrives, and `on_lost` if the peer goes away."""
+
+    def __init__(
+        self,
+        sock: socket.socket,
+        reactor: Reactor,
+        on_message: Callable[[list[Any]], None],
+        on_lost: Callable[[], None],
+    ) -> None:
+        self.closed = False
+        self.unsent = bytearray()
+        self._socket = sock
+        self._reactor = reactor
+        self._on_message = on_message
+        self._on_lost = on_lost
+        self._unread = bytearray()
+        self._encode = msgspec.msgpack.Encoder().encode
+        self._decode = msgspec.msgpack.Decoder().decode
+        self._awaits_room = False
+        sock.setblocking(False)
+        reactor.watch(sock, self.serve)
+
+    def send(self, *message: object) -> None:
+        if not self.closed:
+            body = self._encode(message)
+            self.unsent += _LENGTH.pack(len(body))
+            self.unsent += body
+            self._write()
+
+    def serve(self) -> None:
+        """Move whatever can move, in both directions."""
+        if self.unsent:
+            self._write()
+        while not self.closed:
+            try:
+                chunk = self._socket.recv(_CHUNK)
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                chunk = b""
+            if not chunk:
+                self.close()
+                self._on_lost()
+                return
+            self._unread += chunk
+            self._dispatch()
+            if len(chunk) < _CHUNK:
+                return
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self.unsent.clear()
+            self._reactor.forget(self._socket)
+            self._socket.close()
+
+    def _dispatch(self) -> None:
+        unread = self._unread
+        while len(unread) >= _LENGTH.size and not self.closed:
+            end = _LENGTH.size + _LENGTH.unpack_from(unread)[0]
+            if len(unread) < end:
+                return
+            message = self._decode(unread[_LENGTH.size : end])
+            del unread[:end]
+            self._on_message(message)
+
+    def _write(self) -> None:
+        try:
+            del self.unsent[: self._socket.send(self.unsent)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:  # the next read finds the peer gone, after its last words
+            self.unsent.clear()
+        if self._awaits_room != bool(self.unsent):
+            self._awaits_room = bool(self.unsent)
+            self._reactor.watch(self._socket, self.serve, write=self._awaits_room)

@@ -1,0 +1,1 @@
+"""Where streams end: files and actuators."""

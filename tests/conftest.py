@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(params=["inline", "ray"])
+def engine(request):
+    """Runs a test on both engines. All tests share one embedded Ray."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(os.environ.get("RANVIER_DATA", ROOT.parent / "shared"))
+    if not folder.is_dir():
+        pytest.skip(f"needs the public data sets in {folder}; set RANVIER_DATA")
+    return folder
