@@ -15,7 +15,8 @@ MAY_IMPORT = {
 # A machine with only NumPy, SciPy, Numba and Torch must be able to run the algorithms.
 CONFINED = {
     "ray": ("pipeline/engines/", "pipeline/transport/", "pipeline/testing.py"),
-    "msgspec": ("pipeline/transport/",),
+    "msgspec": ("pipeline/transport/", "pipeline/recording/"),
+    "zmq": ("pipeline/transport/", "sources/", "sinks/"),
     "typer": ("apps/",),
     "rich": ("apps/",),
 }

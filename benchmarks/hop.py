@@ -108,7 +108,7 @@ def time_ezmsg(shape):
     class Receiver(ez.Unit):
         INP = ez.InputStream(tuple)
 
-        @ez.subscriber(INP, zero_copy=True)
+        @ez.subscriber(INP)
         async def receive(self, message) -> None:
             delays.append(time.perf_counter() - message[0])
             if len(delays) == WARM_UP + MESSAGES:

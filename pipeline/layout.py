@@ -24,7 +24,7 @@ class Layout:
     handlers: dict[str, tuple[OnMessage | OnTimer, ...]] = dataclasses.field(default_factory=dict)
 
     def kind_of(self, name: str) -> str | None:
-        groups = self.parameters, self.inputs, self.outputs, self.handlers
+        groups: list[dict[str, Any]] = [self.parameters, self.inputs, self.outputs, self.handlers]
         kinds = zip(("field", "input", "output", "handler"), groups, strict=True)
         return next((kind for kind, names in kinds if name in names), None)
 

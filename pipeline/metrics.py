@@ -34,7 +34,7 @@ class Histogram:
     def percentile(self, percent: float) -> float:
         """NaN while the histogram is empty."""
         remaining = self.count * percent / 100
-        for seconds, count in self.bins():
+        for seconds, count in self.bins()[:-1]:
             remaining -= count
             if remaining <= 0:
                 return min(seconds, self.max)

@@ -1,0 +1,26 @@
+"""The options that every command which runs a graph takes."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+
+def positive(value: float | None) -> float | None:
+    """An option's callback."""
+    if value is not None and not 0 < value < math.inf:
+        raise typer.BadParameter(f"must be a positive number, not {value:g}")
+    return value
+
+
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        help="Folder for the results.  [default: a new one in ranvier-out]", metavar="DIR"
+    ),
+]
+Engine = Annotated[
+    Literal["ray", "inline"], typer.Option(help="Ray actors, or everything in this process.")
+]
+Seed = Annotated[int, typer.Option(min=0, help="Seeds everything that is left to chance.")]
