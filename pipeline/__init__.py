@@ -12,6 +12,7 @@ from .ports import Input, Output
 from .run import Run, launch
 from .short_forms import Items, Map
 from .stamp import Stamp
+from .stimulus import Stimulus
 from .tap import Tap
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "Run",
     "Stamp",
     "Stats",
+    "Stimulus",
     "Tap",
     "every",
     "launch",
