@@ -5,6 +5,7 @@ receivers share anything that can be changed.
 """
 
 import dataclasses
+import functools
 import itertools
 import mmap
 import sys
@@ -48,7 +49,8 @@ class Parcel:
         return self
 
     def unpack(self) -> Any:
-        return rebuild(self.tree, self.arrays, RECORD_CLASSES)
+        # Views of its own for each receiver, since an array's shape and dtype can be assigned.
+        return rebuild(self.tree, [array[...] for array in self.arrays], RECORD_CLASSES)
 
     def discard(self) -> None:
         """A parcel in this process holds nothing that must be given back."""
@@ -73,13 +75,17 @@ def freeze(array: Array) -> Array:
     return np.ndarray(array.shape, array.dtype, array.tobytes())
 
 
+@functools.lru_cache(maxsize=256)
 def describe_dtype(dtype: np.dtype[Any]) -> Any:
     return dtype.str if dtype.names is None else pack(dtype_to_descr(dtype)).tree
 
 
+_dtype_named = functools.lru_cache(maxsize=256)(np.dtype)
+
+
 def read_dtype(description: Any) -> Any:
     if isinstance(description, str):
-        return description
+        return _dtype_named(description)
     return descr_to_dtype(rebuild(description, [], {}))
 
 
@@ -89,8 +95,8 @@ def _flatten(value: Any, parcel: Parcel) -> Any:
         return value
     if kind is int:
         return value if -(2**63) <= value < 2**63 else (BIG_INT, hex(value))
-    if kind is np.ndarray or kind is np.memmap:
-        return (ARRAY, _keep(np.asarray(value), parcel))
+    if kind is np.ndarray:
+        return (ARRAY, _keep(value, parcel))
     if kind in _record_ids:
         number, names = _record_ids[kind]
         parcel.records.add(number)
@@ -104,6 +110,8 @@ def _flatten(value: Any, parcel: Parcel) -> Any:
 
 def _flatten_rare(value: Any, parcel: Parcel) -> Any:
     kind = type(value)
+    if kind is np.memmap:
+        return (ARRAY, _keep(np.asarray(value), parcel))
     if isinstance(value, np.generic):
         return (NUMPY_SCALAR, _keep(np.asarray(value), parcel))
     if kind is complex:
@@ -144,7 +152,7 @@ def rebuild(tree: Any, arrays: Sequence[Array], classes: Mapping[int, type]) -> 
         return tree
     tag, content = tree[0], tree[1]
     if tag == ARRAY:
-        return arrays[content][...]  # a view of its own, since shape and dtype can be assigned
+        return arrays[content]
     if tag == RECORD:
         kind: Any = classes[content]
         fields = {name: rebuild(item, arrays, classes) for name, item in tree[2].items()}

@@ -226,7 +226,7 @@ class Runner:
                 "queue.Queue, and send it from an @every method"
             )
         origin, seq, time, clock, restarts, _ = stamp or self.stamp_in_hand()
-        return Stamp(origin, int(seq), float(time), clock, restarts, self.name)
+        return tuple.__new__(Stamp, (origin, int(seq), float(time), clock, restarts, self.name))
 
     def _inboxes_of(self, port: str) -> list[Inbox]:
         return [inbox for inbox in self._inboxes if inbox.edge.target.port == port]

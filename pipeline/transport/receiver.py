@@ -15,7 +15,7 @@ from ..runtime.inbox import Inbox
 from ..runtime.reactor import Reactor
 from ..stamp import Stamp
 from .ring import LENDABLE, map_ring, read_arrays
-from .sender import CLASS, MARK, MESSAGE, RING
+from .sender import CLASS, FILLED, MARK, MESSAGE, RING
 from .wire import Wire
 
 
@@ -36,6 +36,7 @@ class Receiver:
         self._wire = Wire(sock, reactor, self._on_message, self._on_lost)
         self._ring: _MappedRing | None = None
         self._acknowledged = 0
+        self._filling: tuple[Stamp, _Arrival]
 
     @property
     def witnessed(self) -> EdgeStats:
@@ -61,8 +62,17 @@ class Receiver:
     def _on_message(self, message: list[Any]) -> None:
         kind = message[0]
         if kind == MESSAGE:
-            self.dropped_by_sender = message[2]
-            self.inbox.put(Stamp._make(message[1]), _Arrival(self, self._ring, *message[3:]))
+            _, stamp, self.dropped_by_sender, tree, layout, place = message
+            arrival = _Arrival(self, self._ring, tree, layout, place)
+            if isinstance(place, bytes):
+                self.inbox.put(tuple.__new__(Stamp, stamp), arrival)
+            else:
+                self._filling = tuple.__new__(Stamp, stamp), arrival
+                self._wire.expects_more = True
+        elif kind == FILLED:
+            self.inbox.put(*self._filling)
+            del self._filling
+            self._wire.expects_more = False
         elif kind == MARK:
             self.inbox.mark(Stamp._make(message[1]))
         elif kind == RING:
@@ -96,11 +106,15 @@ class _Arrival:
         if isinstance(place, bytes):
             return rebuild(self.tree, read_arrays(self.layout, place), receiver.classes)
         assert ring is not None
-        # Every view of the message has `slot` as its base, so `slot` dies with the last of them.
-        slot = np.frombuffer(ring.memory, np.uint8, ring.slot_bytes, place * ring.slot_bytes)
-        arrays = read_arrays(self.layout, slot)
+        start = place * ring.slot_bytes
+        # Every view of the message has `owner` as its base, so it dies with the last of them.
+        if len(self.layout) == 1:
+            [owner] = arrays = read_arrays(self.layout, ring.memory, start)
+        else:
+            owner = np.ndarray(ring.slot_bytes, np.uint8, ring.memory, start)
+            arrays = read_arrays(self.layout, owner)
         if len(receiver.lent) < LENDABLE:
-            reference = weakref.ref(slot, receiver.on_let_go)
+            reference = weakref.ref(owner, receiver.on_let_go)
             receiver.lent[id(reference)] = reference, ring.number, place
         else:
             arrays = [np.ndarray(a.shape, a.dtype, a.tobytes()) for a in arrays]

@@ -12,28 +12,29 @@ import numpy as np
 
 from ..payload import Array, ReadOnlyMemory, describe_dtype, read_dtype
 
+Layout = Sequence[Sequence[Any]]
 LENDABLE = 4
 """Slots that a receiver's node may keep. Past that, messages are copied on receipt."""
 _ALIGNMENT = 64
 _BUDGET = 256 << 20
 
 
-def footprint(arrays: Sequence[Array]) -> int:
-    return sum(array.nbytes + -array.nbytes % _ALIGNMENT for array in arrays)
-
-
-def write_arrays(arrays: Sequence[Array], memory: Any, start: int) -> list[tuple[Any, ...]]:
-    """Copy arrays into a buffer, and return what `read_arrays` needs to find them."""
-    layout, offset = [], 0
+def lay_out(arrays: Sequence[Array]) -> tuple[list[tuple[Any, ...]], int]:
+    """Each array's shape, dtype and offset in a buffer, and that buffer's size."""
+    layout, size = [], 0
     for array in arrays:
-        np.ndarray(array.shape, array.dtype, memory, start + offset)[...] = array
-        layout.append((array.shape, describe_dtype(array.dtype), offset))
-        offset += array.nbytes + -array.nbytes % _ALIGNMENT
-    return layout
+        layout.append((array.shape, describe_dtype(array.dtype), size))
+        size += array.nbytes + -array.nbytes % _ALIGNMENT
+    return layout, size
 
 
-def read_arrays(layout: Sequence[Sequence[Any]], memory: Any) -> list[Array]:
-    return [np.ndarray(shape, read_dtype(dtype), memory, at) for shape, dtype, at in layout]
+def write_arrays(arrays: Sequence[Array], layout: Layout, memory: Any, start: int) -> None:
+    for array, (shape, _, offset) in zip(arrays, layout, strict=True):
+        np.ndarray(shape, array.dtype, memory, start + offset)[...] = array
+
+
+def read_arrays(layout: Layout, memory: Any, start: int = 0) -> list[Array]:
+    return [np.ndarray(shape, read_dtype(dtype), memory, start + at) for shape, dtype, at in layout]
 
 
 def _has_anonymous_files() -> bool:

@@ -16,10 +16,10 @@ from ..policies import Latest
 from ..runtime.outlet import Outlet
 from ..runtime.reactor import Reactor
 from ..stamp import Stamp
-from .ring import Ring, footprint, write_arrays
+from .ring import Ring, lay_out, write_arrays
 from .wire import Wire
 
-MESSAGE, MARK, RING, CLASS, END = range(5)
+MESSAGE, FILLED, MARK, RING, CLASS, END = range(6)
 _SLACK = 8
 """Lets an edge that never pushes back run on while acknowledgements are on their way."""
 _INLINE_BYTES = 4096
@@ -92,24 +92,29 @@ class Sender(Outlet):
     def _transmit(self, stamp: Stamp, parcel: Parcel) -> bool:
         if self._transmitted - self._taken >= self._window:
             return False
-        size = footprint(parcel.arrays)
-        place: int | bytearray
-        if size <= _INLINE_BYTES:
-            place = bytearray(size)
-            layout = write_arrays(parcel.arrays, place, 0)
-        else:
-            ring = self._ring
-            if ring is None or size > ring.slot_bytes:
-                ring = self._grow(size)
+        arrays, wire = parcel.arrays, self._wire
+        layout, size = lay_out(arrays)
+        ring = None
+        if size > _INLINE_BYTES:
+            ring = self._ring if self._ring and size <= self._ring.slot_bytes else self._grow(size)
             if not ring.free:
                 return False
-            place = ring.free.pop()
-            layout = write_arrays(parcel.arrays, ring.memory, place * ring.slot_bytes)
-        for number in parcel.records - self._announced:
-            self._announced.add(number)
-            self._wire.send(CLASS, number, cloudpickle.dumps(RECORD_CLASSES[number]))
+        if parcel.records:
+            for number in parcel.records - self._announced:
+                self._announced.add(number)
+                wire.send(CLASS, number, cloudpickle.dumps(RECORD_CLASSES[number]))
         self._transmitted += 1
-        self._wire.send(MESSAGE, stamp, self.counts.dropped, parcel.tree, layout, place)
+        dropped = self.counts.dropped if self.counts.reasons else 0
+        if ring is None:
+            inline = bytearray(size)
+            write_arrays(arrays, layout, inline, 0)
+            wire.send(MESSAGE, stamp, dropped, parcel.tree, layout, inline)
+        else:
+            # The header goes first, so that the receiver wakes and reads it during the copy.
+            slot = ring.free.pop()
+            wire.send(MESSAGE, stamp, dropped, parcel.tree, layout, slot)
+            write_arrays(arrays, layout, ring.memory, slot * ring.slot_bytes)
+            wire.send(FILLED)
         return True
 
     def _grow(self, size: int) -> Ring:

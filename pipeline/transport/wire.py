@@ -84,6 +84,8 @@ class Wire:
     ) -> None:
         self.closed = False
         self.unsent = bytearray()
+        self.expects_more = False
+        """Set while the next message is so near that a read is quicker than a wait."""
         self._socket = sock
         self._reactor = reactor
         self._on_message = on_message
@@ -98,8 +100,7 @@ class Wire:
     def send(self, *message: object) -> None:
         if not self.closed:
             body = self._encode(message)
-            self.unsent += _LENGTH.pack(len(body))
-            self.unsent += body
+            self.unsent += _LENGTH.pack(len(body)) + body
             self._write()
 
     def serve(self) -> None:
@@ -119,7 +120,7 @@ class Wire:
                 return
             self._unread += chunk
             self._dispatch()
-            if len(chunk) < _CHUNK:
+            if len(chunk) < _CHUNK and not self.expects_more:
                 return
 
     def close(self) -> None:

@@ -159,7 +159,8 @@ def test_one_receivers_edits_are_not_seen_by_another(engine):
 def test_the_portable_ring_is_a_file_that_goes_when_it_is_closed(monkeypatch):
     monkeypatch.setattr(ring, "_has_anonymous_files", lambda: False)
     writer = ring.Ring(8000, window=2)
-    layout = ring.write_arrays([np.arange(1000)], writer.memory, 0)
+    layout, _ = ring.lay_out([np.arange(1000)])
+    ring.write_arrays([np.arange(1000)], layout, writer.memory, 0)
     [array] = ring.read_arrays(layout, ring.map_ring(writer.path))
     writer.close()
     assert array.tolist() == list(range(1000))
