@@ -14,3 +14,5 @@ class Frame:
     """Rows by columns, in native byte order."""
     index: int = 0
     """Counts from 0 in the acquisition, so a gap shows a lost frame."""
+    time: float | None = None
+    """Seconds on the instrument's own clock, if it has one."""

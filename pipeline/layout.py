@@ -10,10 +10,8 @@ from .handlers import OnMessage, OnTimer, cues_of
 from .parameters import MISSING, Parameter, declare
 from .ports import Input, Output, Port
 
-RESERVED = frozenset(
-    {"setup", "flush", "teardown", "finish", "stamp", "new_stamp", "is_live", "snapshot", "restore"}
-)
 _FINAL = frozenset({"finish", "stamp", "new_stamp"})
+RESERVED = _FINAL | {"setup", "flush", "teardown", "is_live", "is_external", "snapshot", "restore"}
 
 
 @dataclasses.dataclass

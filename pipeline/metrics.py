@@ -51,7 +51,8 @@ class EdgeStats:
     sent: int = 0
     delivered: int = 0
     reasons: Counter[str] = field(default_factory=Counter)
-    """Drops by reason: overrun, replaced, stale, unmatched, ended, stopped or lost."""
+    """Drops by reason: overrun, replaced, stale, unmatched, ended, stopped, lost, or one
+    that the sender gave to `Output.drop`."""
 
     @property
     def dropped(self) -> int:

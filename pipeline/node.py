@@ -73,6 +73,14 @@ class Node(_Declared):
         """Override to return True for a source that cannot wait, such as a camera."""
         return False
 
+    def is_external(self) -> bool:
+        """Whether the node touches the world. A replay never runs one, but plays what it sent.
+
+        Sources count as external whatever this says. Override it to return True for an actuator
+        that has outputs, and False for a file writer that should write again in a replay.
+        """
+        return not self._layout.outputs
+
     def finish(self) -> None:
         """End this node's streams when the running handler returns."""
         self._running.finishing = True

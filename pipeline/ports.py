@@ -81,6 +81,16 @@ class Output(Port, Generic[T]):
         """Promise that nothing more follows for this stamp or earlier ones. Not a message."""
         self._node._running.mark(self._name, stamp)
 
+    def drop(self, reason: str, count: int = 1) -> None:
+        """Count messages that never reached this output as sent and dropped on each of its edges.
+
+        It is for frames that a camera skipped, or packets that could not be read.
+        """
+        if count < 0:
+            raise GraphError(f"drop() needs a count of zero or more, not {count}")
+        if count:
+            self._node._running.drop(self._name, reason, int(count))
+
 
 def fits(sent: object, received: object) -> bool:
     """Whether every value of the type `sent` suits an input of the type `received`."""

@@ -205,6 +205,12 @@ class Runner:
             for outlet in self._outlets[port]:
                 outlet.mark(stamp)
 
+    def drop(self, port: str, reason: str, count: int) -> None:
+        with self._lock:
+            for outlet in self._outlets[port]:
+                outlet.counts.sent += count
+                outlet.counts.reasons[reason] += count
+
     def expect(self, port: str, lag: int) -> None:
         if port not in self._answers:
             edges = [t for t in (*self._feedback, *self._turns) if isinstance(t, EdgeTask)]

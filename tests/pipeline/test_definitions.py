@@ -45,7 +45,7 @@ def test_public_names():
 
 
 def test_node_reserves_only_its_documented_members():
-    documented = "setup flush teardown finish stamp new_stamp is_live snapshot restore"
+    documented = "setup flush teardown finish stamp new_stamp is_live is_external snapshot restore"
     assert {name for name in dir(Node) if not name.startswith("_")} == set(documented.split())
 
 

@@ -225,3 +225,22 @@ def test_a_full_feedback_queue_is_an_error_that_names_the_edge(engine):
     ):
         run.wait(PATIENCE)
     balanced(run)
+
+
+def test_a_source_counts_what_its_hardware_skipped_on_every_edge(engine):
+    class Camera(Node):
+        out = Output[int]()
+
+        @every(0)
+        def emit(self):
+            yield 0
+            self.out.drop("gap", 3)
+            yield 4
+
+    graph = Graph()
+    camera = graph.add("camera", Camera())
+    for name in "ab":
+        graph.connect(camera.out, graph.add(name, Relay()).inp)
+    [stats] = run_to_end(graph, engine)
+    counts = [(edge.sent, edge.delivered, edge.reasons) for edge in stats.edges.values()]
+    assert counts == [(5, 2, {"gap": 3})] * 2
