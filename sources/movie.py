@@ -1,79 +1,233 @@
-"""Movies on disk, as frames."""
+"""Movies on disk, finished or still being written, as frames."""
 
-import itertools
 import os
-from collections.abc import Iterator
+import time
+import warnings
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import tifffile
-
 from ranvier.pipeline import Frame, InputError, Node, Output, every
 from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.stamp import now
+
+from .formats.axes import parse_axes
+from .formats.detect import open_stack
+from .formats.stack import Image, MovieWarning, NotYet, Picture, Place, Stack, Watch
+
+IDLE = 30.0
+_POLL = 0.001
+_REOPENING = 0.02
 
 
 @dataclass(frozen=True)
 class MovieInfo:
     frames: int
+    """Time points that can be read."""
     channels: int
     planes: int
     height: int
     width: int
     dtype: str
     fps: float | None
+    """Time points a second, if the movie states it."""
+    positions: int = 1
+    format: str = ""
+    channel_names: tuple[str, ...] = ()
+    missing: int = 0
+    """Time points that the numbering skips."""
+    notes: tuple[str, ...] = ()
+    """What was guessed, left out or found damaged."""
 
 
-def _open(path: str | os.PathLike[str]) -> tifffile.TiffFile:
-    if not Path(path).is_file():
-        raise InputError(f"{path}: there is no such file")
-    if not Path(path).stat().st_size:
-        raise InputError(f"{path} is empty")
-    try:
-        return tifffile.TiffFile(path)
-    except tifffile.TiffFileError:
-        raise InputError(f"{path} is not a TIFF file") from None
+class _Changed(InputError):
+    """The images of a movie stop being alike."""
 
 
-def inspect_movie(path: str | os.PathLike[str]) -> MovieInfo:
-    """What a movie holds, without reading its pixels."""
-    with _open(path) as tiff:
-        first = tiff.pages.first
-        interval = (tiff.imagej_metadata or {}).get("finterval")
-        size = first.imagelength, first.imagewidth
-        return MovieInfo(len(tiff.pages), 1, 1, *size, str(first.dtype), interval and 1 / interval)
+def inspect_movie(
+    path: str | os.PathLike[str],
+    *,
+    channel: int = 0,
+    plane: int = 0,
+    position: int = 0,
+    axes: str | None = None,
+    dataset: str | None = None,
+) -> MovieInfo:
+    """What a movie holds, as `read_frames` would read it. Only one frame's pixels are read.
+
+    Raises InputError if no frame can be read. Damage further on is told in `notes`.
+    """
+    frames = last = 0
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", MovieWarning)
+        stack = open_stack(Path(path), axes, dataset, None)
+        try:
+            for image in _select(stack, Place(channel, plane, position), path):
+                assert image is not None
+                if not frames:
+                    first, pixels = image.time_point, image.picture.read()
+                frames, last = frames + 1, image.time_point
+        except _Changed as error:
+            stack.notes.append(str(error))
+    damage = [str(warning.message) for warning in caught if warning.category is MovieWarning]
+    if not frames:
+        raise InputError(
+            damage[0] if damage else f"{path} holds no frame of that channel and plane"
+        )
+    return MovieInfo(
+        frames,
+        stack.channels,
+        stack.planes,
+        pixels.shape[0],
+        pixels.shape[1],
+        pixels.dtype.name,
+        stack.fps,
+        stack.positions,
+        stack.format,
+        stack.channel_names,
+        last - first + 1 - frames,
+        tuple(dict.fromkeys(stack.notes + damage)),
+    )
 
 
 def read_frames(
-    path: str | os.PathLike[str], *, channel: int = 0, plane: int = 0
+    path: str | os.PathLike[str],
+    *,
+    channel: int = 0,
+    plane: int = 0,
+    position: int = 0,
+    axes: str | None = None,
+    dataset: str | None = None,
+    follow: bool = False,
+    idle: float = IDLE,
 ) -> Iterator[Frame]:
-    """Yield a movie's frames one at a time."""
-    if channel or plane:
-        raise InputError(f"{path} has one channel and one plane")
-    with _open(path) as tiff:
-        for index, page in enumerate(tiff.pages):
-            yield Frame(page.asarray(), index)
+    """Yield the frames of one channel, plane and position, each counted from 0, one at a time.
+
+    `path` is a TIFF, HDF5, NWB or .npy file, a folder of TIFFs, or a pattern such as
+    "day1/mouse2_*". `axes` overrides what the file says, as in "TZ3C2": slowest first, with T time,
+    Z plane, C channel and P position. `dataset` chooses among the movies of an HDF5 or NWB file.
+
+    With `follow`, it waits for the first frame, and ends after `idle` seconds without a new one.
+
+    Raises InputError for what cannot be read. A truncated file gives its whole frames and a
+    MovieWarning.
+    """
+    watch = _watch(idle) if follow else None
+    for frame in _poll(path, Place(channel, plane, position), axes, dataset, watch):
+        if frame is None:
+            time.sleep(_POLL)
+        else:
+            yield frame
+
+
+def _watch(idle: float) -> Watch:
+    if not idle > 0:
+        raise InputError(f"idle must be a positive number of seconds, not {idle!r}")
+    return Watch(idle)
+
+
+def _poll(
+    path: str | os.PathLike[str],
+    place: Place,
+    axes: str | None,
+    dataset: str | None,
+    watch: Watch | None,
+) -> Generator[Frame | None, None, None]:
+    """Never waits: None means that nothing is new."""
+    while True:
+        try:
+            stack = open_stack(Path(path), axes, dataset, watch)
+            break
+        except NotYet:
+            again = now() + _REOPENING
+            while now() < again:
+                yield None
+    for image in _select(stack, place, path):
+        yield image and Frame(image.picture.read(), image.time_point, image.seconds)
+
+
+def _select(stack: Stack, place: Place, path: object) -> Iterator[Image | None]:
+    counts = stack.channels, stack.planes, stack.positions
+    for name, wanted, count in zip(Place._fields, place, counts, strict=True):
+        if not 0 <= wanted < count:
+            raise InputError(
+                f"{path} has no {name} {wanted}: it has {count} {name}(s), counted from 0"
+            )
+    kind, last = None, -1
+    for image in stack.images(place):
+        if image is None:
+            yield None
+        elif image.place == place:
+            picture = image.picture
+            kind = kind or _kind(picture)
+            if _kind(picture) != kind:
+                raise _Changed(
+                    f"{picture.path} has frames of {_kind(picture)}, but those before are {kind}; "
+                    "read each part by itself"
+                )
+            if image.time_point <= last:
+                raise InputError(
+                    f"{picture.path} has time point {image.time_point} after {last}; give axes to "
+                    "read its images in the order that they are stored"
+                )
+            last = image.time_point
+            yield image
+
+
+def _kind(picture: Picture) -> str:
+    return f"{picture.shape[0]}×{picture.shape[1]} {picture.dtype}"
 
 
 class Movie(Node):
-    """Plays a movie, as fast as the graph takes it or, with `pace`, like a camera."""
+    """Plays a movie as fast as the graph takes it, like a camera (`pace`), or as it is written.
+
+    The parameters are those of `read_frames`. A frame that the movie's own numbering skips is
+    counted as `missed`. A followed frame is stamped with the last moment at which it was not yet
+    on disk, so one that has waited there counts as old.
+    """
 
     path: str | os.PathLike[str]
     channel: int = 0
     plane: int = 0
     fps: float | None = None
     pace: bool = False
+    position: int = 0
+    axes: str | None = None
+    dataset: str | None = None
+    follow: bool = False
+    idle: float = IDLE
     frames = Output[Frame]()
+
+    def __post_init__(self) -> None:
+        if self.pace and self.follow:
+            raise InputError("pace and follow exclude each other: the writer sets the pace")
+        if self.fps is not None:
+            require_positive(fps=self.fps)
+        if self.axes is not None:
+            parse_axes(self.axes)
+        _watch(self.idle)
 
     def setup(self) -> None:
         self._period = 0.0
-        self._next: Frame | None = None
         if self.pace:
-            fps = inspect_movie(self.path).fps if self.fps is None else self.fps
+            fps = self.fps or open_stack(Path(self.path), self.axes, self.dataset, None).fps
             if fps is None:
                 raise InputError(f"{self.path} does not state its frame rate; give fps")
-            require_positive(fps=fps)
             self._period = 1 / fps
-        self.restore(0)
+        self.restore(-1)
+
+    def snapshot(self) -> int:
+        return self._last
+
+    def restore(self, state: int) -> None:
+        self.teardown()
+        self._last: int = state
+        self._caught_up = 0.0
+        place = Place(self.channel, self.plane, self.position)
+        watch = Watch(self.idle) if self.follow else None
+        self._all = _poll(self.path, place, self.axes, self.dataset, watch)
+        self._frames = (frame for frame in self._all if frame is None or frame.index > state)
+        self._next: Frame | None = next(self._frames, None)
 
     def is_live(self) -> bool:
         return self.pace
@@ -81,17 +235,21 @@ class Movie(Node):
     @every(lambda self: self._period)
     def emit(self) -> None:
         if self._next is not None:
-            self.frames.send(self._next)
-            self._sent += 1
-            self._next = next(self._frames, None)
-        if self._next is None:
+            if self._last >= 0:
+                self.frames.drop("missed", self._next.index - self._last - 1)
+            stamp = self.new_stamp(self._caught_up) if self._caught_up else None
+            self.frames.send(self._next, stamp=stamp)
+            self._last = self._next.index
+        elif self.follow:
+            time.sleep(_POLL)
+        looked = now()
+        try:
+            self._next = next(self._frames)
+        except StopIteration:
             self.finish()
+        if self.follow and (self._next is None or not self._caught_up):
+            self._caught_up = looked
 
-    def snapshot(self) -> int:
-        return self._sent
-
-    def restore(self, state: int) -> None:
-        self._sent: int = state
-        frames = read_frames(self.path, channel=self.channel, plane=self.plane)
-        self._frames = itertools.islice(frames, state, None)
-        self._next = next(self._frames, None)
+    def teardown(self) -> None:
+        if hasattr(self, "_all"):
+            self._all.close()

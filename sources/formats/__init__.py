@@ -1,0 +1,1 @@
+"""The layouts in which microscopes write movies. `ranvier.sources.movie` is the way in."""

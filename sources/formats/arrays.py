@@ -1,0 +1,161 @@
+"""Movies stored as one array: .npy, HDF5 and NWB."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.pipeline import InputError
+from ranvier.pipeline.errors import suggest
+from ranvier.pipeline.extras import require_extra
+
+from .axes import ask_for_axes, fit_axes, parse_axes
+from .stack import Image, Images, Place, Stack
+
+NPY_SIGNATURE, HDF5_SIGNATURE = b"\x93NUMPY", b"\x89HDF\r\n\x1a\n"
+_RATE_NAMES = ("fps", "fr", "frame_rate", "rate")
+_CHUNK_CACHE = 256 << 20
+
+Opener = Callable[[], contextlib.AbstractContextManager[Any]]
+
+
+@dataclass(frozen=True)
+class _Slice:
+    array: Any
+    key: tuple[int | slice, ...]
+    is_transposed: bool
+    path: Path
+    shape: tuple[int, int]
+    dtype: str
+
+    def read(self) -> NDArray[Any]:
+        try:
+            pixels = self.array[self.key]
+        except OSError as error:
+            raise InputError(f"{self.path} cannot be read: {error}") from None
+        return np.array(pixels.T if self.is_transposed else pixels, self.dtype, order="C")
+
+
+def open_npy(path: Path, axes: str | None) -> Stack:
+    def load() -> contextlib.AbstractContextManager[Any]:
+        try:
+            return contextlib.nullcontext(np.load(path, mmap_mode="r", allow_pickle=False))
+        except (ValueError, EOFError) as error:
+            raise InputError(f"{path} is truncated or no array of numbers: {error}") from None
+
+    with load() as array:
+        return _array_stack("NumPy array", path, array, load, axes, None)
+
+
+def open_hdf5(path: Path, dataset: str | None, axes: str | None) -> Stack:
+    require_extra("hdf5", "h5py")
+    with _hdf5_file(path) as file:
+        is_nwb = "nwb_version" in file.attrs
+        name = _choose_dataset(path, file, dataset, is_nwb)
+        data = file[name]
+
+        @contextlib.contextmanager
+        def load() -> Iterator[Any]:
+            with _hdf5_file(path) as again:
+                yield again[name]
+
+        labels = "".join(dimension.label for dimension in data.dims).upper()
+        stated = labels if len(set(labels) & set("TZCYX")) == data.ndim else None
+        if is_nwb:
+            stated = "TXYZ"[: data.ndim]  # the schema's order
+        times = data.parent["timestamps"][:] if is_nwb and "timestamps" in data.parent else None
+        stack = _array_stack("NWB" if is_nwb else "HDF5", path, data, load, axes, stated, times)
+        stack.notes.append(f"The movie is the dataset {name}.")
+        stack.fps = _rate(data, times)
+        return stack
+
+
+def _hdf5_file(path: Path) -> Any:
+    import h5py
+
+    try:
+        # Without a cache that holds them, chunks that span time are unpacked anew for each frame.
+        return h5py.File(path, "r", rdcc_nbytes=_CHUNK_CACHE, rdcc_nslots=100_003)
+    except OSError as error:
+        raise InputError(f"{path} cannot be opened as HDF5: {error}") from None
+
+
+def _choose_dataset(path: Path, file: Any, wanted: str | None, is_nwb: bool) -> str:
+    import h5py
+
+    movies: list[str] = []
+
+    def visit(name: str, item: Any) -> None:
+        is_movie = isinstance(item, h5py.Dataset) and item.ndim >= 3 and item.dtype.kind in "uif"
+        if is_movie and (not is_nwb or name.endswith("/data")):
+            movies.append(name)
+
+    file.visititems(visit)
+    if wanted is not None:
+        named = [n for n in movies if f"/{wanted.strip('/')}/" in f"/{n}/"]
+        if wanted.strip("/") in movies or len(named) == 1:
+            return wanted.strip("/") if wanted.strip("/") in movies else named[0]
+        raise InputError(f"{path} has no movie '{wanted}'. {suggest(wanted, movies)}")
+    if not movies:
+        raise InputError(f"{path} holds no array of numbers with three or more axes")
+    if len(movies) > 1:
+        raise InputError(f"{path} holds several movies; give dataset, one of: {', '.join(movies)}")
+    return movies[0]
+
+
+def _rate(data: Any, times: NDArray[Any] | None) -> float | None:
+    if times is not None:
+        step = float(np.median(np.diff(times))) if len(times) > 1 else 0
+        return 1 / step if step > 0 else None
+    holders = [data, data.parent.get("starting_time", data), data.parent]
+    for holder, name in itertools.product(holders, _RATE_NAMES):
+        rate = np.asarray(holder.attrs.get(name, ()))
+        if rate.size == 1 and rate.dtype.kind in "uif" and 0 < rate.item() < math.inf:
+            return float(rate.item())
+    return None
+
+
+def _array_stack(
+    name: str,
+    path: Path,
+    array: Any,
+    load: Opener,
+    given: str | None,
+    stated: str | None,
+    times: NDArray[Any] | None = None,
+) -> Stack:
+    shape, dtype = tuple(array.shape), array.dtype.name
+    if len(shape) < 2 or array.dtype.kind not in "buif":
+        raise InputError(f"{path} holds {dtype} of shape {shape}, which is no movie")
+    letters = "".join(parse_axes(given)) if given else stated or ""
+    if "Y" in letters and "X" in letters:
+        if len(letters) != len(shape) and not letters.endswith("YX"):
+            raise InputError(f"axes {letters} do not fit {path}, whose shape is {shape}")
+        y, x = (letters.index(k) - len(letters) + len(shape) for k in "YX")
+    else:
+        y, x = len(shape) - 2, len(shape) - 1
+    leading = [size for n, size in enumerate(shape) if n not in (y, x)]
+    if not letters and sum(size > 1 for size in leading) > 1:
+        raise ask_for_axes(path, shape)
+    axes = fit_axes(given or stated or "T", leading, math.prod(leading), path)
+
+    def images(wanted: Place) -> Images:
+        with load() as opened:
+            for number, at in enumerate(np.ndindex(*leading)):
+                time_point, place = axes.locate(number)
+                if place == wanted:
+                    rest = iter(at)
+                    key = tuple(
+                        slice(None) if n in (y, x) else next(rest) for n in range(len(shape))
+                    )
+                    picture = _Slice(opened, key, x < y, path, (shape[y], shape[x]), dtype)
+                    seconds = float(times[at[0]]) if times is not None and not given else None
+                    yield Image(picture, time_point, place, seconds)
+
+    return Stack(name, images, axes.size("C"), axes.size("Z"), axes.size("P"))

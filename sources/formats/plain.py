@@ -1,0 +1,138 @@
+"""TIFFs whose images take turns in a fixed order: plain stacks, ImageJ's and tifffile's."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ranvier.pipeline import InputError
+
+from .axes import Axes, as_movie, ask_for_axes
+from .series import Series
+from .stack import Image, Images, Picture, Stack
+from .tiff import ZEISS_LSM, Page
+
+_SECONDS_IN = {"ms": 1e-3, "msec": 1e-3, "us": 1e-6, "min": 60.0, "h": 3600.0, "hr": 3600.0}
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """One colour of a page."""
+
+    page: Page
+    which: int
+
+    @property
+    def path(self) -> Path:
+        return self.page.path
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.page.shape
+
+    @property
+    def dtype(self) -> str:
+        return self.page.dtype
+
+    def read(self) -> NDArray[Any]:
+        pixels: NDArray[Any] = self.page.read()[self.which].copy()
+        return pixels
+
+
+def pictures_of(page: Page) -> list[Picture]:
+    return [page] if page.samples == 1 else [_Sample(page, n) for n in range(page.samples)]
+
+
+def in_turn(pages: Iterator[Page | None], axes: Axes) -> Images:
+    """Give each image its place by counting."""
+    number = 0
+    for page in pages:
+        if page is None:
+            yield None
+            continue
+        if page.follows_loss:
+            if axes.per_time_point > page.samples:
+                raise InputError(
+                    f"images are missing before {page.path}, so its channels and planes cannot be "
+                    "told apart; read the files from there on by themselves"
+                )
+            number += page.samples
+        for picture in pictures_of(page):
+            yield Image(picture, *axes.locate(number))
+            number += 1
+
+
+def stack_in_turn(name: str, series: Series, axes: Axes) -> Stack:
+    sizes = axes.size("C"), axes.size("Z"), axes.size("P")
+    return Stack(name, lambda _: in_turn(series.pages(), axes), *sizes)
+
+
+def stated_shape(first: Page) -> tuple[int, ...]:
+    """The sizes that an ImageJ or tifffile header states, without rows and columns."""
+    if header := _imagej_header(first):
+        sizes = [int(header.get(key, 1)) for key in ("frames", "slices", "channels")]
+    else:
+        sizes = _shaped_header(first).get("shape", [])[: -2 if first.samples == 1 else -3]
+    return tuple(size for size in (*sizes, first.samples) if size > 1)
+
+
+def stated_rate(first: Page) -> float | None:
+    """From ImageJ's frame interval. Its `fps` is only the speed of playback."""
+    header = _imagej_header(first)
+    interval = float(header.get("finterval", 0)) * _SECONDS_IN.get(header.get("tunit", ""), 1)
+    return 1 / interval if 0 < interval < math.inf else None
+
+
+def open_plain(first: Page, series: Series) -> Stack:
+    if ZEISS_LSM in first.tags:
+        raise InputError(f"{first.path} is a Zeiss LSM file, whose axes are not read; give axes")
+    notes: list[str] = []
+    if header := _imagej_header(first):
+        keys = {"T": "frames", "Z": "slices", "C": "channels"}
+        sizes = as_movie({k: int(header.get(key, 1)) for k, key in keys.items()}, notes)
+    else:
+        sizes = _shaped_sizes(first, notes)
+    if first.samples > 1:
+        sizes["C"] = sizes.pop("C", 1) * first.samples
+        notes.append(f"The {first.samples} colour samples of a pixel are read as channels.")
+    stack = stack_in_turn("ImageJ TIFF" if header else "TIFF", series, Axes(sizes))
+    stack.fps, stack.notes = stated_rate(first), notes
+    return stack
+
+
+def _imagej_header(page: Page) -> dict[str, str]:
+    text = page.text()
+    lines = text.splitlines() if text.startswith("ImageJ=") else []
+    return dict(line.split("=", 1) for line in lines if "=" in line)
+
+
+def _shaped_header(page: Page) -> dict[str, Any]:
+    text = page.text()
+    try:
+        header: dict[str, Any] = json.loads(text) if text.startswith('{"shape": [') else {}
+    except ValueError:  # somebody's own text
+        return {}
+    return header
+
+
+def _shaped_sizes(first: Page, notes: list[str]) -> dict[str, int]:
+    header = _shaped_header(first)
+    shape = header.get("shape", [])
+    if shape[-3:] == [*first.shape, 1]:
+        shape = shape[:-1]
+    leading = shape[: -2 if first.samples == 1 else -3]
+    if first.samples > 1 and first.is_planar and math.prod(leading) == 1:
+        raise InputError(
+            f"{first.path} is one RGB page of {first.samples} samples, which may be frames or "
+            "colours; give axes: T for frames, C for colours"
+        )
+    letters = str(header.get("axes", "")).upper().ljust(len(leading), "?")
+    found = [(k, size) for k, size in zip(letters, leading, strict=False) if size > 1]
+    sizes = {k if k in "ZCP" else "T": size for k, size in found}
+    if len(sizes) < len(found):
+        raise ask_for_axes(first.path, shape)
+    return as_movie(sizes, notes)

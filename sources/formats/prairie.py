@@ -1,0 +1,123 @@
+"""PrairieView's folders, read by their XML, which names every frame's file."""
+
+import statistics
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from ranvier.pipeline import InputError
+
+from .stack import Image, Images, Place, Stack, warn
+from .tiff import TiffReader
+
+_STEADY = 0.05
+
+
+class _Listed(NamedTuple):
+    time_point: int
+    plane: int
+    channel: int
+    channel_name: str
+    file: str
+    page: int
+    seconds: float | None
+    is_line_scan: bool
+
+
+def is_prairie_xml(path: Path) -> bool:
+    if path.suffix.lower() != ".xml" or path.name.startswith("."):
+        return False
+    with path.open("rb") as file:
+        return b"<PVScan" in file.read(1024)
+
+
+def open_prairie(xml: Path) -> Stack:
+    notes = []
+    listed: list[_Listed] = []
+    try:
+        listed.extend(_read_xml(xml))
+    except ElementTree.ParseError:
+        notes.append(f"{xml.name} is truncated. Only the frames that it lists are read.")
+        warn(f"{xml} is truncated after {len(listed)} images")
+    except (KeyError, ValueError) as error:
+        raise InputError(f"{xml} cannot be read as PrairieView's: {error!r}") from None
+    if not any((xml.parent / entry.file).is_file() for entry in listed):
+        raise InputError(
+            f"none of the TIFFs that {xml} lists is there; if the folder holds RAWDATA files, "
+            "convert them with PrairieView's Image-Block Ripping Utility"
+        )
+    names = dict(sorted({entry.channel: entry.channel_name for entry in listed}.items()))
+    channels = list(names)
+
+    def chosen(place: Place) -> list[_Listed]:
+        return [e for e in listed if (e.channel, e.plane) == (channels[place.channel], place.plane)]
+
+    return Stack(
+        "PrairieView",
+        lambda place: _images(xml.parent, chosen(place), place),
+        len(channels),
+        max(entry.plane for entry in listed) + 1,
+        fps=_rate(chosen(Place())),
+        channel_names=tuple(names.values()),
+        notes=notes,
+    )
+
+
+def _read_xml(xml: Path) -> Iterator[_Listed]:
+    time_point = plane = -1
+    kind = ""
+    with xml.open("rb") as stream:
+        for event, element in ElementTree.iterparse(stream, ("start", "end")):
+            if (event, element.tag) == ("start", "Sequence"):
+                kind, plane = element.get("type", ""), -1
+                if element.get("bidirectionalZ") == "True":
+                    raise InputError(f"{xml}: planes scanned in both directions are not read")
+            elif (event, element.tag) == ("end", "Frame"):
+                plane = plane + 1 if "ZSeries" in kind else 0
+                time_point += plane == 0
+                clock = element.get("absoluteTime")
+                for file in element.iterfind("File"):
+                    channel = file.attrib["channel"]
+                    yield _Listed(
+                        time_point,
+                        plane,
+                        int(channel),
+                        file.get("channelName", channel),
+                        Path(file.attrib["filename"]).name,
+                        int(file.get("page", 1)) - 1,
+                        None if clock is None else float(clock),
+                        kind == "Linescan",
+                    )
+                element.clear()
+
+
+def _rate(entries: list[_Listed]) -> float | None:
+    """The usual step between time points, which averaging and pauses leave the frame period off."""
+    times = [e.seconds for e in entries if e.seconds is not None and not e.is_line_scan]
+    steps = [later - earlier for earlier, later in pairwise(times)]
+    usual = statistics.median(steps) if steps else 0
+    steady = [step for step in steps if abs(step - usual) <= _STEADY * usual]
+    return 1 / statistics.fmean(steady) if usual > 0 and steady else None
+
+
+def _images(folder: Path, entries: list[_Listed], place: Place) -> Images:
+    missing = []
+    with ExitStack() as open_file:
+        reader: TiffReader | None = None
+        for entry in entries:
+            path, page = folder / entry.file, None
+            if path.is_file():
+                if reader is None or reader.path != path or reader.count > entry.page:
+                    open_file.close()
+                    reader = open_file.enter_context(TiffReader(path))
+                while (page := reader.next_page()) and page.number < entry.page:
+                    pass
+            if page:
+                yield Image(page, entry.time_point, place, entry.seconds)
+            else:
+                missing.append(path)
+    if missing:
+        warn(f"{len(missing)} listed image(s) are missing or truncated, first in {missing[0]}")
