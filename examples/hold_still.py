@@ -1,0 +1,86 @@
+"""A closed loop on Micro-Manager's demo devices: the stage undoes knocks to the sample.
+
+Run `python examples/hold_still.py`, or the same loop as `ranvier run examples/hold_still.toml`.
+"""
+
+import math
+
+import numpy as np
+from skimage.registration import phase_cross_correlation
+
+from ranvier.pipeline import Frame, Graph, Input, Latest, Node, Output, launch, live, on
+from ranvier.sinks import MicroManagerStage
+from ranvier.sources import MicroManagerCamera
+
+Move = tuple[float, float]
+
+
+class Steady(Node):
+    """Measures how far a frame lies from the first, and asks the stage to undo it."""
+
+    um_per_pixel: float = 1.0
+    gain: float = live(0.7)
+    tolerance: float = live(0.3)
+    frames = Input[Frame]()
+    errors = Output[float]()
+    moves = Output[Move]()
+
+    def setup(self) -> None:
+        self._reference: np.ndarray | None = None
+        self._settled_at = 0
+
+    @on(frames)
+    def correct(self, frame: Frame) -> None:
+        spectrum = np.fft.fft2(frame.pixels.astype(np.float32))
+        if self._reference is None:
+            self._reference = spectrum
+        (dy, dx), *_ = phase_cross_correlation(
+            self._reference, spectrum, space="fourier", upsample_factor=10, normalization=None
+        )
+        self.errors.send(math.hypot(dy, dx))
+        if math.hypot(dy, dx) > self.tolerance and frame.index >= self._settled_at:
+            # The sign depends on how the camera is mounted: try it with a small max_step.
+            step = -self.gain * self.um_per_pixel
+            self.moves.send((float(step * dx), float(step * dy)))
+            self._settled_at = frame.index + 3  # the next frames may predate the move
+
+
+class Knock(Node):
+    """Stands in for drift: a sudden move, in a new direction each time."""
+
+    every: int = 60
+    distance: float = 12.0
+    frames = Input[Frame]()
+    moves = Output[Move]()
+
+    @on(frames)
+    def knock(self, frame: Frame) -> None:
+        if frame.index % self.every == self.every // 2:
+            angle = frame.index
+            self.moves.send((self.distance * math.cos(angle), self.distance * math.sin(angle)))
+
+
+def run(engine: str = "ray", count: int = 300, bump_every: int = 60) -> list[float]:
+    """How far each frame lay from the first, in pixels."""
+    graph = Graph()
+    # Devices share one Micro-Manager core, and so one process.
+    camera = graph.add("camera", MicroManagerCamera("demo", 0.033, count), process="scope")
+    knock = graph.add("knock", Knock(bump_every), process="scope")
+    drift = graph.add("drift", MicroManagerStage(device="XY", deadline=1.0), process="scope")
+    stage = graph.add("stage", MicroManagerStage(device="XY", deadline=0.5), process="scope")
+    steady = graph.add("steady", Steady())
+    graph.chain(camera, knock)
+    graph.connect(knock.moves, drift.commands)
+    graph.connect(camera.frames, steady.frames, Latest())
+    graph.connect(steady.moves, stage.commands)
+    graph.tap(steady.errors)
+    with launch(graph, engine=engine) as running:
+        running.wait()
+    return list(running.tap(steady.errors))
+
+
+if __name__ == "__main__":
+    errors = run()
+    print(f"largest error {max(errors):.1f} px, last {errors[-1]:.1f} px")
+    print(f"{sum(error < 1 for error in errors)} of {len(errors)} frames lay within a pixel")
+    print("each move is logged in ranvier-out")

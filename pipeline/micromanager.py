@@ -1,0 +1,99 @@
+"""One Micro-Manager core to a process, which its camera and its actuators share."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+from .errors import InputError, suggest
+from .extras import require_extra
+
+Config = Literal["demo"] | str | os.PathLike[str]
+"""A hardware configuration file, or "demo" for Micro-Manager's simulated devices."""
+
+_DEMO_EXTRAS = {"DAC": "D-DA", "Galvo": "DGalvo"}
+
+
+class _Shared:
+    core: Any = None
+    config = ""
+    users = 0
+
+
+@contextlib.contextmanager
+def shared_core(config: Config | None) -> Iterator[Any]:
+    """The process's core, loaded by its first user and released after its last."""
+    name = config if config in (None, "demo") else str(Path(config or "").resolve())
+    if not _Shared.users:
+        if name is None:
+            raise InputError(
+                "no Micro-Manager core is loaded in this process: give this node the camera's "
+                "process and connect it downstream of the camera, or give it a config of its own"
+            )
+        _Shared.core, _Shared.config = _load(str(name)), str(name)
+    elif name not in (None, _Shared.config):
+        raise InputError(f"this process has loaded {_Shared.config}, so it cannot load {name}")
+    _Shared.users += 1
+    try:
+        yield _Shared.core
+    finally:
+        _Shared.users -= 1
+        if not _Shared.users:
+            core, _Shared.core = _Shared.core, None
+            core.unloadAllDevices()
+
+
+def _load(config: str) -> Any:
+    require_extra("micromanager", "pymmcore_plus")
+    from pymmcore_plus import CMMCorePlus
+
+    if config != "demo" and not Path(config).is_file():
+        raise InputError(f"{config}: there is no such file")
+    core = CMMCorePlus()
+    if not core.getDeviceAdapterSearchPaths():
+        raise InputError("Micro-Manager's device adapters were not found; run mmcore install")
+    try:
+        core.loadSystemConfiguration("MMConfig_demo.cfg" if config == "demo" else config)
+    except (OSError, RuntimeError, ValueError) as error:
+        core.unloadAllDevices()
+        raise InputError(f"Micro-Manager cannot load {config}: {_one_line(error)}") from None
+    if config == "demo":
+        for label, device in _DEMO_EXTRAS.items():
+            core.loadDevice(label, "DemoCamera", device)
+            core.setParentLabel(label, "DHub")
+            core.initializeDevice(label)
+        core.setGalvoDevice("Galvo")
+        core.setProperty("Camera", "Mode", "Fluorescent Beads")
+    return core
+
+
+@contextlib.contextmanager
+def device_errors(doing: str) -> Iterator[None]:
+    """Turn what the core raises into a message."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(f"Micro-Manager cannot {doing}: {_one_line(error)}") from None
+
+
+def require_device(core: Any, label: str, *kinds: str) -> str:
+    """The device's kind, such as "XYStage", which must be among `kinds` if there are any."""
+    found = {name: str(core.getDeviceType(name)) for name in core.getLoadedDevices()}
+    fitting = [name for name, kind in found.items() if not kinds or kind in kinds]
+    if label not in fitting:
+        what = " or ".join(kinds) or "such"
+        raise InputError(f"there is no {what} device '{label}'. {suggest(label, fitting)}")
+    return found[label]
+
+
+def require_property(core: Any, label: str, name: str) -> None:
+    require_device(core, label)
+    if name not in (known := core.getDevicePropertyNames(label)):
+        raise InputError(f"'{label}' has no property '{name}'. {suggest(name, known)}")
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())

@@ -1,0 +1,1 @@
+"""Nodes that act on the world, all behind one set of safeguards."""

@@ -1,0 +1,214 @@
+"""Stages, shutters, analogue outputs and galvos, through Micro-Manager."""
+
+import contextlib
+import math
+import numbers
+import time
+from dataclasses import KW_ONLY
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.pipeline import InputError, Stimulus
+from ranvier.pipeline.micromanager import (
+    Config,
+    device_errors,
+    require_device,
+    require_property,
+    shared_core,
+)
+from ranvier.pipeline.parameters import require_positive
+
+from .base import Actuator, Refusal
+
+
+class _Device(Actuator):
+    """Without a `config`, it uses the core of the camera whose process it shares."""
+
+    device: str
+    _: KW_ONLY
+    config: Config | None = None
+
+    def prepare(self) -> None:
+        """Check the device, now that the core is there."""
+
+    def open_device(self) -> None:
+        with contextlib.ExitStack() as hold:
+            self._core = hold.enter_context(shared_core(self.config))
+            with device_errors(f"prepare {self.device}"):
+                self.prepare()
+            self._core_held = hold.pop_all()
+
+    def close_device(self) -> None:
+        self._core_held.close()
+
+
+def _numbers(command: Any) -> NDArray[np.float64]:
+    try:
+        values = np.asarray(command, np.float64)
+    except (TypeError, ValueError):
+        raise Refusal("not numbers") from None
+    if not np.isfinite(values).all():
+        raise Refusal("not finite")
+    return values
+
+
+class MicroManagerStage(_Device):
+    """Moves by (x, y) micrometres, or a focus drive by one number. Its safe state is to stop.
+
+    A move is refused if it is longer than `max_step`, if it would end more than `max_travel` from
+    where the stage stood at the start, or if the stage is still moving.
+    """
+
+    max_step: float = 20.0
+    max_travel: float = 200.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(max_step=self.max_step, max_travel=self.max_travel)
+
+    def prepare(self) -> None:
+        self._is_xy = require_device(self._core, self.device, "XYStage", "Stage") == "XYStage"
+        self._home = self._position()
+
+    def vet(self, command: Any) -> None:
+        if np.linalg.norm(_numbers(command)) > self.max_step:
+            raise Refusal("step")
+
+    def apply(self, command: Any) -> None:
+        step = _numbers(command).ravel()
+        if step.shape != self._home.shape:
+            raise Refusal("not (x, y)" if self._is_xy else "not one number")
+        if self._core.deviceBusy(self.device):
+            raise Refusal("moving")
+        if np.linalg.norm(self._position() + step - self._home) > self.max_travel:
+            raise Refusal("travel")
+        move = self._core.setRelativeXYPosition if self._is_xy else self._core.setRelativePosition
+        move(self.device, *step.tolist())
+
+    def make_safe(self) -> None:
+        if self._core.deviceBusy(self.device):  # many drives cannot be told to stop
+            self._core.stop(self.device)
+
+    def _position(self) -> NDArray[np.float64]:
+        read = self._core.getXYPosition if self._is_xy else self._core.getPosition
+        return np.array(read(self.device), np.float64, ndmin=1)
+
+
+class MicroManagerShutter(_Device):
+    """Opens on any command but False. Its safe state is closed."""
+
+    def prepare(self) -> None:
+        require_device(self._core, self.device, "Shutter")
+        if self._core.getAutoShutter() and self._core.getShutterDevice() == self.device:
+            raise InputError(
+                f"the camera opens '{self.device}' by itself, past every limit; choose another "
+                "shutter, or set the camera's property Core.AutoShutter to 0"
+            )
+
+    def apply(self, command: Any) -> None:
+        self._core.setShutterOpen(self.device, True)
+
+    def make_safe(self) -> None:
+        self._core.setShutterOpen(self.device, False)
+
+
+class MicroManagerDac(_Device):
+    """Sets a voltage: the command if it is a float, and otherwise `volts`.
+
+    A voltage outside `min_volts` to `max_volts` is refused. `property_name` is the device's
+    property for it, which is "Volts" on many boards.
+    """
+
+    max_volts: float
+    min_volts: float = 0.0
+    safe_volts: float = 0.0
+    volts: float | None = None
+    property_name: str = "Voltage"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("safe_volts", "volts"):
+            value = getattr(self, name)
+            if value is not None and not self.min_volts <= value <= self.max_volts:
+                raise InputError(f"{name} must lie from min_volts to max_volts, not at {value!r}")
+
+    def prepare(self) -> None:
+        core, key = self._core, (self.device, self.property_name)
+        require_device(core, self.device, "SignalIO")
+        require_property(core, *key)
+        low, high = core.getPropertyLowerLimit(*key), core.getPropertyUpperLimit(*key)
+        if core.hasPropertyLimits(*key) and not low <= self.min_volts <= self.max_volts <= high:
+            raise InputError(f"'{self.device}' gives {low:g} to {high:g} V; narrow the limits")
+
+    def is_off(self, command: Any) -> bool:
+        return super().is_off(command) or self._level(command) == self.safe_volts
+
+    def vet(self, command: Any) -> None:
+        level = self._level(command)
+        if level is None:
+            raise Refusal("no voltage")
+        if not self.min_volts <= level <= self.max_volts:
+            raise Refusal("range")
+
+    def apply(self, command: Any) -> None:
+        self._core.setProperty(self.device, self.property_name, self._level(command))
+
+    def make_safe(self) -> None:
+        self._core.setProperty(self.device, self.property_name, self.safe_volts)
+
+    def _level(self, command: Any) -> float | None:
+        # An integer is more likely a cell's number than a voltage.
+        is_level = isinstance(command, numbers.Real) and not isinstance(command, numbers.Integral)
+        return float(command) if is_level else self.volts
+
+
+class MicroManagerGalvo(_Device):
+    """Lights each target of a Stimulus in turn, for `duration` seconds each. Safe is dark.
+
+    `calibration` maps pixels to the galvo's units: its two rows (a, b, c) give the galvo's x and y
+    as a * x + b * y + c. A Stimulus with a target out of the galvo's range is refused as a whole.
+    """
+
+    calibration: tuple[tuple[float, float, float], tuple[float, float, float]]
+    duration: float | None = 0.005
+    max_targets: int = 16
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(duration=self.duration or 0, max_targets=self.max_targets)
+        rows = [row for row in self.calibration if isinstance(row, tuple | list) and len(row) == 3]
+        cells = [cell for row in rows for cell in row if isinstance(cell, numbers.Real)]
+        if len(self.calibration) != 2 or len(cells) != 6 or not all(map(math.isfinite, cells)):
+            raise InputError("calibration must be two rows of three numbers")
+
+    def prepare(self) -> None:
+        core, name = self._core, self.device
+        require_device(core, name, "Galvo")
+        self._low = np.array([core.getGalvoXMinimum(name), core.getGalvoYMinimum(name)])
+        self._high = self._low + np.array([core.getGalvoXRange(name), core.getGalvoYRange(name)])
+
+    def vet(self, command: Any) -> None:
+        if not isinstance(command, Stimulus) or not len(command.targets):
+            raise Refusal("no targets")
+        if _numbers(command.targets).shape[1:] != (2,):
+            raise Refusal("not (y, x)")
+        if len(command.targets) > self.max_targets:
+            raise Refusal("too many targets")
+
+    def on_time(self, command: Any) -> float:
+        return len(command.targets) * (self.duration or 0)
+
+    def apply(self, command: Any) -> None:
+        points = np.array([(x, y, 1) for y, x in command.targets]) @ np.transpose(self.calibration)
+        if (points < self._low).any() or (points > self._high).any():
+            raise Refusal("range")
+        dwell, done_at = self.duration or 0, 0.0
+        for x, y in points.tolist():
+            time.sleep(max(done_at - time.perf_counter(), 0))  # not every adapter waits by itself
+            done_at = time.perf_counter() + dwell
+            self._core.pointGalvoAndFire(self.device, x, y, 1e6 * dwell)
+
+    def make_safe(self) -> None:
+        self._core.setGalvoIlluminationState(self.device, False)

@@ -1,0 +1,125 @@
+"""A camera, through Micro-Manager."""
+
+import contextlib
+import datetime
+import time
+from dataclasses import field
+from typing import Any
+
+from ranvier.pipeline import Frame, InputError, Node, Output, every
+from ranvier.pipeline.errors import suggest
+from ranvier.pipeline.micromanager import Config, device_errors, require_property, shared_core
+from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.stamp import now
+
+_POLL = 0.0005
+
+
+class MicroManagerCamera(Node):
+    """Runs the configuration's camera continuously, for `count` frames or until the run stops.
+
+    `properties` are set first, as in {"Camera.Binning": 2}. A frame's index comes from the tag
+    `number_tag`, and a number that is skipped is counted as `missed`. The core's own ImageNumber
+    shows frames lost in its buffer; a camera's tag, such as PVCAM-FrameNr, also those lost before.
+    A frame's time is the adapter's ElapsedTime-ms, and its stamp is when the core received it.
+    """
+
+    config: Config
+    exposure: float | None = None
+    """Seconds. By default, what the configuration sets."""
+    count: int | None = None
+    properties: dict[str, str | float] = field(default_factory=dict)
+    number_tag: str = "ImageNumber"
+    buffer_mb: int = 250
+    frames = Output[Frame]()
+
+    def __post_init__(self) -> None:
+        numbers = {"exposure": self.exposure, "count": self.count, "buffer_mb": self.buffer_mb}
+        require_positive(**{name: n for name, n in numbers.items() if n is not None})
+        for key in self.properties:
+            if "." not in key:
+                raise InputError(f"the property '{key}' needs its device, as in 'Camera.{key}'")
+
+    def setup(self) -> None:
+        self._held = contextlib.ExitStack()
+        self._core = core = self._held.enter_context(shared_core(self.config))
+        self._is_started = False
+        self._first_number: int | None = None
+        self._next_index = 0
+        for key, value in self.properties.items():
+            device, name = key.split(".", 1)
+            require_property(core, device, name)
+            with device_errors(f"set {key} to {value!r}"):
+                core.setProperty(device, name, value)
+        if not core.getCameraDevice():
+            raise InputError(f"{self.config} names no camera")
+        if core.getNumberOfComponents() > 1 or core.getNumberOfCameraChannels() > 1:
+            raise InputError(f"{self.config}: only a single grey camera can be read")
+        with device_errors("prepare the camera"):
+            if self.exposure is not None:
+                core.setExposure(1000 * self.exposure)
+            core.setCircularBufferMemoryFootprint(self.buffer_mb)
+            core.initializeCircularBuffer()
+
+    def is_live(self) -> bool:
+        return True
+
+    @every(0)
+    def acquire(self) -> None:
+        core = self._core
+        if not self._is_started:  # not in setup(), when the rest of the graph may not be ready
+            with device_errors("start the camera"):
+                core.startContinuousSequenceAcquisition(0)
+            self._is_started = True
+            self._held.callback(core.stopSequenceAcquisition)
+        if core.getRemainingImageCount():
+            self._send_next()
+        elif core.isSequenceRunning():
+            time.sleep(_POLL)
+        elif not core.getRemainingImageCount():
+            raise InputError(f"the camera stopped by itself after {self._next_index} frames")
+
+    def flush(self) -> None:
+        if self._is_started:
+            self._core.stopSequenceAcquisition()
+            while self._next_index != self.count and self._core.getRemainingImageCount():
+                self._send_next()
+
+    def teardown(self) -> None:
+        self._held.close()
+
+    def _send_next(self) -> None:
+        try:
+            pixels, tags = self._core.popNextImageAndMD()
+        except IndexError:  # an overflow has just emptied the buffer; the next number tells
+            return
+        index = self._index_of(tags)
+        if self.count is not None:
+            index = min(index, self.count)
+        self.frames.drop("missed", index - self._next_index)
+        self._next_index = index
+        if index != self.count:
+            seconds = float(tags["ElapsedTime-ms"]) / 1000 if "ElapsedTime-ms" in tags else None
+            self.frames.send(Frame(pixels, index, seconds), stamp=self.new_stamp(_received(tags)))
+            self._next_index += 1
+        if self._next_index == self.count:
+            self.finish()
+
+    def _index_of(self, tags: Any) -> int:
+        if self.number_tag not in tags:
+            raise InputError(
+                f"the camera's frames have no tag '{self.number_tag}'. "
+                + suggest(self.number_tag, list(tags))
+            )
+        number = int(tags[self.number_tag])
+        if self._first_number is None:
+            self._first_number = number - int(tags["ImageNumber"])
+        if number - self._first_number < self._next_index:  # the counter has wrapped round
+            self._first_number = number - self._next_index
+        return number - self._first_number
+
+
+def _received(tags: Any) -> float:
+    """When the core got the frame, so that its wait in the buffer counts towards its age."""
+    waited = datetime.datetime.now() - datetime.datetime.fromisoformat(tags["TimeReceivedByCore"])
+    return now() - max(waited.total_seconds(), 0)

@@ -1,0 +1,165 @@
+"""The other program is plain pyzmq here, as docs/zeromq.md describes it."""
+
+import json
+import pickle
+import socket
+
+import numpy as np
+import pytest
+import zmq
+from graph_kit import PATIENCE, Relay, balanced, until
+
+from ranvier.pipeline import Frame, Graph, InputError, Stamp, Stimulus, launch
+from ranvier.pipeline.stamp import now
+from ranvier.pipeline.testing import check_node, drive
+from ranvier.sinks import ZmqActuator, ZmqSink
+from ranvier.sources import ZmqSource
+
+PIXELS = np.arange(12, dtype="<u2").reshape(3, 4)
+END = [b'{"version": 1, "kind": "end"}']
+
+
+@pytest.fixture
+def address():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"tcp://127.0.0.1:{free.getsockname()[1]}"
+
+
+@pytest.fixture
+def peer(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    context, made = zmq.Context(), []
+
+    def make(kind):
+        made.append(context.socket(kind))
+        made[-1].rcvtimeo = made[-1].sndtimeo = 1000 * PATIENCE
+        return made[-1]
+
+    yield make
+    context.destroy(linger=0)
+
+
+def frame(index, raw=None, **changes):
+    header = {"version": 1, "dtype": "uint16", "shape": [3, 4], "index": index, **changes}
+    return [json.dumps(header).encode(), PIXELS.tobytes() if raw is None else raw]
+
+
+BAD = [
+    [b"\xff\xfe"],
+    [b"[]"],
+    [b"[" * 5000],
+    [pickle.dumps(PIXELS)],
+    frame(1)[:1],
+    frame(1, b"short"),
+    frame(1, version=2),
+    frame(1, kind="picture"),
+    frame(1, dtype="object"),
+    frame(1, dtype=["uint16"]),
+    frame(1, shape=[12]),
+    frame(1, shape=[4, 3]),
+    frame(1, shape=[-3, -4]),
+    frame(1, b"", shape=[0, 2**52, 2**52]),
+    frame(1, time="noon"),
+    frame(float("nan")),
+    frame(1.5),
+    frame(1, kind="value"),
+    frame(1, kind="value", value={"part": 2, "dtype": "uint8", "shape": [1]}),
+]
+
+
+def test_bad_messages_are_counted_and_the_run_goes_on(engine, peer, address):
+    graph = Graph()
+    source = graph.add("source", ZmqSource(address, max_bytes=10_000))
+    graph.connect(source.frames, graph.add("relay", Relay()).inp)
+    graph.tap(source.frames)
+    rig = peer(zmq.XPUB)
+    rig.bind(address)
+    with launch(graph, engine=engine) as run:
+        rig.recv()
+        oversized = frame(1, bytes(20_000), shape=[100, 100])
+        matlab = frame(1.0, PIXELS.tobytes("F"), order="F", shape=[3.0, 4.0], time=2)
+        rest = [frame(1), frame(2, plane=1), frame(4), frame(0), END]
+        for message in [frame(0), *BAD, oversized, matlab, *rest]:
+            rig.send_multipart(message)
+        run.wait(PATIENCE)
+    frames = list(run.tap(source.frames))
+    assert [(f.index, f.time) for f in frames] == [(0, None), (1, 2), (4, None), (5, None)]
+    assert all(np.array_equal(f.pixels, PIXELS) for f in frames)
+    reasons = balanced(run).edges["source.frames->relay.inp"].reasons
+    assert reasons == {"malformed": len(BAD), "oversized": 1, "repeated": 1, "missed": 2}
+
+
+def test_values_under_a_topic_until_the_sender_falls_silent(peer, address):
+    with drive(ZmqSource(address, "pull", bind=True, topic="lick", idle=0.2)) as source:
+        rig = peer(zmq.PUSH)
+        rig.connect(address)
+        value = {"port": 2, "trace": {"part": 1, "dtype": "uint16", "shape": [12]}}
+        rig.send_multipart([b"licks", *frame(0)])
+        rig.send_multipart([b"lick", *frame(0, kind="value", value=value)])
+        until(lambda: source.tick() or source.ended)
+    (received,) = source.take("values")
+    assert received["port"] == 2 and received["trace"].tolist() == list(range(12))
+    assert source.take("frames") == []
+
+
+def test_what_a_sink_sends(peer, address):
+    with drive(ZmqSink(address, "push")) as sink:
+        listener = peer(zmq.PULL)
+        listener.connect(address)
+        sink.feed(Stamp("scope", 5, now()), inp=Frame(PIXELS.astype(">u2").T, 9, 0.5))
+        sink.feed(inp={"dff": np.float32([1, 2]), "cell": np.int64(3), "gain": float("nan")})
+    (head, raw), (second, numbers), (last,) = (listener.recv_multipart() for _ in range(3))
+    head, second = json.loads(head), json.loads(second)
+    assert (head["kind"], head["index"], head["time"], head["seq"]) == ("frame", 9, 0.5, 5)
+    assert np.array_equal(np.frombuffer(raw, head["dtype"]).reshape(head["shape"]), PIXELS.T)
+    described = {"part": 1, "dtype": "float32", "shape": [2]}
+    assert second["value"] == {"dff": described, "cell": 3, "gain": None}
+    assert np.frombuffer(numbers, "<f4").tolist() == [1, 2]
+    assert json.loads(last) == {"version": 1, "kind": "end", "number": 2}
+
+
+def test_a_lossless_sink_that_nobody_reads_says_so(address):
+    node = ZmqSink(address, "push", timeout=0.05)
+    with pytest.raises(InputError, match="nobody took"), drive(node) as sink:
+        sink.feed(inp=1)
+
+
+def test_commands_reach_a_listener_and_none_is_kept_for_a_late_one(peer, address):
+    with drive(ZmqActuator(address=address, duration=0.01, deadline=60)) as actuator:
+        actuator.feed(commands="too early")
+        assert actuator.take("outcomes")[-1].reason == "no listener"
+        listener = peer(zmq.SUB)
+        listener.subscribe(b"")
+        listener.connect(address)
+
+        def is_heard():
+            actuator.feed(commands=Stimulus(((1.0, 2.0),)))
+            return "sent" in [outcome.result for outcome in actuator.take("outcomes")]
+
+        until(is_heard)
+        command, safe = listener.recv_json(), listener.recv_json()
+    assert (command["value"], command["duration"]) == ({"targets": [[1, 2]]}, 0.01)
+    assert safe == {"version": 1, "kind": "safe"}
+
+
+@pytest.mark.parametrize("kind", [ZmqSource, ZmqSink, ZmqActuator])
+def test_only_loopback_unless_told(kind):
+    # A node opens nothing until it runs, and these never do.
+    for beyond in ("tcp://*:5555", "tcp://0.0.0.0:5555", "tcp://rig.invalid:5555"):
+        with pytest.raises(InputError, match="allow_remote"):
+            kind(address=beyond)
+        assert kind(address=beyond, allow_remote=True).address == beyond
+    with pytest.raises(InputError, match="is no address"):
+        kind(address="127.0.0.1:5555")
+
+
+def test_a_port_in_use_is_named(peer, address):
+    peer(zmq.PUB).bind(address)
+    with pytest.raises(InputError, match="in use"), drive(ZmqSink(address)):
+        pass
+
+
+def test_the_nodes_keep_the_rules(peer, address):
+    check_node(ZmqSource(address, bind=True), [{}] * 10, ignore=["frames", "values"])
+    check_node(ZmqSink(address), [{"inp": Frame(PIXELS)}] * 20)
+    check_node(ZmqActuator(address=address), [{"commands": 1}] * 20, ignore=["outcomes"])
