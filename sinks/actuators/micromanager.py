@@ -172,8 +172,9 @@ class MicroManagerGalvo(_Device):
     """
 
     calibration: tuple[tuple[float, float, float], tuple[float, float, float]]
-    duration: float | None = 0.005
     max_targets: int = 16
+    _: KW_ONLY
+    duration: float | None = 0.005
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator
+from dataclasses import KW_ONLY
 from typing import Any, Literal
 
 from ranvier.pipeline import InputError
@@ -27,6 +28,7 @@ class SerialTtl(Actuator):
     high: str = "1"
     low: str = "0"
     settle: float = 0.0
+    _: KW_ONLY
     duration: float | None = 0.01
 
     def __post_init__(self) -> None:
