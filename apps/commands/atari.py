@@ -1,0 +1,100 @@
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from ..games.options import THREADS, Device, Game, Threads
+from ..options import Engine, Out, Seed, positive
+
+
+def command(
+    game: Game,
+    objective: Annotated[
+        Literal["stdim", "pixel-pred", "hybrid", "global-only"],
+        typer.Option(help="What the encoder learns from two consecutive frames."),
+    ] = "stdim",
+    minutes: Annotated[
+        float, typer.Option(callback=positive, help="Time spent learning, the probe apart.")
+    ] = 5,
+    architecture: Annotated[
+        Literal["quick", "paper"] | None, typer.Option(help="The encoder.  [default: quick]")
+    ] = None,
+    resume: Annotated[
+        Path | None, typer.Option(help="Carry on from an earlier encoder.npz.", metavar="FILE")
+    ] = None,
+    probe_frames: Annotated[
+        int, typer.Option(min=1000, max=500_000, help="Frames played for the probe.")
+    ] = 50_000,
+    device: Device = "cpu",
+    threads: Threads = THREADS,
+    out: Out = None,
+    engine: Engine = "ray",
+    seed: Seed = 0,
+) -> None:
+    """Learn a game's state from its frames while it runs, then probe what was learned."""
+    from ranvier.pipeline import InputError
+    from ranvier.pipeline.extras import require_extra
+
+    require_extra("games", "gymnasium", "ale_py", "torch")
+
+    from ranvier.operators.representation import Encoder
+    from ranvier.sources.games import GAMES, find_game
+
+    from ..games import probe_report
+    from ..games.evaluation import evaluate, untrained_like
+    from ..games.launching import Placement
+    from ..games.learning import learn_state
+    from ..games.watch import Budget
+    from ..session import prepare_folder, write_summary
+
+    game = find_game(game)
+    placement = Placement(engine, device, threads)
+    if resume:
+        saved = Encoder.load(resume).architecture
+        if architecture not in (None, saved):
+            raise InputError(f"--resume {resume} holds the {saved} encoder, not {architecture}")
+        architecture = saved
+    folder = prepare_folder(out, "atari", "encoder.npz", "probe.csv", "probe.png")
+    weights = folder / "encoder.npz"
+    settings: dict[str, Any] = {
+        "objective": objective,
+        "architecture": architecture or "quick",
+        "seed": seed,
+    }
+    budget, is_labelled = Budget(60 * minutes), game in GAMES
+    learning = learn_state(
+        game, budget, placement, decode=is_labelled, load=resume, save=weights, **settings
+    )
+    last = learning.progress[-1]
+    summary: dict[str, Any] = {
+        "game": game,
+        **settings,
+        "minutes": budget.spent / 60,
+        "interrupted": learning.was_interrupted,
+        "frames": last.frames,
+        "updates": last.updates,
+        "losses": last.losses,
+        "information_nats": last.information,
+        "online_accuracy": learning.accuracy[-1][1] if learning.accuracy else None,
+        "probe": None,
+    }
+    evaluation = None
+    try:
+        if not is_labelled:
+            typer.echo(f"{game} has no labelled state, so there is no probe.", err=True)
+        elif not learning.was_interrupted:
+            trained = Encoder.load(weights)
+            evaluation = evaluate(
+                game,
+                {"trained": trained, "untrained": untrained_like(trained, seed)},
+                frames=probe_frames,
+                seed=seed,
+                report=lambda doing: typer.echo(doing, err=True),
+            )
+            summary["probe"] = probe_report.summarise(evaluation)
+            probe_report.write_table(folder / "probe.csv", evaluation)
+            typer.echo(probe_report.as_text(evaluation))
+    finally:
+        write_summary(folder, summary, learning.stats)
+        probe_report.plot(folder / "probe.png", f"{game}, {objective}", learning, evaluation)
+        typer.echo(f"The encoder and its results are in {folder}")

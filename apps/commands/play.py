@@ -1,0 +1,112 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..games.options import THREADS, Device, Game, Threads
+from ..options import Engine, Out, Seed, positive
+
+_MINUTES = 15.0
+_ENCODER_SHARE = 0.2
+
+
+def command(
+    game: Game,
+    minutes: Annotated[
+        float | None,
+        typer.Option(callback=positive, help="Time spent learning.  [default: 15; 0 with --load]"),
+    ] = None,
+    encoder: Annotated[
+        Path | None,
+        typer.Option(help="Learn to play on this encoder.npz, and learn none.", metavar="FILE"),
+    ] = None,
+    load: Annotated[
+        Path | None, typer.Option(help="The folder of an earlier `ranvier play`.", metavar="DIR")
+    ] = None,
+    seconds: Annotated[
+        float, typer.Option(callback=positive, max=600, help="Time spent playing in real time.")
+    ] = 30,
+    games: Annotated[
+        int, typer.Option(min=0, max=100, help="Also score this many whole games, at full speed.")
+    ] = 0,
+    device: Device = "cpu",
+    threads: Threads = THREADS,
+    out: Out = None,
+    engine: Engine = "ray",
+    seed: Seed = 0,
+) -> None:
+    """Learn to play a game from reward alone, or load a policy; play in real time; save a clip."""
+    from ranvier.pipeline.extras import require_extra
+
+    require_extra("games", "gymnasium", "ale_py", "torch")
+
+    import shutil
+
+    from ranvier.sources.games import find_game
+
+    from ..games import playing
+    from ..games.launching import Placement
+    from ..games.learning import learn_state
+    from ..games.player import ENCODER, POLICY, Player
+    from ..games.watch import Budget
+    from ..session import milliseconds, prepare_folder, write_summary
+
+    if encoder and load:
+        raise typer.BadParameter("a policy needs its own encoder; give --encoder or --load")
+    game = find_game(game)
+    placement = Placement(engine, device, threads)
+    given = Player.find(game, load) if load else Player(game, encoder) if encoder else None
+    if given:
+        given.check()
+    folder = prepare_folder(out, "play", ENCODER, POLICY, "clip.gif")
+    player = Player(game, folder / ENCODER, given.policy if given else None, seed)
+    left = 60 * (minutes or (0 if load else _MINUTES))
+    summary: dict[str, Any] = {"game": game, "seed": seed, "interrupted": False}
+    stats = None
+    try:
+        if given:
+            shutil.copyfile(given.encoder, player.encoder)
+        else:
+            budget = Budget(_ENCODER_SHARE * left)
+            left -= budget.seconds
+            learning = learn_state(
+                game, budget, placement, decode=False, save=player.encoder, seed=seed
+            )
+            if learning.was_interrupted:
+                raise KeyboardInterrupt
+        if left:
+            training = playing.train_policy(player, folder / POLICY, Budget(left), placement)
+            summary["training"] = {
+                "steps": training.tally.steps * playing.TRAINING_COPIES,
+                "games": len(training.games),
+                "recent_score": training.recent_score,
+            }
+            if training.was_interrupted:
+                raise KeyboardInterrupt
+        elif player.policy:
+            shutil.copyfile(player.policy, folder / POLICY)
+        player = player._replace(policy=folder / POLICY)
+
+        loop = playing.real_time_loop(player, seconds)
+        play = playing.play_in_real_time(loop, folder / "clip.gif", placement)
+        tally, stats = play.tally, play.stats
+        summary["real_time"] = {
+            "actions": tally.steps,
+            "late": tally.late,
+            "late_share": tally.late / max(tally.steps, 1),
+            "latency_ms": milliseconds(stats.nodes["policy"].latency),
+            "finished_games": [score for _, _, score in play.games],
+            "score": tally.scores[0],
+        }
+        typer.echo(f"{tally.late} of {tally.steps} actions were late.")
+        if play.was_interrupted:
+            raise KeyboardInterrupt
+        if games:
+            typer.echo(f"playing {games} games", err=True)
+            scores = playing.trial(player, games, placement)
+            summary["trial"] = playing.describe_scores(scores)
+            typer.echo(f"The mean score of {games} games is {summary['trial']['mean']:+.1f}.")
+    except KeyboardInterrupt:
+        summary["interrupted"] = True
+    write_summary(folder, summary, stats)
+    typer.echo(f"The results are in {folder}")

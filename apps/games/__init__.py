@@ -1,0 +1,1 @@
+"""The graphs behind `ranvier atari` and `ranvier play`."""

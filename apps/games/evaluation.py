@@ -1,0 +1,86 @@
+"""The probe benchmark of Anand et al. 2019, on freshly played frames of a game."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.operators.representation import Encoder
+from ranvier.operators.representation.devices import seeded
+from ranvier.operators.representation.probe_data import fingerprints, split_by_episode, varied
+from ranvier.operators.representation.probe_scores import ProbeTask, Scores
+from ranvier.sources.games import Step, ram_variables
+from ranvier.sources.games.stepper import Stepper
+
+PROBE_FRAMES = 50_000
+_COPIES = 8
+_OTHER_GAMES = 1_000_003  # added to the seed, so that the learner has seen none of these games
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: dict[str, dict[str, Scores]]
+    """By probe, "paper" or "whitened", then by encoder. "majority" is the commonest value."""
+    frames: dict[str, int]
+    """How many were used to train, validate and test, and how many left out as duplicates."""
+    pruned: list[str]
+    """Variables that hardly varied."""
+
+
+def untrained_like(encoder: Encoder, seed: int) -> Encoder:
+    """The same layers and scaling of pixels, with the weights that training starts from."""
+    with seeded(seed):
+        untrained = Encoder(**encoder.settings)
+    untrained.mean.copy_(encoder.mean)
+    untrained.variance.copy_(encoder.variance)
+    return untrained
+
+
+def evaluate(
+    game: str,
+    encoders: Mapping[str, Encoder],
+    *,
+    frames: int = PROBE_FRAMES,
+    seed: int = 0,
+    report: Callable[[str], None] = lambda doing: None,
+) -> Evaluation:
+    """Score every encoder on the same frames. Only features are kept, so memory stays small."""
+    features: dict[str, list[NDArray[Any]]] = {name: [] for name in encoders}
+    prints: list[NDArray[np.uint64]] = []
+    firsts, labels = [], []
+    for step in _random_play(game, -(-frames // _COPIES), seed + _OTHER_GAMES):
+        if step.index % 1250 == 1:
+            report(f"playing frame {len(prints) * _COPIES} of {frames} for the probe")
+        for name, encoder in encoders.items():
+            features[name].append(encoder.encode(step.observations))
+        prints.append(fingerprints(step.observations))
+        firsts.append(step.first)
+        labels.append(step.info["labels"])
+
+    episodes = (np.cumsum(firsts, axis=0) * _COPIES + np.arange(_COPIES)).ravel()
+    split = split_by_episode(episodes, np.concatenate(prints), seed)
+    columns = {name: np.concatenate([row[name] for row in labels]) for name in labels[0]}
+    used = np.concatenate([split.train, split.validation, split.test])
+    kept = varied({name: column[used] for name, column in columns.items()})
+    categories = {name: variable.categories for name, variable in ram_variables(game).items()}
+    task = ProbeTask({name: columns[name] for name in kept}, categories, split)
+
+    scores: dict[str, dict[str, Scores]] = {"paper": {}, "whitened": {}}
+    for probe, found in scores.items():
+        for name, rows in features.items():
+            report(f"fitting the {probe} probe to the {name} encoder")
+            found[name] = task.probe(np.concatenate(rows), whiten=probe == "whitened", seed=seed)
+        found["majority"] = task.majority()
+    counts = {part: len(getattr(split, part)) for part in ("train", "validation", "test")}
+    pruned = [name for name in columns if name not in kept]
+    return Evaluation(scores, {**counts, "duplicates": split.duplicates}, pruned)
+
+
+def _random_play(game: str, steps: int, seed: int) -> Iterator[Step]:
+    stepper = Stepper(f"Atari/{game}", _COPIES, seed)
+    choices = stepper.envs.single_action_space.n  # type: ignore[attr-defined]
+    rng = np.random.default_rng(seed)
+    for _ in range(steps):
+        yield stepper.advance(rng.integers(1, choices, _COPIES))

@@ -1,0 +1,86 @@
+"""Learning a game's state from random play."""
+
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from ranvier.operators.representation import EncoderLearner, FrameEncoder, OnlineProbe, Progress
+from ranvier.pipeline import Graph, Stats
+from ranvier.sources.games import AtariGame, Environment, RandomAgent
+
+from ..session import Status, follow
+from .launching import Placement
+from .watch import TAP_SIZE, Budget, unread
+
+COPIES = 8
+_WARM_UP_PER_SECOND, _LONGEST_WARM_UP = 120, 16_000
+
+
+@dataclass
+class Learning:
+    progress: list[Progress] = field(default_factory=list)
+    accuracy: list[tuple[int, dict[str, float]]] = field(default_factory=list)
+    """Frames streamed, and the online probe's accuracy by variable at that moment."""
+    stats: Stats | None = None
+    was_interrupted: bool = False
+
+
+def learn_state(
+    game: str, budget: Budget, placement: Placement, *, decode: bool, **settings: Any
+) -> Learning:
+    """Stream eight copies of the game to an EncoderLearner. `decode` adds the online probe."""
+    # Emulating is cheap beside training, and a memory of only a game's opening teaches little.
+    warm_up = int(min(_WARM_UP_PER_SECOND * budget.seconds, _LONGEST_WARM_UP))
+    learner = EncoderLearner(train_every=1, warm_up=warm_up, device=placement.device, **settings)
+    graph = Graph()
+    moves = list(range(1, AtariGame(game).choices))  # as in the paper, never NOOP
+    source = Environment(f"Atari/{game}", copies=COPIES, seed=learner.seed)
+    graph.add("game", source, process="play")
+    agent = graph.add("agent", RandomAgent(moves, learner.seed), process="play")
+    placement.add_learner(graph, learner)
+    graph.connect(source.steps, agent.steps)
+    graph.feedback(agent.actions, source.actions)
+    graph.connect(source.steps, learner.frames)
+    graph.tap(learner.progress, TAP_SIZE)
+    probe = OnlineProbe()
+    if decode:
+        encoder = graph.add("encoder", FrameEncoder(learner.load), process="play")
+        graph.add("probe", probe, process="play")
+        graph.connect(source.steps, encoder.frames)
+        graph.feedback(learner.weights, encoder.weights)
+        graph.connect(encoder.steps, probe.steps)
+        graph.tap(probe.state, 1)
+
+    result = Learning()
+
+    def status(stats: Stats) -> Status:
+        streamed = stats.edges["game.steps->learner.frames"].delivered
+        # An update needs a batch of pairs, and any game gives a pair for most of its frames.
+        has_begun = streamed * COPIES > warm_up + 4 * learner.batch
+        budget.enforce(run, learner.learning_rate, has_begun)
+        result.progress += unread(run.tap(learner.progress))
+        if decode:
+            result.accuracy += [
+                (s.index * COPIES, s.accuracy) for s in unread(run.tap(probe.state))
+            ]
+        return Status(min(budget.spent, budget.seconds), budget.seconds, _describe(result))
+
+    with placement.launch(graph) as run:
+        result.was_interrupted = not follow(run, "s of learning", status)
+    result.progress += unread(run.tap(learner.progress))
+    result.stats = run.stats()
+    return result
+
+
+def _describe(learning: Learning) -> str:
+    notes = [] if learning.progress else ["gathering frames"]
+    if learning.progress:
+        last = learning.progress[-1]
+        notes.append(f"{last.updates} updates")
+        if last.information:
+            notes.append(f"information >= {fmean(last.information.values()):.2f} nats")
+        if "pixels" in last.losses:
+            notes.append(f"pixel error {last.losses['pixels']:.2f}")
+    if learning.accuracy:
+        notes.append(f"{fmean(learning.accuracy[-1][1].values()):.0%} of the state decoded")
+    return ", ".join(notes)

@@ -1,0 +1,68 @@
+"""The score of PPO on a trained encoder, beside PPO on an untrained one and a random policy.
+
+    python benchmarks/atari_policy.py OUT boxing ENCODER.npz --cpu-minutes 15
+
+Each learner gets that CPU time on one thread, emulators included. Players whose results are in
+OUT already are not run again.
+"""
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from ranvier.apps.games.evaluation import untrained_like
+from ranvier.apps.games.launching import Placement
+from ranvier.apps.games.player import Player
+from ranvier.apps.games.playing import TRAINING_COPIES, describe_scores, train_policy, trial
+from ranvier.apps.games.watch import Budget
+from ranvier.operators.representation import Encoder, Trainer
+
+PLAYERS = ["trained", "untrained", "random"]
+
+
+def measure(options, name):
+    player, result = Player(options.game, options.encoder, seed=options.seed), {}
+    if name == "untrained":
+        encoder = untrained_like(Encoder.load(options.encoder), options.seed)
+        holder = Trainer(**encoder.settings)
+        holder.encoder.load_state_dict(encoder.state_dict())
+        player = player._replace(encoder=options.out / "untrained-encoder.npz")
+        holder.save(player.encoder)
+    if name != "random":
+        policy = options.out / f"{name}-policy.npz"
+        budget = Budget(60 * options.cpu_minutes, time.process_time)
+        play = train_policy(player, policy, budget, Placement("inline"))
+        player = player._replace(policy=policy)
+        result = {
+            "cpu_seconds": budget.spent,
+            "steps": play.tally.steps * TRAINING_COPIES,
+            "training_scores": [score for _, _, score in play.games],
+        }
+    return result | describe_scores(trial(player, options.games, Placement("inline")))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("game")
+    parser.add_argument("encoder", type=Path)
+    parser.add_argument("--cpu-minutes", type=float, required=True)
+    parser.add_argument("--players", nargs="+", choices=PLAYERS, default=PLAYERS)
+    parser.add_argument("--games", type=int, default=30)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    threadpool_limits(1)
+
+    for name in options.players:
+        if not (record := options.out / f"{name}.json").exists():
+            record.write_text(json.dumps(measure(options, name)))
+        result = json.loads(record.read_text())
+        print(name, {key: value for key, value in result.items() if not key.endswith("scores")})
+
+
+if __name__ == "__main__":
+    main()

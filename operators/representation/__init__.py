@@ -1,0 +1,32 @@
+"""Learning what matters in a stream of frames without labels, and playing from it.
+
+Needs the `torch` extra.
+"""
+
+from ranvier.pipeline.extras import require_extra
+
+require_extra("torch", "torch")
+
+from .encoder import Encoder, EncoderWeights  # noqa: E402
+from .frame_encoder import Features, FrameEncoder  # noqa: E402
+from .infonce import info_nce, information_bound  # noqa: E402
+from .learner import EncoderLearner, Progress  # noqa: E402
+from .online_probe import GameState, OnlineProbe  # noqa: E402
+from .policy import Policy, PolicyLearner  # noqa: E402
+from .trainer import Trainer  # noqa: E402
+
+__all__ = [
+    "Encoder",
+    "EncoderLearner",
+    "EncoderWeights",
+    "Features",
+    "FrameEncoder",
+    "GameState",
+    "OnlineProbe",
+    "Policy",
+    "PolicyLearner",
+    "Progress",
+    "Trainer",
+    "info_nce",
+    "information_bound",
+]

@@ -1,0 +1,185 @@
+"""The convolutional encoders: a grid of local features, and one global feature, per frame."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ranvier.pipeline import InputError
+
+from . import archive
+from .images import shrink
+
+Architecture = Literal["quick", "paper"]
+FEATURES = 256
+_CHUNK = 64
+
+
+class Layer(NamedTuple):
+    channels: int
+    kernel: int
+    stride: int
+
+
+LAYERS: dict[str, tuple[Layer, ...]] = {
+    "paper": (Layer(32, 8, 4), Layer(64, 4, 2), Layer(128, 4, 2), Layer(64, 3, 1)),
+    # Patches that do not overlap keep every pixel, which exact positions need, at little cost.
+    "quick": (Layer(64, 8, 8), Layer(128, 3, 3), Layer(64, 1, 1)),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class EncoderWeights:
+    """An encoder as a payload."""
+
+    settings: dict[str, Any]
+    arrays: archive.Arrays
+
+
+class Encoder(nn.Module):
+    """The encoder of Anand et al. 2019 ("paper"), or one with a tenth of its arithmetic ("quick").
+
+    `shape` is that of a frame after `shrink`. Frames smaller than the layers' reach are padded.
+    With `standardise`, the mean image is subtracted and the rest divided by its spread; without,
+    pixels are divided by 255, as in the paper.
+    """
+
+    mean: Tensor
+    variance: Tensor
+    observed: Tensor
+    updates: Tensor
+
+    def __init__(
+        self, architecture: Architecture, shape: Sequence[int], standardise: bool = True
+    ) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.shape = (shape[0], shape[1])
+        self.standardise = standardise
+        self.layers = LAYERS[architecture]
+        self.grids = [(self._padded(shape[0]), self._padded(shape[1]))]
+        """Rows and columns of the padded input, then of each layer's output."""
+        blocks: list[nn.Module] = []
+        inputs = 1
+        for channels, kernel, stride in self.layers:
+            rows, columns = ((side - kernel) // stride + 1 for side in self.grids[-1])
+            self.grids.append((rows, columns))
+            blocks += [nn.Conv2d(inputs, channels, kernel, stride), nn.ReLU(inplace=True)]
+            inputs = channels
+        self.lower = nn.Sequential(*blocks[:-2])
+        self.upper = nn.Sequential(*blocks[-2:])
+        self.linear = nn.Linear(inputs * math.prod(self.grids[-1]), FEATURES)
+        initialise(self)
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("variance", torch.ones(()))
+        self.register_buffer("observed", torch.zeros(()))
+        self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def _padded(self, side: int) -> int:
+        """Enough for the layers' reach. The quick encoder also rounds up, so as to lose no edge."""
+        reach = 1
+        for layer in reversed(self.layers):
+            reach = (reach - 1) * layer.stride + layer.kernel
+        cell = math.prod(layer.stride for layer in self.layers)
+        return max(side if self.architecture == "paper" else side + (reach - side) % cell, reach)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {
+            "architecture": self.architecture,
+            "shape": list(self.shape),
+            "standardise": self.standardise,
+        }
+
+    def export(self) -> EncoderWeights:
+        return EncoderWeights(self.settings, archive.read_module(self))
+
+    @classmethod
+    def build(cls, weights: EncoderWeights) -> Self:
+        with torch.device("meta"):  # drawing weights only to replace them would hold up a frame
+            encoder = cls(**weights.settings)
+        archive.write_module(encoder.to_empty(device="cpu"), weights.arrays)
+        return encoder
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """The encoder in a file that a learner saved. Raises InputError for any other file."""
+        with archive.opened(path, "encoder") as (settings, arrays):
+            return cls.build(EncoderWeights(settings["encoder"], archive.part(arrays, "encoder")))
+
+    @torch.no_grad()
+    def observe(self, frames: NDArray[Any]) -> None:
+        """Take frames into the mean image, and into the variance of pixels about it."""
+        pixels = torch.tensor(frames, dtype=torch.float32, device=self.mean.device)
+        self.observed += len(pixels)
+        share = len(pixels) / self.observed
+        before = pixels - self.mean
+        self.mean += share * before.mean(0)
+        self.variance += share * ((before * (pixels - self.mean)).mean() - self.variance)
+
+    @property
+    def scale(self) -> Tensor:
+        """What `normalise` multiplies by."""
+        if not self.standardise:
+            return torch.full_like(self.variance, 1 / 255)
+        return torch.where(self.variance > 0, self.variance.rsqrt(), 1.0)
+
+    def normalise(self, frames: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        """The network's input, frames by rows by columns."""
+        are_bytes = frames.dtype == torch.uint8
+        pixels = frames.to(dtype if are_bytes else torch.float32, copy=True)
+        if self.standardise:
+            # Differences of whole bytes are exact in bfloat16, so both precisions see the same.
+            pixels -= (self.mean.round() if are_bytes else self.mean).to(pixels.dtype)
+        pixels = pixels.mul_(self.scale).to(dtype)
+        if self.grids[0] != self.shape:
+            rows, columns = self.grids[0]
+            pixels = nn.functional.pad(
+                pixels, (0, columns - self.shape[1], 0, rows - self.shape[0])
+            )
+        return pixels
+
+    def look(self, pixels: Tensor) -> Tensor:
+        """The local features of normalised frames: frames by channels by rows by columns."""
+        local: Tensor = self.lower(pixels.unsqueeze(3).permute(0, 3, 1, 2))
+        return local
+
+    def summarise(self, local: Tensor) -> Tensor:
+        """The global feature, from the local ones that `look` gives."""
+        summary: Tensor = self.linear(self.upper(local).permute(0, 2, 3, 1).flatten(1))
+        return summary
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return self.summarise(self.look(self.normalise(frames)))
+
+    @torch.inference_mode()
+    def encode(self, images: NDArray[Any]) -> NDArray[np.float32]:
+        """The global features of a stack of images. Raises InputError for another frame size."""
+        features = []
+        for start in range(0, len(images), _CHUNK):
+            frames = shrink(images[start : start + _CHUNK])
+            self.require_shape(frames.shape[1:])
+            features.append(self(torch.tensor(frames, device=self.mean.device)).cpu().numpy())
+        return np.concatenate(features)
+
+    def require_shape(self, shape: tuple[int, ...]) -> None:
+        if shape != self.shape:
+            raise InputError(
+                f"this encoder is for frames of {self.shape[0]}x{self.shape[1]} (after binning), "
+                f"not {shape[0]}x{shape[1]}; train another for the new size"
+            )
+
+
+def initialise(network: nn.Module) -> None:
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
+            nn.init.orthogonal_(module.weight, math.sqrt(2))
+            assert module.bias is not None
+            nn.init.zeros_(module.bias)

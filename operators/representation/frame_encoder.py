@@ -1,0 +1,91 @@
+"""The node that turns frames into features with the newest weights it has been sent."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.pipeline import Frame, Input, Node, Output, on
+from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.step import Step
+
+from .archive import write_module
+from .devices import find_device, seeded
+from .encoder import Encoder, EncoderWeights
+from .images import shrink
+from .streams import images_of
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Features:
+    index: int
+    """That of the frame or step."""
+    values: NDArray[np.float32]
+    """Streams by 256. A camera is one stream."""
+    updates: int
+    """How many updates the weights had had."""
+
+
+class FrameEncoder(Node):
+    """Encodes every frame at once, and swaps in new weights between two frames.
+
+    It begins with `start`, a saved encoder or its weights, or else with an untrained one. A Step
+    also goes on through `steps`, with features in place of its observations. It never waits for a
+    learner unless `lag` is set: then weights learned through message n apply at exactly n + lag.
+    """
+
+    start: EncoderWeights | Path | str | None = None
+    lag: int | None = None
+    device: str = "cpu"
+    frames = Input[Frame | Step]()
+    weights = Input[EncoderWeights](optional=True)
+    features = Output[Features]()
+    steps = Output[Step](retain=True)
+
+    def __post_init__(self) -> None:
+        if self.lag is not None:
+            require_positive(lag=self.lag)
+
+    def setup(self) -> None:
+        self._device = find_device(self.device)
+        self._encoder: Encoder | None = None
+        if isinstance(self.start, EncoderWeights):
+            self.swap(self.start)
+        elif self.start is not None:
+            self.swap(Encoder.load(self.start).export())
+        # Torch loads its kernels on first use.
+        warm = self._encoder or self._untrained((64, 64))
+        warm.encode(np.zeros((1, *warm.shape), np.uint8))
+
+    @on(weights)
+    def swap(self, weights: EncoderWeights) -> None:
+        if self._encoder is not None and self._encoder.settings == weights.settings:
+            write_module(self._encoder, weights.arrays)
+        else:
+            self._encoder = Encoder.build(weights).to(self._device)
+
+    @on(frames)
+    def encode(self, message: Frame | Step) -> None:
+        frames = shrink(images_of(message))
+        if self._encoder is None:
+            self._encoder = self._untrained(frames.shape[1:])
+            self._encoder.observe(frames)
+        values = self._encoder.encode(frames)
+        if isinstance(message, Step):
+            self.steps.send(dataclasses.replace(message, observations=values))
+        self.features.send(Features(message.index, values, int(self._encoder.updates)))
+        if self.lag is not None:
+            self.weights.expect(self.lag)
+
+    def snapshot(self) -> Any:
+        return None if self._encoder is None else self._encoder.export()
+
+    def restore(self, state: Any) -> None:
+        if state is not None:
+            self.swap(state)
+
+    def _untrained(self, shape: tuple[int, ...]) -> Encoder:
+        with seeded(0):
+            return Encoder("quick", shape).to(self._device)

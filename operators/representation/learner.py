@@ -1,0 +1,177 @@
+"""The node that trains an encoder on a stream while it flows."""
+
+import math
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from ranvier.pipeline import Frame, Input, InputError, Node, Output, every, live, on
+from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.step import Step
+
+from .archive import require_folder
+from .devices import Precision, find_device, reuse_freed_memory
+from .encoder import Architecture, EncoderWeights
+from .images import shrink
+from .infonce import information_bound
+from .replay import PairMemory
+from .streams import Continuity, images_of
+from .trainer import BATCH, LEARNING_RATE, Objective, Trainer
+
+_SAVE_EVERY = 60.0
+_POLL = 0.05
+_SNAPSHOT_BYTES = 8e6
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Means over the updates since the last report."""
+
+    updates: int
+    frames: int
+    losses: dict[str, float]
+    information: dict[str, float]
+    """Each contrastive term's lower bound on mutual information, in nats."""
+
+
+class EncoderLearner(Node):
+    """Trains an encoder on pairs of consecutive frames, with no labels and no rewards.
+
+    By default it trains whenever no frame waits, which suits a live source. With `train_every` it
+    makes one update for that many messages, which paces a source that can wait, repeatably.
+    Either way it first gathers `warm_up` frames. `load` resumes from a saved encoder, whose
+    architecture then holds. `save` is written once a minute and at the end.
+    """
+
+    objective: Objective = "stdim"
+    architecture: Architecture = "quick"
+    batch: int = BATCH
+    learning_rate: float = live(LEARNING_RATE)
+    memory_mb: float = 1000.0
+    train_every: int | None = None
+    warm_up: int = 0
+    publish_every: int = 50
+    load: Path | str | None = None
+    save: Path | str | None = None
+    device: str = "cpu"
+    precision: Precision = "auto"
+    seed: int = 0
+    frames = Input[Frame | Step]()
+    weights = Output[EncoderWeights](retain=True)
+    progress = Output[Progress]()
+
+    def __post_init__(self) -> None:
+        require_positive(
+            learning_rate=self.learning_rate,
+            memory_mb=self.memory_mb,
+            publish_every=self.publish_every,
+            train_every=1 if self.train_every is None else self.train_every,
+        )
+        if self.batch < 2:
+            raise InputError(f"batch must be at least 2, to have a negative, not {self.batch}")
+
+    def setup(self) -> None:
+        find_device(self.device)
+        reuse_freed_memory()
+        if self.save is not None:
+            require_folder(self.save)
+        self._trainer: Trainer | None = None
+        if self.load is not None:
+            self._trainer = Trainer.load(self.load, device=self.device, precision=self.precision)
+            if self._trainer.objective != self.objective:
+                raise InputError(
+                    f"{self.load} was trained with the objective {self._trainer.objective}, so it "
+                    f"cannot resume with {self.objective}"
+                )
+        self._memory = PairMemory(self.memory_mb)
+        self._continuity = Continuity()
+        self._messages = self._frames = self._backlog = 0
+        self._has_new_frame = False
+        self._losses: list[dict[str, float]] = []
+        self._saved_at = time.monotonic()
+
+    @on(frames)
+    def remember(self, message: Frame | Step) -> None:
+        frames = shrink(images_of(message))
+        if self._trainer is None:
+            self._trainer = Trainer(
+                frames.shape[1:],
+                objective=self.objective,
+                architecture=self.architecture,
+                device=self.device,
+                precision=self.precision,
+                seed=self.seed,
+            )
+        self._trainer.encoder.require_shape(frames.shape[1:])
+        self._memory.add(frames, self._continuity.follows(message, self.stamp))
+        if self._memory.capacity < self.batch:
+            raise InputError(
+                f"memory_mb={self.memory_mb:g} holds {self._memory.capacity} pairs of these "
+                f"frames, less than a batch of {self.batch}; allow more"
+            )
+        self._messages += 1
+        self._frames += len(frames)
+        self._has_new_frame = True
+        if self.train_every and self._messages % self.train_every == 0 and self._is_ready():
+            self._update()
+        self.weights.mark()
+
+    @every(lambda self: math.inf if self.train_every else 0 if self._is_ready() else _POLL)
+    def train_freely(self) -> None:
+        # Ticks and frames take turns. Giving a turn up after each frame lets the queue drain.
+        self._backlog = self._backlog + 1 if self._has_new_frame else 0
+        self._has_new_frame = False
+        if not self.train_every and self._backlog % self.batch == 0 and self._is_ready():
+            self._update()
+
+    def flush(self) -> None:
+        if self._losses:
+            self._publish()
+        if self.save is not None:
+            if self._trainer is None or not self._trainer.updates:
+                raise InputError(
+                    f"nothing was learned to save in {self.save}: the stream ended after "
+                    f"{self._frames} frames and {self._memory.pairs} consecutive pairs, and "
+                    f"training begins at {self.warm_up} frames and {self.batch} pairs"
+                )
+            self._trainer.save(self.save)
+
+    def snapshot(self) -> Any:
+        """The weights and the optimiser, with enough recent frames to train on at once."""
+        trainer = None if self._trainer is None else self._trainer.state()
+        counts = self._messages, self._frames, self._losses, self._continuity.last
+        return trainer, self._memory.newest(_SNAPSHOT_BYTES), counts
+
+    def restore(self, state: Any) -> None:
+        trainer, recent, (self._messages, self._frames, self._losses, self._continuity.last) = state
+        if trainer is not None:
+            self._trainer = Trainer.resume(trainer, device=self.device, precision=self.precision)
+        for frames, follows in zip(*recent, strict=True):
+            self._memory.add(frames, follows)
+
+    def _is_ready(self) -> bool:
+        return self._memory.pairs >= self.batch and self._frames >= self.warm_up
+
+    def _update(self) -> None:
+        trainer = self._trainer
+        assert trainer is not None
+        rng = np.random.default_rng([self.seed, trainer.updates])
+        pairs = self._memory.sample(self.batch, rng)
+        self._losses.append(trainer.update(*pairs, self.learning_rate))
+        if trainer.updates % self.publish_every == 0:
+            self._publish()
+        if self.save is not None and time.monotonic() - self._saved_at > _SAVE_EVERY:
+            trainer.save(self.save)
+            self._saved_at = time.monotonic()
+
+    def _publish(self) -> None:
+        assert self._trainer is not None
+        losses = {name: fmean(each[name] for each in self._losses) for name in self._losses[0]}
+        bounds = {n: information_bound(x, self.batch) for n, x in losses.items() if n != "pixels"}
+        self._losses = []
+        self.weights.send(self._trainer.encoder.export())
+        self.progress.send(Progress(self._trainer.updates, self._frames, losses, bounds))

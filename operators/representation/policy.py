@@ -1,0 +1,202 @@
+"""The nodes that play from features and learn from reward alone."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.pipeline import Input, InputError, Node, Output, live, on
+from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.step import Step
+
+from . import archive
+from .devices import find_device
+from .ppo import LEARNING_RATE, PPO, PolicyNetwork, Rollout
+from .streams import Continuity
+
+_SAVE_EVERY = 60.0
+
+
+@dataclass(frozen=True, eq=False)
+class PolicyWeights:
+    inputs: int
+    choices: int
+    arrays: archive.Arrays
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """What the policy saw and chose."""
+
+    step: Step
+    """Its observations are the network's inputs."""
+    actions: NDArray[np.int64]
+    log_chances: NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class PolicyProgress:
+    updates: int
+    entropy: float
+    """In nats. It starts at the log of the number of actions."""
+
+
+def load_ppo(path: str | Path, device: str = "cpu") -> PPO:
+    with archive.opened(path, "policy") as state:
+        return PPO.resume(state, device)
+
+
+class Policy(Node):
+    """Answers each step with one of `choices` actions for each copy. Observations are vectors.
+
+    The network sees the observation, its change since the last step, and the action in force,
+    which in real time need not be the one last chosen. Until it has weights, from `start` or from
+    a learner, it plays at random. `lag` is as for FrameEncoder.
+    """
+
+    choices: int
+    start: Path | str | None = None
+    lag: int | None = None
+    seed: int = 0
+    steps = Input[Step]()
+    weights = Input[PolicyWeights](optional=True)
+    actions = Output[NDArray[np.int64]]()
+    decisions = Output[Decision]()
+
+    def __post_init__(self) -> None:
+        require_positive(choices=self.choices, lag=1 if self.lag is None else self.lag)
+
+    def setup(self) -> None:
+        self._network: PolicyNetwork | None = None
+        self._continuity = Continuity()
+        self._before: NDArray[np.float32] | None = None
+        if self.start is not None:
+            self.swap(_weights_of(load_ppo(self.start).network))
+        # Torch loads its kernels on first use.
+        PolicyNetwork(1, 1).choose(np.zeros((1, 1), np.float32), np.random.default_rng(0))
+
+    @on(weights)
+    def swap(self, weights: PolicyWeights) -> None:
+        if weights.choices != self.choices:
+            raise InputError(f"the weights are for {weights.choices} actions, not {self.choices}")
+        if self._network is None or self._network.inputs != weights.inputs:
+            self._network = PolicyNetwork(weights.inputs, weights.choices)
+        archive.write_module(self._network, weights.arrays)
+
+    @on(steps)
+    def act(self, step: Step) -> None:
+        inputs = self._inputs(step)
+        if self._network is None:
+            self._network = PolicyNetwork(inputs.shape[1], self.choices)
+        rng = np.random.default_rng([self.seed, step.index])
+        actions, log_chances = self._network.choose(inputs, rng)
+        self.actions.send(actions)
+        seen = replace(step, observations=inputs, info={})
+        self.decisions.send(Decision(seen, actions, log_chances))
+        if self.lag is not None:
+            self.weights.expect(self.lag)
+
+    def snapshot(self) -> Any:
+        weights = None if self._network is None else _weights_of(self._network)
+        return weights, self._before, self._continuity.last
+
+    def restore(self, state: Any) -> None:
+        weights, self._before, self._continuity.last = state
+        if weights is not None:
+            self.swap(weights)
+
+    def _inputs(self, step: Step) -> NDArray[np.float32]:
+        if not isinstance(step.observations, np.ndarray) or step.observations.ndim != 2:
+            raise InputError(
+                "a policy takes one vector for each copy; for images, put a FrameEncoder first"
+            )
+        now = step.observations.astype(np.float32)
+        follows = self._continuity.follows(step, self.stamp)[:, None]
+        change = (now - (now if self._before is None else self._before)) * follows
+        self._before = now
+        applied = np.full(len(now), -1) if step.actions is None else step.actions
+        in_force = (applied[:, None] == np.arange(self.choices)) & ~step.first[:, None]
+        return np.concatenate([now, change, in_force], axis=1, dtype=np.float32)
+
+
+class PolicyLearner(Node):
+    """Trains a Policy of `choices` actions by PPO, once for each `rollout` decisions of all copies.
+
+    An action that was not the one applied, because it came late, gets neither credit nor blame.
+    `load` resumes from a saved policy. `save` is written once a minute and at the end.
+    """
+
+    choices: int
+    rollout: int = 1024
+    learning_rate: float = live(LEARNING_RATE)
+    load: Path | str | None = None
+    save: Path | str | None = None
+    device: str = "cpu"
+    seed: int = 0
+    decisions = Input[Decision]()
+    weights = Output[PolicyWeights](retain=True)
+    progress = Output[PolicyProgress]()
+
+    def __post_init__(self) -> None:
+        require_positive(
+            choices=self.choices, rollout=self.rollout, learning_rate=self.learning_rate
+        )
+
+    def setup(self) -> None:
+        find_device(self.device)
+        if self.save is not None:
+            archive.require_folder(self.save)
+        self._ppo = None if self.load is None else load_ppo(self.load, self.device)
+        self._continuity = Continuity()
+        self._rows: list[Rollout] = []
+        self._saved_at = time.monotonic()
+
+    @on(decisions)
+    def learn(self, decision: Decision) -> None:
+        step = decision.step
+        sizes = step.observations.shape[1], self.choices
+        if self._ppo is None:
+            self._ppo = PPO(*sizes, device=self.device, seed=self.seed)
+        if (self._ppo.network.inputs, self._ppo.network.choices) != sizes:
+            raise InputError(f"{self.load} is a policy for other observations or actions")
+        ended = step.terminated | step.truncated
+        # Some vector environments show the next episode's start on the step that ends one.
+        follows = self._continuity.follows(replace(step, first=step.first & ~ended), self.stamp)
+        if self._rows:
+            follows &= self._rows[-1].actions == step.actions
+        row = step.observations, decision.actions, decision.log_chances, step.rewards
+        is_last = step.terminated | (ended & step.first)
+        self._rows.append(Rollout._make(map(np.array, (*row, is_last, follows))))
+        if (len(self._rows) - 1) * len(follows) >= self.rollout:
+            self._update(self._ppo)
+        self.weights.mark()
+
+    def flush(self) -> None:
+        if self.save is not None and self._ppo is not None:
+            archive.save(self.save, "policy", self._ppo.state())
+
+    def snapshot(self) -> Any:
+        return None if self._ppo is None else self._ppo.state(), self._rows, self._continuity.last
+
+    def restore(self, state: Any) -> None:
+        ppo, self._rows, self._continuity.last = state
+        if ppo is not None:
+            self._ppo = PPO.resume(ppo, self.device)
+
+    def _update(self, ppo: PPO) -> None:
+        rollout = Rollout._make(map(np.stack, zip(*self._rows, strict=True)))
+        self._rows = self._rows[-1:]
+        entropy = ppo.update(rollout, self.learning_rate)
+        if entropy is not None:
+            self.weights.send(_weights_of(ppo.network))
+            self.progress.send(PolicyProgress(ppo.updates, entropy))
+        if self.save is not None and time.monotonic() - self._saved_at > _SAVE_EVERY:
+            archive.save(self.save, "policy", ppo.state())
+            self._saved_at = time.monotonic()
+
+
+def _weights_of(network: PolicyNetwork) -> PolicyWeights:
+    return PolicyWeights(network.inputs, network.choices, archive.read_module(network))

@@ -1,0 +1,131 @@
+"""Training an encoder on pairs of consecutive frames, with no labels."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ranvier.pipeline import InputError
+
+from . import archive
+from .devices import Precision, find_device, seeded, training_dtype
+from .encoder import Architecture, Encoder
+from .objectives import GlobalGlobal, GlobalLocal, LocalLocal, PixelPrediction, by_position
+
+Objective = Literal["stdim", "pixel-pred", "hybrid", "global-only"]
+_TERMS: dict[str, dict[str, Callable[[Encoder], nn.Module]]] = {
+    "stdim": {"global_local": GlobalLocal, "local_local": LocalLocal},
+    "pixel-pred": {"pixels": PixelPrediction},
+    "hybrid": {"global_local": GlobalLocal, "local_local": LocalLocal, "pixels": PixelPrediction},
+    "global-only": {"global_global": GlobalGlobal},
+}
+BATCH = 32
+LEARNING_RATE = 1e-3
+_OBSERVED_PER_UPDATE = 4
+
+
+class Trainer:
+    """An encoder, an objective and their optimiser (Anand et al. 2019, arXiv:1906.08226)."""
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        *,
+        objective: Objective = "stdim",
+        architecture: Architecture = "quick",
+        standardise: bool = True,
+        device: str = "cpu",
+        precision: Precision = "auto",
+        seed: int = 0,
+    ) -> None:
+        self.objective = objective
+        self._device = find_device(device)
+        self._dtype = training_dtype(precision, self._device)
+        with seeded(seed):
+            self.encoder = Encoder(architecture, shape, standardise)
+            terms = {name: term(self.encoder) for name, term in _TERMS[objective].items()}
+        self.terms = nn.ModuleDict(terms)
+        self._networks = networks = nn.ModuleDict({"encoder": self.encoder, "terms": self.terms})
+        networks.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._optimiser = torch.optim.Adam(networks.parameters(), eps=1e-5, fused=True)
+
+    @property
+    def updates(self) -> int:
+        return int(self.encoder.updates)
+
+    def losses(self, frames: Tensor, successors: Tensor) -> dict[str, Tensor]:
+        """Each term of the objective. A contrastive one is log(batch) at chance."""
+        encoder, terms, losses = self.encoder, self.terms, {}
+        now, then = (encoder.normalise(batch, self._dtype) for batch in (frames, successors))
+        is_half = self._dtype != torch.float32
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=is_half):
+            local = encoder.look(now)
+            summary = encoder.summarise(local)
+            if "global_local" in terms:
+                targets = by_position(encoder.look(then))
+                losses["global_local"] = terms["global_local"](summary, targets)
+                losses["local_local"] = terms["local_local"](by_position(local), targets)
+            if "global_global" in terms:
+                next_summary = encoder.summarise(encoder.look(then))
+                losses["global_global"] = terms["global_global"](summary, next_summary)
+            if "pixels" in terms:
+                variance = encoder.variance * encoder.scale**2
+                losses["pixels"] = terms["pixels"](summary, then, variance)
+        return losses
+
+    def update(
+        self, frames: NDArray[Any], successors: NDArray[Any], learning_rate: float = LEARNING_RATE
+    ) -> dict[str, float]:
+        """One step of Adam on a batch of pairs. Returns the losses from before it."""
+        now, then = (torch.as_tensor(batch, device=self._device) for batch in (frames, successors))
+        self.encoder.observe(frames[:_OBSERVED_PER_UPDATE] if self.updates else frames)
+        losses = self.losses(now, then)
+        # In the hybrid, pixels weigh as much at chance as both contrastive terms together.
+        weights = {"pixels": 2 * math.log(len(now))} if self.objective == "hybrid" else {}
+        self._optimiser.zero_grad()
+        total = torch.stack([weights.get(name, 1) * loss for name, loss in losses.items()]).sum()
+        if not total.isfinite():
+            raise InputError(f"the loss is no longer finite; try a rate below {learning_rate:g}")
+        torch.autograd.backward(total)
+        self._optimiser.param_groups[0]["lr"] = learning_rate
+        self._optimiser.step()
+        self.encoder.updates += 1
+        return {name: loss.item() for name, loss in losses.items()}
+
+    def state(self) -> archive.State:
+        """Everything that training needs to carry on."""
+        arrays = archive.nest(
+            encoder=archive.read_module(self.encoder),
+            terms=archive.read_module(self.terms),
+            adam=archive.read_adam(self._optimiser, self._networks),
+        )
+        return {"objective": self.objective, "encoder": self.encoder.settings}, arrays
+
+    @classmethod
+    def resume(
+        cls, state: archive.State, *, device: str = "cpu", precision: Precision = "auto"
+    ) -> Self:
+        settings, arrays = state
+        trainer = cls(
+            **settings["encoder"],
+            objective=settings["objective"],
+            device=device,
+            precision=precision,
+        )
+        archive.write_module(trainer.encoder, archive.part(arrays, "encoder"))
+        archive.write_module(trainer.terms, archive.part(arrays, "terms"))
+        archive.write_adam(trainer._optimiser, trainer._networks, archive.part(arrays, "adam"))
+        return trainer
+
+    def save(self, path: str | Path) -> None:
+        archive.save(path, "encoder", self.state())
+
+    @classmethod
+    def load(cls, path: str | Path, *, device: str = "cpu", precision: Precision = "auto") -> Self:
+        """Raises InputError for a file that `save` did not write."""
+        with archive.opened(path, "encoder") as state:
+            return cls.resume(state, device=device, precision=precision)

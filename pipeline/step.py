@@ -1,0 +1,26 @@
+"""The payload that environments, learners and policies share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One moment of an environment. Every array has a row for each of its copies."""
+
+    index: int
+    """Counts from 0, so a gap shows a lost step."""
+    observations: Any
+    """An array, or for a composite space a dict or tuple of arrays."""
+    actions: Any
+    """The actions that were applied and led here. None at the start."""
+    rewards: NDArray[np.float32]
+    first: NDArray[np.bool_]
+    """Where the observation opens an episode, and so does not follow from the one before."""
+    terminated: NDArray[np.bool_]
+    truncated: NDArray[np.bool_]
+    info: dict[str, Any]
+    """The numeric part of the environment's info. Atari's state is `info["labels"]`."""

@@ -1,0 +1,61 @@
+"""Saving a stream of frames as an animated GIF."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ranvier.pipeline import Frame, Input, InputError, Node, on
+
+LONGEST_CLIP = 9_000
+
+
+class Clip(Node):
+    """Keeps the first 9,000 frames, grey or RGB bytes, and writes them when the stream ends.
+
+    A frame stays on screen through any that were lost after it, so the clip keeps real time.
+    """
+
+    path: Path | str
+    fps: float = 15.0
+    frames = Input[Frame]()
+
+    def __post_init__(self) -> None:
+        if not 0 < self.fps <= 50:
+            raise InputError(f"a GIF plays at up to 50 frames a second, not {self.fps}")
+
+    def is_external(self) -> bool:
+        return False
+
+    def setup(self) -> None:
+        if Path(self.path).exists() or not Path(self.path).parent.is_dir():
+            raise InputError(f"{self.path} must be a new file in a folder that exists")
+        self._pictures: list[Image.Image] = []
+        self._starts: list[int] = []
+        self._index = 0
+
+    @on(frames)
+    def keep(self, frame: Frame) -> None:
+        pixels = frame.pixels
+        if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,)):
+            raise InputError(f"a clip takes grey or RGB bytes, not {pixels.dtype} {pixels.shape}")
+        if len(self._pictures) < LONGEST_CLIP:
+            gap = max(frame.index - self._index, 1)
+            self._starts.append(self._starts[-1] + gap if self._starts else 0)
+            self._index = frame.index
+            self._pictures.append(Image.fromarray(pixels).quantize())
+
+    def teardown(self) -> None:
+        # Here and not in flush(), so that a run which fails still leaves its clip.
+        if pictures := getattr(self, "_pictures", None):
+            # A GIF counts in hundredths of a second; rounding the moments keeps the mean rate.
+            moments = np.rint(np.array([*self._starts, self._starts[-1] + 1]) * 100 / self.fps)
+            durations = (10 * np.diff(moments)).tolist()
+            pictures[0].save(
+                self.path,
+                "GIF",
+                save_all=True,
+                append_images=pictures[1:],
+                duration=durations if len(pictures) > 1 else durations[0],
+                loop=0,
+            )

@@ -1,0 +1,131 @@
+"""A Gymnasium environment as a node."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ranvier.pipeline import Frame, Input, InputError, Node, Output, Stamp, every, on
+from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.step import Step
+
+from .stepper import Recipe, Stepper
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The account of one step, small enough to tap."""
+
+    steps: int
+    """Actions due so far, for each copy."""
+    late: int
+    """How many of them had not come in time."""
+    finished: dict[int, float]
+    """The score of each copy whose game ended on this step."""
+    scores: list[float]
+    """Each copy's score in the game that it is playing."""
+
+
+class Environment(Node):
+    """Sends steps, and takes one action for each copy on a feedback edge.
+
+    `env` is a Gymnasium id, "Atari/" and a game's name for an AtariGame, or a function that returns
+    an Env or a VectorEnv. Without a `rate` the node waits for each action. With one it steps that
+    many times a second whatever the agent does: if the last step has had no answer by then, the
+    newest action is held and counted late.
+    With `render`, `screen` carries the first copy's picture.
+    """
+
+    env: Recipe
+    copies: int = 1
+    rate: float | None = None
+    max_steps: int | None = None
+    render: bool = False
+    seed: int = 0
+    actions = Input[Any]()
+    steps = Output[Step](retain=True)  # so a restarted agent can answer the step that waits
+    tally = Output[Tally]()
+    screen = Output[Frame]()
+
+    def __post_init__(self) -> None:
+        given = {"copies": self.copies, "rate": self.rate, "max_steps": self.max_steps}
+        require_positive(**{name: value for name, value in given.items() if value is not None})
+
+    def is_live(self) -> bool:
+        return self.rate is not None
+
+    def setup(self) -> None:
+        self._stepper = Stepper(self.env, self.copies, self.seed, self.render)
+        envs = self._stepper.envs
+        if self.render and envs.render_mode != "rgb_array":
+            raise InputError("render=True needs an environment with render_mode='rgb_array'")
+        self._held = _at_rest(envs.action_space)
+        self._scores = np.zeros(envs.num_envs)
+        self._late = 0
+        self._asked: Stamp | None = None
+        self._is_answered = False
+
+    @every(lambda self: math.inf if self.rate is None else 1 / self.rate)
+    def tick(self) -> None:
+        if self._asked is None:
+            self._send(self.stamp, {})
+        elif self.rate is not None:
+            self._late += not self._is_answered
+            self._advance(self.stamp)
+
+    @on(actions)
+    def take(self, actions: Any) -> None:
+        got, asked = self.stamp, self._asked
+        # An action on a clock of its own, such as a key press, answers whichever step waits.
+        is_current = asked is not None and (
+            got.origin != asked.origin or (got.seq, got.restarts) == (asked.seq, asked.restarts)
+        )
+        self._held = actions
+        self._is_answered |= is_current
+        if is_current and self.rate is None:
+            self._advance(self.new_stamp())
+
+    def snapshot(self) -> Any:
+        return self._stepper.snapshot(), self._held, self._scores, self._late
+
+    def restore(self, state: Any) -> None:
+        games, self._held, scores, self._late = state
+        if self._stepper.restore(games):
+            self._scores = scores.copy()
+
+    def teardown(self) -> None:
+        if hasattr(self, "_stepper"):
+            self._stepper.envs.close()
+
+    def _advance(self, stamp: Stamp) -> None:
+        step = self._stepper.advance(self._held)
+        self._scores += step.rewards
+        # An Atari episode is one life, and its score runs on to the end of the game.
+        over = (step.terminated & step.info.get("game_over", True)) | step.truncated
+        finished = {int(copy): float(self._scores[copy]) for copy in np.flatnonzero(over)}
+        self._scores[over] = 0
+        self._send(stamp, finished)
+
+    def _send(self, stamp: Stamp, finished: dict[int, float]) -> None:
+        step = self._stepper.step
+        self._asked, self._is_answered = stamp, False
+        self.steps.send(step, stamp=stamp)
+        self.tally.send(Tally(step.index, self._late, finished, self._scores.tolist()), stamp=stamp)
+        if self.render:
+            pictures: Any = self._stepper.envs.render()
+            self.screen.send(Frame(pictures[0], step.index), stamp=stamp)
+        if self.max_steps is not None and step.index >= self.max_steps:
+            self.finish()
+
+
+def _at_rest(space: Any) -> Any:
+    """What is held until the first action comes: the lowest choice, or the value nearest zero."""
+    if isinstance(space, spaces.Dict):
+        return {key: _at_rest(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_at_rest, space))
+    if isinstance(space, spaces.Box):
+        return np.clip(np.zeros_like(space.low), space.low, space.high)
+    return space.start if isinstance(space, spaces.MultiDiscrete) else np.zeros_like(space.sample())
