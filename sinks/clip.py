@@ -28,8 +28,8 @@ class Clip(Node):
         return False
 
     def setup(self) -> None:
-        if Path(self.path).exists() or not Path(self.path).parent.is_dir():
-            raise InputError(f"{self.path} must be a new file in a folder that exists")
+        if Path(self.path).is_dir() or not Path(self.path).parent.is_dir():
+            raise InputError(f"{self.path} must name a file in a folder that exists")
         self._pictures: list[Image.Image] = []
         self._starts: list[int] = []
         self._index = 0

@@ -10,9 +10,9 @@ from ..options import Engine, Out, Seed, positive
 def command(
     game: Game,
     objective: Annotated[
-        Literal["stdim", "pixel-pred", "hybrid", "global-only"],
-        typer.Option(help="What the encoder learns from two consecutive frames."),
-    ] = "stdim",
+        Literal["stdim", "pixel-pred", "hybrid", "global-only"] | None,
+        typer.Option(help="What the encoder learns from two frames.  [default: stdim]"),
+    ] = None,
     minutes: Annotated[
         float, typer.Option(callback=positive, help="Time spent learning, the probe apart.")
     ] = 5,
@@ -37,7 +37,7 @@ def command(
 
     require_extra("games", "gymnasium", "ale_py", "torch")
 
-    from ranvier.operators.representation import Encoder
+    from ranvier.operators.representation import Encoder, Trainer
     from ranvier.sources.games import GAMES, find_game
 
     from ..games import probe_report
@@ -49,18 +49,16 @@ def command(
 
     game = find_game(game)
     placement = Placement(engine, device, threads)
-    if resume:
-        saved = Encoder.load(resume).architecture
-        if architecture not in (None, saved):
-            raise InputError(f"--resume {resume} holds the {saved} encoder, not {architecture}")
-        architecture = saved
+    settings: dict[str, Any] = {"objective": "stdim", "architecture": "quick", "seed": seed}
+    saved = Trainer.load(resume) if resume else None
+    if saved:
+        settings.update(objective=saved.objective, architecture=saved.encoder.architecture)
+    for name, given in {"objective": objective, "architecture": architecture}.items():
+        if saved and given not in (None, settings[name]):
+            raise InputError(f"--resume {resume} has the {name} {settings[name]}, not {given}")
+        settings[name] = given or settings[name]
     folder = prepare_folder(out, "atari", "encoder.npz", "probe.csv", "probe.png")
     weights = folder / "encoder.npz"
-    settings: dict[str, Any] = {
-        "objective": objective,
-        "architecture": architecture or "quick",
-        "seed": seed,
-    }
     budget, is_labelled = Budget(60 * minutes), game in GAMES
     learning = learn_state(
         game, budget, placement, decode=is_labelled, load=resume, save=weights, **settings
@@ -96,5 +94,6 @@ def command(
             typer.echo(probe_report.as_text(evaluation))
     finally:
         write_summary(folder, summary, learning.stats)
-        probe_report.plot(folder / "probe.png", f"{game}, {objective}", learning, evaluation)
+        title = f"{game}, {settings['objective']}"
+        probe_report.plot(folder / "probe.png", title, learning, evaluation)
         typer.echo(f"The encoder and its results are in {folder}")

@@ -15,7 +15,7 @@ def by_position(local: Tensor) -> Tensor:
 
 
 def _score_map(inputs: int, outputs: int) -> nn.Linear:
-    """Starts small, and so near chance. Confident wrong scores would silence many units for good."""
+    """Starts small, and so near chance. Confident wrong scores would silence units for good."""
     layer = nn.Linear(inputs, outputs)
     with torch.no_grad():
         layer.weight *= 0.1

@@ -65,11 +65,11 @@ class Environment(Node):
         self._scores = np.zeros(envs.num_envs)
         self._late = 0
         self._asked: Stamp | None = None
-        self._is_answered = False
+        self._has_sent = self._is_answered = False
 
     @every(lambda self: math.inf if self.rate is None else 1 / self.rate)
     def tick(self) -> None:
-        if self._asked is None:
+        if not self._has_sent:
             self._send(self.stamp, {})
         elif self.rate is not None:
             self._late += not self._is_answered
@@ -88,12 +88,12 @@ class Environment(Node):
             self._advance(self.new_stamp())
 
     def snapshot(self) -> Any:
-        return self._stepper.snapshot(), self._held, self._scores, self._late
+        return self._stepper.snapshot(), self._held, self._scores, self._late, self._asked
 
     def restore(self, state: Any) -> None:
-        games, self._held, scores, self._late = state
+        games, self._held, scores, self._late, asked = state
         if self._stepper.restore(games):
-            self._scores = scores.copy()
+            self._scores, self._asked = scores.copy(), asked
 
     def teardown(self) -> None:
         if hasattr(self, "_stepper"):
@@ -110,7 +110,7 @@ class Environment(Node):
 
     def _send(self, stamp: Stamp, finished: dict[int, float]) -> None:
         step = self._stepper.step
-        self._asked, self._is_answered = stamp, False
+        self._asked, self._has_sent, self._is_answered = stamp, True, False
         self.steps.send(step, stamp=stamp)
         self.tally.send(Tally(step.index, self._late, finished, self._scores.tolist()), stamp=stamp)
         if self.render:

@@ -1,0 +1,44 @@
+"""Late actions at 15 a second, on Ray, while an encoder and a policy both learn from the stream.
+
+python benchmarks/atari_real_time.py boxing --seconds 120
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from ranvier.apps.games.launching import Placement
+from ranvier.apps.games.player import Player
+from ranvier.apps.games.playing import play_in_real_time, real_time_loop
+from ranvier.apps.session import milliseconds
+from ranvier.operators.representation import EncoderLearner, PolicyLearner, Trainer
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("game")
+    parser.add_argument("--seconds", type=float, default=120)
+    options = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as folder:
+        start = Path(folder, "encoder.npz")
+        Trainer((210, 160)).save(start)
+        loop = real_time_loop(Player(options.game, start), options.seconds)
+        graph, game, encoder, policy = loop
+        learner = graph.add("learner", EncoderLearner(load=start))
+        graph.connect(game.steps, learner.frames)
+        graph.feedback(learner.weights, encoder.weights)
+        coach = graph.add("coach", PolicyLearner(policy.choices, rollout=256))
+        graph.connect(policy.decisions, coach.decisions)
+        graph.feedback(coach.weights, policy.weights)
+        play = play_in_real_time(loop, Path(folder, "clip.gif"), Placement("ray"))
+
+    print(f"{play.tally.late} of {play.tally.steps} actions late")
+    print("step to action, ms:", milliseconds(play.stats.nodes["policy"].latency))
+    print(f"learner busy for {play.stats.nodes['learner'].busy.total:.0f} s")
+    for name, edge in play.stats.edges.items():
+        print(f"{name}: {edge.delivered} delivered, dropped {dict(edge.reasons)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""CPU time of one ST-DIM update against the looped form: the paper's encoder, 64 pairs, one thread.
+
+    python benchmarks/stdim_step.py
+
+The looped form is plain Torch as one would first write it, with a Python loop over the 88
+positions. It runs in a process of its own, so that it has none of the learner's settings.
+"""
+
+import copy
+import multiprocessing
+import statistics
+import time
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from ranvier.operators.representation import Trainer
+from ranvier.operators.representation.devices import reuse_freed_memory
+from ranvier.sources.games.stepper import Stepper
+
+BATCH, RATE, ROUNDS = 64, 3e-4, 12
+
+
+def looped_update(trainer):
+    networks = torch.nn.ModuleList([trainer.encoder, trainer.terms])
+    encoder, terms = copy.deepcopy(networks).to(memory_format=torch.contiguous_format)
+    encoder.lower[0].weight.data = encoder.lower[0].weight.data.flatten().view(32, 1, 8, 8)
+    adam = torch.optim.Adam([*encoder.parameters(), *terms.parameters()], RATE, eps=1e-5)
+    right = torch.arange(BATCH)
+
+    def update(frames, successors):
+        local, targets = (
+            encoder.lower(torch.tensor(x)[:, None] / 255) for x in (frames, successors)
+        )
+        assert local.is_contiguous()
+        summary = terms["global_local"].map(encoder.summarise(local))
+        loss = 0
+        for row, column in np.ndindex(local.shape[2:]):
+            target = targets[:, :, row, column].T
+            prediction = terms["local_local"].map(local[:, :, row, column])
+            loss += cross_entropy(summary @ target, right)
+            loss += cross_entropy(prediction @ target, right)
+        loss /= local[0, 0].numel()
+        adam.zero_grad()
+        loss.backward()
+        adam.step()
+        return loss.item()
+
+    return update
+
+
+def measure(form, architecture, precision):
+    torch.set_num_threads(1)
+    game, rng = Stepper("Atari/boxing"), np.random.default_rng(0)
+    frames = np.stack([game.advance(rng.integers(18)).observations[0] for _ in range(BATCH + 1)])
+    trainer = Trainer((210, 160), architecture=architecture, standardise=False, precision=precision)
+    if form == "looped":
+        update = looped_update(trainer)
+    else:
+        reuse_freed_memory()
+
+        def update(frames, successors):
+            return sum(trainer.update(frames, successors, RATE).values())
+
+    times, losses = [], []
+    for _ in range(ROUNDS):
+        began = time.process_time()
+        losses.append(update(frames[:-1], frames[1:]))
+        times.append(time.process_time() - began)
+    return statistics.median(times[2:]), losses[-1]
+
+
+def main():
+    print(f"form     encoder  precision  CPU ms  speed-up  loss at update {ROUNDS}")
+    looped = None
+    for case in [
+        ("looped", "paper", "float32"),
+        ("batched", "paper", "float32"),
+        ("batched", "paper", "auto"),
+        ("batched", "quick", "auto"),
+    ]:
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            seconds, loss = pool.apply(measure, case)
+        looped = looped or seconds
+        print(
+            "{:8} {:8} {:9}".format(*case),
+            f"{1e3 * seconds:7.0f} {looped / seconds:9.2f} {loss:7.4f}",
+        )
+
+
+if __name__ == "__main__":
+    main()

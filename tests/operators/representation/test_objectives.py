@@ -1,0 +1,120 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from game_kit import dots
+
+from ranvier.operators.representation import Encoder, Trainer, info_nce, information_bound
+from ranvier.operators.representation.images import shrink
+from ranvier.operators.representation.objectives import PixelPrediction
+from ranvier.pipeline import InputError
+
+
+def literal_loss(score, batch, rows, columns):
+    """The paper's formula, term by term, as a mean."""
+    terms = []
+    for m, n, i in itertools.product(range(rows), range(columns), range(batch)):
+        odds = [torch.exp(score(i, j, m, n)) for j in range(batch)]
+        terms.append(-torch.log(odds[i] / sum(odds)))
+    return sum(terms) / len(terms)
+
+
+@pytest.mark.parametrize("architecture", ["quick", "paper"])
+def test_the_batched_losses_and_gradients_equal_the_looped_formulas(architecture):
+    frames = np.random.default_rng(0).integers(256, size=(5, 76, 92), dtype=np.uint8)
+    trainer = Trainer((76, 92), architecture=architecture, precision="float32")
+    for _ in range(3):
+        trainer.update(frames[:-1], frames[1:])
+    encoder, terms = trainer.encoder, trainer.terms
+    now, then = torch.tensor(frames[1:]), torch.tensor(frames[:-1])
+    local, next_local = (encoder.look(encoder.normalise(batch)) for batch in (now, then))
+    summary = encoder.summarise(local)
+    scores = {
+        "global_local": lambda i, j, m, n: (
+            terms["global_local"].map(summary[i]) @ next_local[j, :, m, n]
+        ),
+        "local_local": lambda i, j, m, n: (
+            terms["local_local"].map(local[i, :, m, n]) @ next_local[j, :, m, n]
+        ),
+    }
+    for name, loss in trainer.losses(now, then).items():
+        literal = literal_loss(scores[name], 4, *local.shape[2:])
+        assert abs(literal.item() - math.log(4)) > 0.01
+        torch.testing.assert_close(loss, literal, rtol=1e-4, atol=0)
+        first = encoder.lower[0].weight
+        slopes = [torch.autograd.grad(x, first, retain_graph=True)[0] for x in (loss, literal)]
+        torch.testing.assert_close(*slopes, rtol=1e-3, atol=1e-5)
+
+
+def test_the_bound_is_zero_at_chance_and_log_batch_at_best():
+    codes = 10 * torch.eye(8)
+    assert information_bound(info_nce(0 * codes, codes).item(), 8) == pytest.approx(0, abs=1e-6)
+    assert information_bound(info_nce(codes, codes).item(), 8) == pytest.approx(math.log(8))
+
+
+def test_in_bfloat16_a_blank_position_teaches_nothing():
+    torch.manual_seed(0)
+    predictions = torch.randn(24, 16).bfloat16().requires_grad_()
+    info_nce(predictions, torch.full((24, 16), 3.0).bfloat16()).backward()
+    assert not predictions.grad.any()
+
+
+def test_the_papers_encoder_has_the_papers_sizes():
+    encoder = Encoder("paper", (210, 160))
+    assert sum(weight.numel() for weight in encoder.parameters()) == 1_124_896
+    assert encoder.look(torch.zeros(1, 210, 160)).shape == (1, 128, 11, 8)
+    assert PixelPrediction(encoder).draw(torch.zeros(1, 256)).shape == (1, 210, 160)
+
+
+def test_the_quick_encoder_sees_every_corner():
+    images = np.zeros((5, 210, 160), np.uint8)
+    images[[1, 2, 3, 4], [0, 0, -1, -1], [0, -1, 0, -1]] = 255
+    assert len(np.unique(Encoder("quick", (210, 160)).encode(images), axis=0)) == 5
+
+
+@pytest.mark.parametrize(
+    ("architecture", "shape", "dtype"),
+    [
+        ("quick", (1, 5), np.float64),
+        ("quick", (600, 37), np.uint16),
+        ("paper", (33, 90, 3), np.uint8),
+    ],
+)
+def test_any_frame_size_trains_under_both_objectives(architecture, shape, dtype):
+    images = (200 * np.random.default_rng(0).random((5, *shape))).astype(dtype)
+    frames = shrink(images)
+    trainer = Trainer(frames.shape[1:], objective="hybrid", architecture=architecture)
+    before, *_, after = (trainer.update(frames[:-1], frames[1:]) for _ in range(5))
+    assert after.keys() == {"global_local", "local_local", "pixels"}
+    assert sum(after.values()) < sum(before.values())
+    assert trainer.encoder.encode(images).shape == (5, 256)
+
+
+def test_frames_that_cannot_be_encoded_are_named():
+    encoder = Encoder("quick", (48, 48))
+    for images, message in [
+        (np.full((1, 48, 48), np.nan), "NaN"),
+        (np.zeros((1, 48, 50)), "48x48 .* not 48x50"),
+        (np.zeros((1, 4)), "rows by columns"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            encoder.encode(images)
+
+
+@pytest.mark.parametrize("objective", ["stdim", "pixel-pred", "hybrid", "global-only"])
+def test_training_finds_a_square_hidden_in_noise(objective):
+    def unexplained(encoder):
+        inputs = np.c_[encoder.encode(new_frames), np.ones(len(places))]
+        fit = np.linalg.lstsq(inputs[:1000], places[:1000].astype(float))[0]
+        return (inputs[1000:] @ fit - places[1000:]).var() / places.var()
+
+    frames, (new_frames, places) = dots(3000)[0], dots(1500, seed=1)
+    trainer, rng = Trainer(frames.shape[1:], objective=objective), np.random.default_rng(0)
+    trainer.encoder.observe(frames)
+    before = unexplained(trainer.encoder)
+    for _ in range(200):
+        at = rng.choice(len(frames) - 1, 32, replace=False)
+        trainer.update(frames[at], frames[at + 1])
+    assert unexplained(trainer.encoder) < 0.5 * before

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageSequence
+
+from ranvier.pipeline import Frame, InputError
+from ranvier.pipeline.testing import check_node, drive
+from ranvier.sinks.clip import Clip
+
+PICTURES = 60 * np.random.default_rng(0).integers(4, size=(15, 6, 8, 3), dtype=np.uint8)
+
+
+def test_the_clip_keeps_colours_and_time_through_a_lost_frame(tmp_path):
+    kept = [index for index in range(15) if index != 4]
+    with drive(Clip(tmp_path / "clip.gif")) as driver:
+        for index in kept:
+            driver.feed(frames=Frame(PICTURES[index], index))
+    with Image.open(tmp_path / "clip.gif") as clip:
+        read = [
+            (np.array(f.convert("RGB")), f.info["duration"]) for f in ImageSequence.Iterator(clip)
+        ]
+    assert np.array_equal([pixels for pixels, _ in read], PICTURES[kept])
+    assert sum(duration for _, duration in read) == 1000
+
+
+def test_it_keeps_the_rules(tmp_path):
+    check_node(Clip(tmp_path / "clip.gif"), [{"frames": Frame(p[..., 0])} for p in PICTURES])
+
+
+def test_what_a_gif_cannot_hold_is_refused(tmp_path):
+    with pytest.raises(InputError, match="uint16"), drive(Clip(tmp_path / "a.gif")) as driver:
+        driver.feed(frames=Frame(np.zeros((4, 4), np.uint16)))
+    with pytest.raises(InputError, match="folder that exists"), drive(Clip(tmp_path / "no/a.gif")):
+        pass

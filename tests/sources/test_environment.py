@@ -1,0 +1,120 @@
+import gymnasium
+import numpy as np
+import pytest
+from game_kit import Cue, make_step
+from graph_kit import run_to_end
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+from ranvier.pipeline import Graph, InputError, Map, Stamp
+from ranvier.pipeline.testing import check_node, drive
+from ranvier.sources.games import Environment, RandomAgent
+
+
+def loop(game, agent):
+    graph = Graph()
+    graph.add("game", game)
+    graph.add("agent", agent)
+    ports = (agent.inp, agent.out) if isinstance(agent, Map) else (agent.steps, agent.actions)
+    graph.connect(game.steps, ports[0])
+    graph.feedback(ports[1], game.actions)
+    return graph
+
+
+def test_lock_step_gives_what_gymnasium_gives(engine):
+    game = Environment("CartPole-v1", max_steps=60, seed=3)
+    graph = loop(game, RandomAgent(gymnasium.spaces.Discrete(2)))
+    _, steps, tallies = run_to_end(graph, engine, game.steps, game.tally)
+    env = gymnasium.make("CartPole-v1")
+    expected, lengths = [env.reset(seed=3)[0]], [0]
+    for step in steps[1:]:
+        expected.append(env.reset()[0] if step.first[0] else env.step(step.actions[0])[0])
+        lengths[-1] += not step.first[0]
+        lengths += [0] * int(step.terminated[0])
+    assert np.array_equal([step.observations[0] for step in steps], expected)
+    assert [score for tally in tallies for score in tally.finished.values()] == lengths[:-1] != []
+    assert (tallies[-1].steps, tallies[-1].late) == (60, 0)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_episode_starts_are_flagged_under_every_autoreset_mode(mode):
+    with drive(Environment(lambda: SyncVectorEnv([Cue] * 2, autoreset_mode=mode))) as driver:
+        driver.tick()
+        for _ in range(25):
+            driver.feed(actions=[0, 1])
+        steps = driver.take("steps")
+    times = np.array([step.info["time"][0] for step in steps])
+    assert [step.first[0] for step in steps] == list(np.diff(times, prepend=99) != 1)
+    assert sum(step.terminated[0] for step in steps) == 2
+    assert "odd" not in steps[1].info
+
+
+def test_real_time_does_not_wait_for_a_silent_agent(engine):
+    game = Environment("Pendulum-v1", rate=200, max_steps=20)
+    _, tallies = run_to_end(loop(game, Map(lambda step: None)), engine, game.tally)
+    assert (tallies[-1].steps, tallies[-1].late) == (20, 20)
+
+
+def test_a_late_action_is_counted_and_then_applied():
+    def answer(seq, action):
+        driver.feed(Stamp("node", seq, 0.0), actions=action)
+
+    with drive(Environment(Cue, rate=15)) as driver:
+        driver.tick()
+        answer(0, 1)
+        driver.tick(2)
+        answer(1, 2)
+        driver.tick()
+        answer(3, 0)
+        driver.tick()
+        assert [step.actions[0] for step in driver.take("steps")[1:]] == [1, 1, 2, 0]
+        assert [tally.late for tally in driver.take("tally")] == [0, 0, 1, 2, 2]
+
+
+def test_in_lock_step_a_repeated_answer_makes_no_step():
+    with drive(Environment(Cue)) as driver:
+        driver.tick()
+        for _ in range(2):
+            driver.feed(Stamp("node", 0, 0.0), actions=1)
+        assert len(driver.take("steps")) == 2
+
+
+def test_composite_observations_and_continuous_actions_travel():
+    for name in ("Blackjack-v1", "Pendulum-v1"):
+        game = Environment(name, copies=3, max_steps=8)
+        agent = RandomAgent(gymnasium.make(name).action_space)
+        _, steps = run_to_end(loop(game, agent), "inline", game.steps)
+        assert len({step.actions.tobytes() for step in steps[1:]}) > 2
+
+
+@pytest.mark.parametrize(
+    ("node", "action", "message"),
+    [
+        (Environment("CartPoel-v1"), 0, "CartPole"),
+        (Environment(Cue), 3, r"1 of Discrete\(3\) a step, not 3"),
+        (Environment(Cue, copies=2), [0], "takes 2 of"),
+        (Environment(Cue, render=True), 0, "rgb_array"),
+        (Environment(dict), 0, "must return a Gymnasium Env"),
+        (Environment(lambda: SyncVectorEnv([Cue] * 2), copies=3), 0, "2 copies already"),
+    ],
+)
+def test_mistakes_are_named(node, action, message):
+    with pytest.raises(InputError, match=message), drive(node) as driver:
+        driver.tick()
+        driver.feed(actions=action)
+
+
+def test_atari_resumes_exactly_and_the_nodes_keep_the_rules():
+    moves = np.random.default_rng(0).integers(4, size=(90, 1))
+    check_node(Environment("Atari/breakout"), [{}, *({"actions": move} for move in moves)])
+    steps = [{"steps": make_step(index, np.zeros((2, 1)))} for index in range(20)]
+    check_node(RandomAgent([1, 2, 3]), steps)
+
+
+def test_an_environment_that_cannot_resume_opens_new_episodes():
+    with drive(Environment(Cue)) as before, drive(Environment(Cue)) as after:
+        before.tick()
+        before.feed(actions=0)
+        after.node.restore(before.node.snapshot())
+        after.tick()
+        (step,) = after.take("steps")
+    assert (step.index, step.first[0]) == (2, True)
