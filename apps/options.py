@@ -23,4 +23,8 @@ Out = Annotated[
 Engine = Annotated[
     Literal["ray", "inline"], typer.Option(help="Ray actors, or everything in this process.")
 ]
+Record = Annotated[
+    Path | None,
+    typer.Option(help="Keep the raw data and the run in this folder, for replay.", metavar="DIR"),
+]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds everything that is left to chance.")]

@@ -1,6 +1,6 @@
 """Nodes, graphs and the engines that run them."""
 
-from .errors import GraphError, InputError, NodeError, PayloadError, RanvierError
+from .errors import GraphError, InputError, NodeError, PayloadError, RanvierError, RecordingError
 from .frame import Frame
 from .graph import Graph
 from .handlers import every, on
@@ -33,6 +33,7 @@ __all__ = [
     "PayloadError",
     "Queue",
     "RanvierError",
+    "RecordingError",
     "Run",
     "Stamp",
     "Stats",

@@ -20,6 +20,10 @@ class PayloadError(RanvierError, TypeError):
     """A value cannot travel on an edge."""
 
 
+class RecordingError(RanvierError):
+    """A recording cannot be written, read or replayed."""
+
+
 class NodeError(RanvierError):
     """A node failed while the graph ran.
 

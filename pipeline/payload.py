@@ -41,6 +41,8 @@ class Parcel:
     records: set[int]
     on_device: bool = False
     is_frozen: bool = False
+    serial: int = -1
+    """Tells the messages of one output apart. A feedback edge's initial value has -1."""
 
     def frozen(self) -> "Parcel":
         if not self.is_frozen:

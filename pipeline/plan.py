@@ -1,5 +1,7 @@
 """A checked graph as plain data: what the engines run."""
 
+import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,7 +26,7 @@ class Edge:
     initial: tuple[object, ...] = ()
     """Empty, or the one value that the edge starts with."""
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         return f"{self.source}->{self.target}"
 
@@ -48,6 +50,20 @@ class Plan:
         for name, placed in self.nodes.items():
             groups.setdefault(placed.process, {})[name] = placed
         return {process: Plan(nodes, self.edges) for process, nodes in groups.items()}
+
+    def is_source(self, node: str) -> bool:
+        return all(edge.feedback or edge.target.node != node for edge in self.edges)
+
+    def is_external(self, node: str) -> bool:
+        return self.is_source(node) or self.nodes[node].node.is_external()
+
+    def downstream(self, nodes: Iterable[str], *, with_feedback: bool) -> set[str]:
+        """These nodes, and all that their messages can lead to."""
+        reached = set(nodes)
+        edges = [edge for edge in self.edges if with_feedback or not edge.feedback]
+        while more := {e.target.node for e in edges if e.source.node in reached} - reached:
+            reached |= more
+        return reached
 
     def leaves_process(self, edge: Edge) -> bool:
         source, target = self.nodes.get(edge.source.node), self.nodes.get(edge.target.node)

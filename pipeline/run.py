@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import os
 import warnings
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar
@@ -22,19 +23,41 @@ T = TypeVar("T")
 _INTERRUPTIBLE_WAIT = 0.2  # on Windows, Ctrl-C does not end a wait on a lock
 
 
-def launch(graph: Graph, *, engine: Literal["ray", "inline"] = "ray") -> "Run":
+class GraphFound(BaseException):
+    """Raised by `launch` in place of launching, while a replay looks for a script's graph."""
+
+    is_wanted = False
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+
+def launch(
+    graph: Graph,
+    *,
+    engine: Literal["ray", "inline"] = "ray",
+    record: str | os.PathLike[str] | None = None,
+) -> "Run":
     """Check the graph, run every `setup()`, then start the sources.
 
     "ray" gives each process an actor, on the Ray that the caller has started or else on an
     embedded one that touches loopback only. "inline" runs every node on one thread of this process.
+    `record` names a folder that is to keep the run for `ranvier replay`.
 
     Raises GraphError for a faulty graph and NodeError for a failed `setup()`. Either way, and on
     Ctrl-C, nothing is left running.
     """
     if engine not in ("ray", "inline"):
         raise GraphError(f"there is no engine '{engine}'. {suggest(engine, ['ray', 'inline'])}")
+    if GraphFound.is_wanted:
+        raise GraphFound(graph)
     plan = graph._plan()
     handles: list[Handle] = []
+    recorder = None
+    if record is not None:
+        from .recording.recorder import Recorder
+
+        recorder = Recorder(record, plan, engine)
     try:
         if engine == "inline":
             handles.append(ThreadHandle(plan, Worker(plan)))
@@ -43,6 +66,9 @@ def launch(graph: Graph, *, engine: Literal["ray", "inline"] = "ray") -> "Run":
 
             open_workers(plan, handles)
         taps = {source: _open_tap(handles, source, size) for source, size in graph._taps.items()}
+        if recorder:
+            for future in [handle.call("record", recorder.folder) for handle in handles]:
+                future.result()
         for step in ("setup", "start"):
             for handle, future in [(handle, handle.call(step)) for handle in handles]:
                 if error := future.exception():
@@ -50,9 +76,11 @@ def launch(graph: Graph, *, engine: Literal["ray", "inline"] = "ray") -> "Run":
                     raise NodeError(names, f"its process died during {step}", str(error))
                 if failure := future.result():
                     raise failure.as_error()
-        return Run(graph, plan, handles, taps)
+        return Run(graph, plan, handles, taps, Supervisor(plan, handles, recorder))
     except BaseException:
         close_all(handles)
+        if recorder:
+            recorder.discard_if_empty()
         raise
 
 
@@ -70,13 +98,18 @@ class Run:
     """A running graph. Leaving its `with` block stops it."""
 
     def __init__(
-        self, graph: Graph, plan: Plan, handles: list[Handle], taps: dict[Endpoint, Tap[Any]]
+        self,
+        graph: Graph,
+        plan: Plan,
+        handles: list[Handle],
+        taps: dict[Endpoint, Tap[Any]],
+        supervisor: Supervisor,
     ) -> None:
         self._graph = graph
         self._plan = plan
         self._handles = handles
         self._taps = taps
-        self._supervisor = Supervisor(plan, handles)
+        self._supervisor = supervisor
         self._has_reported = False
         _unreported.add(self)
         # Registered anew, so that it runs before the exit hook of a Ray imported since.

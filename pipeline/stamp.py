@@ -4,10 +4,17 @@ import socket
 from time import perf_counter as now
 from typing import NamedTuple
 
-__all__ = ["CLOCK", "Stamp", "now"]
+__all__ = ["CLOCK", "LauncherClock", "Stamp", "now"]
 
 # perf_counter is monotonic and shared by the processes of a host, so the host names the clock.
 CLOCK = socket.gethostname()
+
+
+class LauncherClock:
+    """Times that cross hosts, or go into a recording, are on the launching host's clock."""
+
+    offset = 0.0
+    """What to add to this host's `now()`."""
 
 
 class Stamp(NamedTuple):

@@ -5,13 +5,16 @@ import contextlib
 import math
 import threading
 from concurrent.futures import FIRST_COMPLETED, Future
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .engines.handle import Handle
 from .metrics import EdgeStats, NodeStats, Stats
 from .plan import Plan
 from .runtime.reports import Failure, Report
 from .stamp import now
+
+if TYPE_CHECKING:
+    from .recording.recorder import Recorder
 
 DRAIN_TIMEOUT = 10.0
 _ABORT_TIMEOUT = 3.0
@@ -21,7 +24,7 @@ _REPORT_TIMEOUT = 5.0
 class Supervisor:
     """Stops the graph when a node fails, and releases the workers when all have ended."""
 
-    def __init__(self, plan: Plan, handles: list[Handle]) -> None:
+    def __init__(self, plan: Plan, handles: list[Handle], recorder: "Recorder | None") -> None:
         self.failures: list[Failure] = []
         self.hung: list[str] = []
         self.ended = threading.Event()
@@ -29,6 +32,7 @@ class Supervisor:
         """Held to keep the workers from being released."""
         self._plan = plan
         self._handles = handles
+        self._recorder = recorder
         self._reports: dict[Handle, Report] = {}
         self._deadline = math.inf
         self._was_cut_short = False
@@ -47,6 +51,9 @@ class Supervisor:
         with self.closing:
             if not self.ended.is_set():
                 self._refresh()
+        return self._tally(self.ended.is_set())
+
+    def _tally(self, is_final: bool) -> Stats:
         with self._lock:
             reports = dict(self._reports)
         nodes = {name: NodeStats() for name in self._plan.nodes}
@@ -60,7 +67,7 @@ class Supervisor:
             for name, seen in report.witnessed.items():
                 edges[name].sent = max(edges[name].sent, seen.sent)
                 edges[name].delivered = max(edges[name].delivered, seen.delivered)
-        if self.ended.is_set() and self._was_cut_short:
+        if is_final and self._was_cut_short:
             for counts in edges.values():
                 counts.reasons.update({"lost": counts.waiting} if counts.waiting else {})
             for node in nodes.values():
@@ -87,6 +94,8 @@ class Supervisor:
             with self.closing:
                 try:
                     close_all(self._handles)
+                    if self._recorder:
+                        self._recorder.finish(self._tally(True), self.failures)
                 finally:
                     self.ended.set()
 

@@ -13,6 +13,8 @@ from ..stamp import Stamp, now
 class Sealed(Protocol):
     """A message that is either opened or thrown away, once."""
 
+    serial: int
+
     def unpack(self) -> Any: ...
     def discard(self) -> None: ...
 
@@ -27,6 +29,8 @@ class Inbox:
         self.counts = EdgeStats()
         self.queue: deque[tuple[Stamp, Sealed]] = deque()
         self.received = 0
+        self.last_taken = -1
+        """The serial of the message that `take` gave last."""
         self.sender_ended = False
         self.overflowed = False
         self._refusal: str | None = None
@@ -65,7 +69,9 @@ class Inbox:
 
     def take(self) -> Any:
         """The value of the message that `peek` showed. The caller counts what becomes of it."""
-        return self.queue.popleft()[1].unpack()
+        message = self.queue.popleft()[1]
+        self.last_taken = message.serial
+        return message.unpack()
 
     def silent_through(self, stamp: Stamp) -> bool:
         """Whether nothing more can come for this stamp."""

@@ -1,10 +1,19 @@
 """Matching the messages of several inputs."""
 
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..stamp import Stamp
 from .inbox import Inbox, same_stream
+
+Cause = tuple[str, int] | None
+"""The edge and serial of a message that a handler is given, or None for a silent input."""
+
+
+class Match(NamedTuple):
+    stamp: Stamp
+    values: list[Any]
+    causes: list[Cause]
 
 
 class Side:
@@ -13,7 +22,7 @@ class Side:
     def __init__(self, inbox: Inbox | None, optional: bool) -> None:
         self.inbox = inbox
         self.optional = optional
-        self.waiting: deque[tuple[Stamp, Any]] = deque()
+        self.waiting: deque[tuple[Stamp, Any, int]] = deque()
 
     def drop(self, position: int, reason: str = "unmatched") -> None:
         assert self.inbox is not None
@@ -31,7 +40,7 @@ class Join:
         # An optional input follows: it never completes a set while a required one is missing.
         self._leaders = [side for side in sides if not side.optional][:1] or sides
 
-    def next_match(self) -> tuple[Stamp, list[Any]] | None:
+    def next_match(self) -> Match | None:
         """Take messages in until a set is complete, and count that set as delivered."""
         while (match := self._find()) is None:
             offers = [(s, side) for side in self.sides if side.inbox and (s := side.inbox.peek())]
@@ -39,7 +48,7 @@ class Join:
                 return None
             stamp, side = min(offers, key=lambda offer: offer[0].time)
             assert side.inbox is not None
-            side.waiting.append((stamp, side.inbox.take()))
+            side.waiting.append((stamp, side.inbox.take(), side.inbox.last_taken))
             if len(side.waiting) > self._capacity:
                 side.drop(0)
         return match
@@ -49,10 +58,10 @@ class Join:
             while side.waiting:
                 side.drop(0, reason)
 
-    def _find(self) -> tuple[Stamp, list[Any]] | None:
+    def _find(self) -> Match | None:
         if not all(side.waiting or side.optional for side in self.sides):
             return None
-        candidates = [stamp for side in self._leaders for stamp, _ in side.waiting]
+        candidates = [stamp for side in self._leaders for stamp, _, _ in side.waiting]
         if len(self._leaders) > 1:
             candidates.sort(key=lambda stamp: stamp.time)
         best: tuple[float, Stamp, list[int | None]] | None = None
@@ -70,11 +79,11 @@ class Join:
 
     def _partner(self, side: Side, stamp: Stamp) -> int | None:
         if self._within is None:
-            for at, (other, _) in enumerate(side.waiting):
+            for at, (other, _, _) in enumerate(side.waiting):
                 if other.seq == stamp.seq and same_stream(other, stamp):
                     return at
             return None
-        gaps = ((abs(other.time - stamp.time), at) for at, (other, _) in enumerate(side.waiting))
+        gaps = ((abs(other[0].time - stamp.time), at) for at, other in enumerate(side.waiting))
         gap, at = min(gaps, default=(0.0, -1))
         return at if at >= 0 and gap <= self._within else None
 
@@ -87,20 +96,23 @@ class Join:
         passed = bool(side.waiting) and side.waiting[-1][0].time > stamp.time + self._within
         return passed or side.inbox.exhausted
 
-    def _deliver(self, stamp: Stamp, found: list[int | None]) -> tuple[Stamp, list[Any]]:
+    def _deliver(self, stamp: Stamp, found: list[int | None]) -> Match:
         stamps = []
         values: list[Any] = []
+        causes: list[Cause] = []
         for side, at in zip(self.sides, found, strict=True):
             if at is None or side.inbox is None:
                 values.append(None)
+                causes.append(None)
                 continue
-            own, value = side.waiting[at]
+            own, value, serial = side.waiting[at]
             stamps.append(own)
             values.append(value)
+            causes.append((side.inbox.edge.name, serial))
             del side.waiting[at]
             side.inbox.counts.delivered += 1
             # Order holds on an edge, so what came before the match has missed its partners.
             for earlier in reversed(range(at)):
                 if self._within is not None or same_stream(side.waiting[earlier][0], stamp):
                     side.drop(earlier)
-        return stamps[0], values
+        return Match(stamps[0], values, causes)

@@ -16,9 +16,11 @@ from ..stamp import CLOCK, Stamp, now
 from .answers import Answers
 from .inbox import Inbox
 from .join import Join, Side
+from .observer import Observer
 from .outlet import Outlet
 from .tasks import EdgeTask, JoinTask, Task, TimerTask
 
+_SERIAL_BITS = 40
 JOIN_SLACK = 64
 """Messages that wait in a join beyond those that the queues upstream can account for."""
 
@@ -31,11 +33,15 @@ class Runner:
         self.node = copy.copy(node)
         vars(self.node)["_runner"] = self
         self.stats = NodeStats()
+        self.life = 0
         self.is_live = False
         self.finishing = False
         self.ended = False
         self.busy_since: float | None = None
         self.timers: list[TimerTask] = []
+        self.journal: Observer | None = None
+        self.serials = dict.fromkeys(node._layout.outputs, 0)
+        """The serial of each output's next message."""
         self._lock = lock
         self._thread: int | None = None
         self._inboxes: list[Inbox] = []
@@ -55,36 +61,46 @@ class Runner:
         if not inbox.edge.feedback:
             self._forward.append(inbox)
 
-    def add_outlet(self, outlet: Outlet) -> None:
+    def ends_of_edges(self) -> list[Inbox | Outlet]:
+        return [*self._inboxes, *(end for ends in self._outlets.values() for end in ends)]
+
+    def add_outlet(self, outlet: Outlet, is_new_edge: bool = True) -> None:
         port = outlet.edge.source.port
         self._outlets[port].append(outlet)
         if outlet.pushes_back:
             self._blocking.append(outlet)
-        for value in outlet.edge.initial:
-            outlet.send(Stamp(self.name, -1, now(), sender=self.name), pack(value))
-        if port in self._retained:
-            outlet.send(*self._retained[port])
+        if is_new_edge:
+            for value in outlet.edge.initial:
+                outlet.send(Stamp(self.name, -1, now(), sender=self.name), pack(value))
+            if port in self._retained:
+                outlet.send(*self._retained[port])
         if self.ended:
             outlet.end()
+
+    def begin_life(self, life: int) -> None:
+        """`life` counts the restarts so far."""
+        self.life = life
+        self.serials = dict.fromkeys(self.serials, life << _SERIAL_BITS)
+        if self.journal:
+            self.journal.begin_life()
 
     def setup(self, capacity_upstream: int = 0) -> None:
         self._thread = threading.get_ident()
         self.call(self.node.setup)
         self.is_live = self.node.is_live()
         for method, cues in self.node._layout.handlers.items():
-            handler = getattr(self.node, method)
             for cue in cues:
                 if isinstance(cue, OnTimer):
-                    self.timers.append(TimerTask(self, handler, cue))
+                    self.timers.append(TimerTask(self, method, cue))
                     self._turns.append(self.timers[-1])
                 elif len(cue.ports) > 1:
                     sides = [self._side(port._name) for port in cue.ports]
                     join = Join(sides, cue.within, capacity_upstream + JOIN_SLACK)
-                    self._turns.append(JoinTask(self, handler, join))
+                    self._turns.append(JoinTask(self, method, join))
                 else:
                     for inbox in self._inboxes_of(cue.ports[0]._name):
                         tasks = self._feedback if inbox.edge.feedback else self._turns
-                        tasks.append(EdgeTask(self, handler, inbox))
+                        tasks.append(EdgeTask(self, method, inbox))
         self._stamp = None
         self.stats.state = "running"
 
@@ -114,6 +130,8 @@ class Runner:
             if self._forward and all(inbox.exhausted for inbox in self._forward):
                 self.finishing = True
         if self.finishing:
+            if self.journal:
+                self.journal.flushing()
             self.call(self.node.flush)
             self.end("ended")
             return True
@@ -124,6 +142,11 @@ class Runner:
         if not self.timers or not self._may_run() or self._due_answers():
             return math.inf
         return min(timer.due for timer in self.timers)
+
+    def set(self, changes: dict[str, Any]) -> None:
+        self.node._set(self.name, changes)
+        if self.journal:
+            self.journal.changed(changes)
 
     def stop(self) -> None:
         if not self._forward:
@@ -144,7 +167,13 @@ class Runner:
                 outlet.end()
         if self.stats.state != "failed":
             self.stats.state = "ended"
+        if self.journal:
+            self.journal.ending(self._retained)
+        self.tear_down()
+
+    def tear_down(self) -> None:
         if self._thread is not None:
+            self._thread = None
             try:
                 for timer in self.timers:
                     self.call(timer.close)
@@ -185,14 +214,19 @@ class Runner:
         return self._stamp
 
     def mint(self, time: float | None) -> Stamp:
+        acquired = now() if time is None else float(time)
+        stamp = Stamp(self.name, self._minted, acquired, CLOCK, self.life, self.name)
         self._minted += 1
-        return Stamp(
-            self.name, self._minted - 1, now() if time is None else time, CLOCK, 0, self.name
-        )
+        return self.journal.minted(stamp) if self.journal else stamp
 
     def send(self, port: str, value: object, stamp: Stamp | None) -> None:
         stamp = self._outgoing(port, stamp)
         parcel = pack(value)
+        parcel.serial = self.serials[port]
+        self.serials[port] += 1
+        if self.journal and not self.journal.sending(port, stamp, parcel):
+            self.drop(port, "unrecorded", 1)
+            return
         with self._lock:
             for outlet in self._outlets[port]:
                 outlet.send(stamp, parcel, not self.is_live)
@@ -223,8 +257,12 @@ class Runner:
         stamp = self.stamp_in_hand()
         self._answers[port].asked.append((stamp, stamp.seq + lag))
 
+    def forget_questions(self) -> None:
+        for answers in self._answers.values():
+            answers.asked.clear()
+
     def _outgoing(self, port: str, stamp: Stamp | None) -> Stamp:
-        if self.ended:
+        if self._thread is None:
             raise GraphError(f"{self.name}.{port} has ended; send from flush(), not teardown()")
         if threading.get_ident() != self._thread:
             raise GraphError(

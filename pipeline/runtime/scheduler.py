@@ -35,6 +35,8 @@ class Scheduler:
         self.reactor = Reactor()
         self.runners: dict[str, Runner] = {}
         self.links: list[Link] = []
+        self.chores: list[Callable[[], None]] = []
+        """What is put off until no handler has work."""
         self.events: queue.SimpleQueue[Failure | None] = queue.SimpleQueue()
         """Each failure, then None when all nodes have ended and all links have settled."""
         self.started = False
@@ -74,6 +76,8 @@ class Scheduler:
             return bool(action())
         except BaseException as error:  # sys.exit() in a node must reach the caller too
             runner.stats.state = "failed"
+            if runner.journal:
+                runner.journal.failed(error)
             self.events.put(Failure.of(runner.name, error))
             self.guarded(runner, lambda: runner.end("stopped"))
             return True
@@ -96,6 +100,9 @@ class Scheduler:
             for link in self.links:
                 link.close()
             self.reactor.close()
+            for runner in self.runners.values():
+                if runner.journal:
+                    runner.journal.close()
             self._announce_done()
 
     def _turn(self) -> None:
@@ -117,6 +124,8 @@ class Scheduler:
             if self.links:
                 self.reactor.poll(0)
         elif not self._closing.is_set():
+            for chore in self.chores:
+                chore()
             self.reactor.poll(self._time_to_next_tick())
 
     def _time_to_next_tick(self) -> float:

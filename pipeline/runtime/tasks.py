@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 from ..handlers import OnTimer
@@ -18,10 +18,11 @@ _EXHAUSTED = object()
 
 
 class EdgeTask:
-    def __init__(self, runner: Runner, handler: Callable[..., Any], inbox: Inbox) -> None:
+    def __init__(self, runner: Runner, method: str, inbox: Inbox) -> None:
         self.inbox = inbox
         self._runner = runner
-        self._handler = handler
+        self._method = method
+        self._handler = getattr(runner.node, method)
 
     def run(self) -> bool:
         stamp = self.inbox.peek()
@@ -29,28 +30,35 @@ class EdgeTask:
             return False
         value = self.inbox.take()
         self.inbox.counts.delivered += 1
+        if journal := self._runner.journal:
+            journal.handling(self._method, stamp, [(self.inbox.edge.name, self.inbox.last_taken)])
         self._runner.handle(stamp, self._handler, value)
         return True
 
 
 class JoinTask:
-    def __init__(self, runner: Runner, handler: Callable[..., Any], join: Join) -> None:
+    def __init__(self, runner: Runner, method: str, join: Join) -> None:
         self.join = join
         self._runner = runner
-        self._handler = handler
+        self._method = method
+        self._handler = getattr(runner.node, method)
 
     def run(self) -> bool:
         match = self.join.next_match()
         if match is not None:
-            self._runner.handle(match[0], self._handler, *match[1])
+            if journal := self._runner.journal:
+                journal.handling(self._method, match.stamp, match.causes)
+            self._runner.handle(match.stamp, self._handler, *match.values)
         return match is not None
 
 
 class TimerTask:
-    def __init__(self, runner: Runner, handler: Callable[..., Any], cue: OnTimer) -> None:
+    def __init__(self, runner: Runner, method: str, cue: OnTimer) -> None:
         self.due = 0.0
+        self.method = method
         self._runner = runner
-        self._handler = handler
+        self._number = len(runner.timers)
+        self._handler = handler = getattr(runner.node, method)
         self._seconds = cue.seconds
         self._items: Generator[Any, None, None] | None = None
         if inspect.isgeneratorfunction(handler):
@@ -74,10 +82,14 @@ class TimerTask:
             acquired, self.due = min(due, started), due + period
         else:
             self.due = due + period if due + period > started else started + period
-        if self._items is None:
-            runner.tick(started if acquired is None else acquired, self._handler)
-        else:
-            runner.tick(acquired, self._advance)
+        if acquired is None and self._items is None:
+            acquired = started
+        if runner.journal:
+            runner.journal.ticking(self.method, self._number, acquired)
+        self.fire(acquired)
+
+    def fire(self, acquired: float | None) -> None:
+        self._runner.tick(acquired, self._handler if self._items is None else self._advance)
 
     def close(self) -> None:
         if self._items is not None:

@@ -5,7 +5,7 @@ Its methods may be called from any thread. They block, except for `stop` and `ab
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import GraphError
 from ..metrics import EdgeStats
@@ -16,6 +16,9 @@ from .outlet import LocalOutlet, Outlet
 from .reports import Failure, Report
 from .runner import Runner
 from .scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from ..recording.files import Files
 
 T = TypeVar("T")
 
@@ -36,6 +39,15 @@ class Worker:
         for inbox in self._inboxes.values():
             self._runners[inbox.edge.target.node].add_inbox(inbox)
 
+    def record(self, folder: "Files") -> None:
+        """Give each node a journal, before its `setup()`."""
+        from ..recording.journal import Journal
+
+        for runner in self._runners.values():
+            journal = Journal(runner, self._plan, folder, self._scheduler.events.put)
+            runner.journal = journal
+            self._scheduler.chores.append(journal.catch_up)
+
     def setup(self) -> Failure | None:
         """Connect the edges and run each node's `setup()`. Returns the first failure."""
         return self._between_handlers(self._setup)
@@ -49,7 +61,7 @@ class Worker:
         def apply() -> None:
             if self._runners[name].ended:
                 raise GraphError(f"'{name}' has ended, so its parameters cannot change")
-            self._runners[name].node._set(name, changes)
+            self._runners[name].set(changes)
 
         error = self._scheduler.submit(apply).exception()
         return error if isinstance(error, Exception) else None
@@ -94,6 +106,7 @@ class Worker:
                 self._outlets[edge.name] = self._open_outlet(edge)
                 self._runners[edge.source.node].add_outlet(self._outlets[edge.name])
         for name, runner in self._runners.items():
+            runner.begin_life(0)
             setup = functools.partial(runner.setup, self._plan.capacity_upstream(name))
             if self._scheduler.guarded(runner, setup):
                 return self._scheduler.events.get()

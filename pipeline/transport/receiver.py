@@ -62,8 +62,8 @@ class Receiver:
     def _on_message(self, message: list[Any]) -> None:
         kind = message[0]
         if kind == MESSAGE:
-            _, stamp, self.dropped_by_sender, tree, layout, place = message
-            arrival = _Arrival(self, self._ring, tree, layout, place)
+            _, stamp, serial, self.dropped_by_sender, tree, layout, place = message
+            arrival = _Arrival(self, self._ring, serial, tree, layout, place)
             if isinstance(place, bytes):
                 self.inbox.put(tuple.__new__(Stamp, stamp), arrival)
             else:
@@ -97,6 +97,7 @@ class _Arrival:
 
     receiver: Receiver
     ring: _MappedRing | None
+    serial: int
     tree: Any
     layout: list[Any]
     place: int | bytes

@@ -108,11 +108,11 @@ class Sender(Outlet):
         if ring is None:
             inline = bytearray(size)
             write_arrays(arrays, layout, inline, 0)
-            wire.send(MESSAGE, stamp, dropped, parcel.tree, layout, inline)
+            wire.send(MESSAGE, stamp, parcel.serial, dropped, parcel.tree, layout, inline)
         else:
             # The header goes first, so that the receiver wakes and reads it during the copy.
             slot = ring.free.pop()
-            wire.send(MESSAGE, stamp, dropped, parcel.tree, layout, slot)
+            wire.send(MESSAGE, stamp, parcel.serial, dropped, parcel.tree, layout, slot)
             write_arrays(arrays, layout, ring.memory, slot * ring.slot_bytes)
             wire.send(FILLED)
         return True

@@ -1,0 +1,129 @@
+"""What `ranvier replay` does."""
+
+import contextlib
+import csv
+import os
+import sys
+import time
+import tomllib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from ranvier.pipeline import InputError, Stamp
+from ranvier.pipeline.payload import pack
+from ranvier.pipeline.recording import Outcome, Recording, events, replay
+from ranvier.pipeline.recording.cast import graph_of_script
+from ranvier.pipeline.recording.manifest import installed_versions
+
+from .session import prepare_folder, write_summary
+
+_PROGRESS_EVERY = 5.0
+
+
+def replay_and_report(
+    folder: Path, settings: list[str], script: Path | None, out: Path | None
+) -> bool:
+    """False if the replay differs from the recording."""
+    recording = Recording(folder)
+    changes = _read_changes(settings)
+    graph = graph_of_script(script, recording) if script else None
+    sys.path.append(os.getcwd())  # where a user's own nodes are likeliest to be
+    if out and out.is_dir() and any(out.iterdir()):
+        raise InputError(f"--out {out} is not empty; choose another folder")
+    out = prepare_folder(out, "replay")
+    with contextlib.closing(_Listener(recording, out / "messages.csv")) as listener:
+        outcome = replay(folder, graph=graph, changes=changes, out=out, on_message=listener)
+    recorded = _count_sent(recording)
+    summary = {
+        "recording": str(folder),
+        "changes": settings,
+        "identical": outcome.difference is None,
+        "compared": outcome.compared,
+        "first_difference": outcome.difference and str(outcome.difference),
+        "rerun": outcome.rerun,
+        "cut_short": outcome.cut_short,
+        "outputs": {
+            name: {"recorded": recorded[name], "replayed": outcome.sent[name]}
+            for name in recording.outputs
+        },
+    }
+    write_summary(out, summary)
+    _tell(recording, outcome, recorded)
+    print(f"Results are in {out}")
+    return outcome.difference is None
+
+
+def _read_changes(settings: list[str]) -> dict[str, dict[str, Any]]:
+    changes: dict[str, dict[str, Any]] = {}
+    for setting in settings:
+        target, equals, text = setting.partition("=")
+        node, _, parameter = target.strip().rpartition(".")
+        if not (equals and node and parameter):
+            raise InputError(f"--set {setting}: write it as NODE.PARAMETER=VALUE")
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:  # a word needs no quotes
+            value = text
+        changes.setdefault(node, {})[parameter] = value
+    return changes
+
+
+def _count_sent(recording: Recording) -> Counter[str]:
+    return Counter(
+        f"{node}.{event.port}"
+        for node in recording.graph["nodes"]
+        for event in recording._events(node)
+        if isinstance(event, events.Sent)
+    )
+
+
+class _Listener:
+    """Shows progress, and lists the computed messages that hold no array, such as stimuli."""
+
+    def __init__(self, recording: Recording, path: Path) -> None:
+        self._recording = recording
+        self._path = path
+        self._files = contextlib.ExitStack()
+        self._table: Any = None
+        self._shown = time.monotonic()
+
+    def __call__(self, output: str, stamp: Stamp, value: Any) -> None:
+        seconds = stamp.time - self._recording.start_time
+        if time.monotonic() - self._shown > _PROGRESS_EVERY:
+            self._shown = time.monotonic()
+            print(f"{seconds:.0f} s of the run replayed", file=sys.stderr, flush=True)
+        node = self._recording.graph["nodes"][output.rpartition(".")[0]]
+        if node["is_external"] or any(array.ndim for array in pack(value).arrays):
+            return
+        if self._table is None:
+            file = self._path.open("x", newline="", encoding="utf-8")
+            self._table = csv.writer(self._files.enter_context(file))
+            self._table.writerow(["output", "origin", "seq", "seconds", "value"])
+        self._table.writerow([output, stamp.origin, stamp.seq, f"{seconds:.6f}", repr(value)])
+
+    def close(self) -> None:
+        self._files.close()
+
+
+def _tell(recording: Recording, outcome: Outcome, recorded: Counter[str]) -> None:
+    if recording.stats is None:
+        print("The run was killed or is still going, so it was replayed as far as it is recorded.")
+    for node, reason in recording.failures:
+        print(f"The live run stopped because '{node}' failed: {reason}")
+    if outcome.difference:
+        print(f"The replay first differs in {outcome.difference}", file=sys.stderr)
+        for name, version in installed_versions().items():
+            if (before := recording.graph["versions"].get(name, version)) != version:
+                print(f"{name} was {before} then, and is {version} now", file=sys.stderr)
+    elif outcome.compared:
+        print(f"Identical: all {outcome.compared} compared messages match, bit for bit.")
+    elif not outcome.rerun:
+        print("There was nothing to compare: no node computed a message.")
+    if outcome.cut_short:
+        print(f"Stopped early, for want of a message: {', '.join(outcome.cut_short)}")
+    for name in recording.outputs:
+        if name.rpartition(".")[0] in outcome.rerun:
+            print(
+                f"{name}: {outcome.sent[name]} messages, against {recorded[name]} in the live run"
+            )

@@ -1,0 +1,149 @@
+"""The entries of a node's log, and their form on disk.
+
+After the magic line, each entry is its length, its CRC-32, and a MessagePack array that starts
+with the entry's name. Fields may be added at the end of an entry, with a default.
+"""
+
+import hashlib
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ..errors import RecordingError
+from ..labels import with_labels
+from ..payload import Array, Parcel, describe_dtype
+from ..stamp import Stamp
+
+MAGIC = b"ranvier log 1\n"
+_PREFIX = struct.Struct("<II")
+
+
+class Block(msgspec.Struct, array_like=True):
+    """An array. Its bytes are here or, for a frame, at an offset in a TIFF file."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    data: bytes | tuple[str, int]
+
+
+class Value(msgspec.Struct, array_like=True):
+    tree: Any
+    blocks: list[Block]
+
+
+class Entry(msgspec.Struct, array_like=True, tag=str.lower):
+    time: float
+    """On the launching host's `perf_counter`."""
+
+
+class Handled(Entry):
+    method: str
+    stamp: Stamp
+    causes: list[tuple[str, int] | None]
+
+
+class Ticked(Entry):
+    method: str
+    timer: int
+    acquired: float | None
+
+
+class Changed(Entry):
+    parameters: dict[str, Any]
+
+
+class Restored(Entry):
+    state: Value
+
+
+class Flushed(Entry):
+    pass
+
+
+class Minted(Entry):
+    stamp: Stamp
+
+
+class Sent(Entry):
+    port: str
+    serial: int
+    stamp: Stamp
+    digest: bytes | None
+    value: Value | None
+
+
+class Retained(Entry):
+    """The last message of a retained output, whatever its size."""
+
+    port: str
+    serial: int
+    value: Value
+
+
+class Dropped(Entry):
+    edge: str
+    reason: str
+    count: int
+
+
+class Failed(Entry):
+    reason: str
+
+
+class Ended(Entry):
+    pass
+
+
+Turn = Handled | Ticked | Changed | Restored | Flushed | Ended
+Event = Turn | Minted | Sent | Retained | Dropped | Failed
+_encode = msgspec.msgpack.encode
+_decode = msgspec.msgpack.Decoder(Event).decode
+
+
+def encode(event: Event) -> bytes:
+    body = _encode(event)
+    return _PREFIX.pack(len(body), zlib.crc32(body)) + body
+
+
+def log_name(node: str, life: int) -> str:
+    return f"logs/{node}.{life}.log"
+
+
+def read_log(path: Path) -> Iterator[Event]:
+    """Stops at a last entry that was cut short, and raises RecordingError for other damage."""
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if file.read(len(MAGIC)) != MAGIC:
+            raise RecordingError(f"{path} is not a log that this version of Ranvier can read")
+        while (start := file.tell()) + _PREFIX.size <= size:
+            length, checksum = _PREFIX.unpack(file.read(_PREFIX.size))
+            if not length or file.tell() + length > size:  # a power cut can leave zeros
+                return
+            body = file.read(length)
+            if zlib.crc32(body) != checksum:
+                raise RecordingError(f"{path} is damaged at byte {start}")
+            yield _decode(body)
+
+
+def block_of(array: Array, place: tuple[str, int] | None = None) -> Block:
+    return Block(array.shape, describe_dtype(array.dtype), place or array.tobytes())
+
+
+def value_of(parcel: Parcel) -> Value:
+    return Value(with_labels(parcel.tree), [block_of(array) for array in parcel.arrays])
+
+
+def digest_of(parcel: Parcel) -> bytes:
+    """Equal for parcels that are equal bit for bit. What is on a GPU does not count."""
+    forms = [(array.shape, describe_dtype(array.dtype)) for array in parcel.arrays]
+    digest = hashlib.sha256(_encode((with_labels(parcel.tree), forms)))
+    for array in parcel.arrays:
+        if array.nbytes:
+            digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.digest()[:16]

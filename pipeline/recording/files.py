@@ -1,0 +1,100 @@
+"""Where a journal's bytes go: into a folder, or to the launching host, which has the folder."""
+
+import contextlib
+import errno
+import io
+import os
+import threading
+from pathlib import Path
+from typing import Any, Protocol
+
+Write = tuple[str, int, bytes]
+_UNSHIPPED_LIMIT = 64 << 20
+
+
+class Files(Protocol):
+    def write(self, name: str, offset: int, *chunks: Any) -> None:
+        """Offset 0 makes the file, which appears whole or not at all. Raises OSError."""
+
+    def close(self, name: str) -> None: ...
+
+
+class Folder:
+    """Writes are unbuffered, so what has been written outlives the process."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._open: dict[str, io.FileIO] = {}
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Folder, (self.path,)
+
+    def write(self, name: str, offset: int, *chunks: Any) -> None:
+        if not offset:
+            self._create(self.path / name, chunks)
+            return
+        if name not in self._open:
+            self._open[name] = io.FileIO(self.path / name, "r+")
+        self._open[name].seek(offset)
+        _write_all(self._open[name], chunks)
+
+    def close(self, name: str) -> None:
+        if file := self._open.pop(name, None):
+            file.close()
+
+    def close_all(self) -> None:
+        for name in list(self._open):
+            self.close(name)
+
+    def _create(self, path: Path, chunks: tuple[Any, ...]) -> None:
+        if path.exists():
+            raise FileExistsError(errno.EEXIST, f"{path.name} is there already")
+        draft = path.with_name(f".{path.name}.part")
+        try:
+            with io.FileIO(draft, "w") as file:
+                _write_all(file, chunks)
+            os.replace(draft, path)
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                draft.unlink()
+
+
+def _write_all(file: io.FileIO, chunks: tuple[Any, ...]) -> None:
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while rest:
+            rest = rest[file.write(rest) :]
+
+
+class Shipment:
+    """Holds writes until the launching process fetches them."""
+
+    def __init__(self) -> None:
+        self._writes: list[Write] = []
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def __str__(self) -> str:
+        return "the launching host"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shipment, ()
+
+    def write(self, name: str, offset: int, *chunks: Any) -> None:
+        data = b"".join(chunks)
+        with self._lock:
+            if self._bytes > _UNSHIPPED_LIMIT:
+                raise OSError(errno.ENOBUFS, "the network does not keep up with this node's data")
+            self._writes.append((name, offset, data))
+            self._bytes += len(data)
+
+    def close(self, name: str) -> None:
+        """The launching process closes the files."""
+
+    def take(self) -> list[Write]:
+        with self._lock:
+            writes, self._writes, self._bytes = self._writes, [], 0
+        return writes

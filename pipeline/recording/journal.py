@@ -1,0 +1,195 @@
+"""Recording one node, in that node's own process.
+
+What a replay cannot do without is written before it happens: each handler call, and each message
+from the outside world. What serves only to check a replay waits until the process is idle.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..errors import PayloadError, RecordingError
+from ..frame import Frame
+from ..labels import with_labels
+from ..payload import ARRAY, RECORD, RECORD_CLASSES, Parcel
+from ..plan import Plan
+from ..runtime.join import Cause
+from ..runtime.observer import Observer
+from ..runtime.reports import Failure
+from ..runtime.runner import Runner
+from ..stamp import LauncherClock, Stamp, now
+from . import events
+from .files import Files
+from .plain import to_plain
+from .stack import Stack, is_picture
+
+KEPT_BYTES = 64 << 10
+"""A computed message up to this size is kept whole. Of a larger one, only a digest is."""
+_LARGEST_ENTRY = 2 << 30
+_STACKS_PER_OUTPUT = 8
+_PENDING_LIMIT = 64
+_Unwritten = events.Event | tuple[float, str, Stamp, Parcel]
+
+
+def _time() -> float:
+    return now() + LauncherClock.offset
+
+
+class Journal(Observer):
+    def __init__(
+        self, runner: Runner, plan: Plan, files: Files, report: Callable[[Failure], None]
+    ) -> None:
+        self._runner = runner
+        self._files = files
+        self._report = report
+        self._is_external = plan.is_external(runner.name)
+        self._is_source = plan.is_source(runner.name)
+        self._is_broken = False
+        self._pending: list[_Unwritten] = []
+        self._stacks: dict[str, dict[Any, Stack]] = {}
+        self._drops_noted: dict[object, Counter[str]] = {}
+        self._name = ""
+        self._size = 0
+
+    def begin_life(self) -> None:
+        self.close()
+        self._name, self._size = events.log_name(self._runner.name, self._runner.life), 0
+        self._append(events.MAGIC)
+
+    def handling(self, method: str, stamp: Stamp, causes: list[Cause]) -> None:
+        self._write(events.Handled(_time(), method, stamp, causes))
+
+    def ticking(self, method: str, timer: int, acquired: float | None) -> None:
+        if not self._is_external:
+            self._write(events.Ticked(_time(), method, timer, acquired))
+
+    def flushing(self) -> None:
+        self._write(events.Flushed(_time()))
+
+    def restoring(self, state: Parcel) -> None:
+        if not self._is_external:
+            self._write(events.Restored(_time(), events.value_of(state)))
+
+    def changed(self, parameters: Mapping[str, Any]) -> None:
+        self._write(events.Changed(_time(), {k: to_plain(v) for k, v in parameters.items()}))
+
+    def failed(self, error: BaseException) -> None:
+        self._write(events.Failed(_time(), f"{type(error).__name__}: {error}"))
+
+    def ending(self, retained: Mapping[str, tuple[Stamp, Parcel]]) -> None:
+        for port, (_, parcel) in retained.items():
+            if not self._is_external and KEPT_BYTES < _bytes_in(parcel) < _LARGEST_ENTRY:
+                value = events.value_of(parcel)
+                self._pending.append(events.Retained(_time(), port, parcel.serial, value))
+        self._write(events.Ended(_time()))
+
+    def minted(self, stamp: Stamp) -> Stamp:
+        if not self._is_external:
+            self._pending.append(events.Minted(_time(), stamp))
+        return stamp
+
+    def sending(self, port: str, stamp: Stamp, parcel: Parcel) -> bool:
+        if self._is_external:
+            self._write_whole(port, stamp, parcel)
+            return not (self._is_broken and self._is_source)
+        self._pending.append((_time(), port, stamp, parcel.frozen()))
+        if len(self._pending) > _PENDING_LIMIT:
+            self._write()
+        return True
+
+    def catch_up(self) -> None:
+        for end in self._runner.ends_of_edges():
+            reasons = end.counts.reasons
+            if reasons and end.edge.target.node:  # a tap has no target
+                noted = self._drops_noted.get(end, Counter())
+                if not dict.__eq__(reasons, noted):
+                    for reason, count in (reasons - noted).items():
+                        self._pending.append(events.Dropped(_time(), end.edge.name, reason, count))
+                    self._drops_noted[end] = reasons.copy()
+        if self._pending:
+            self._write()
+
+    def close(self) -> None:
+        if self._name:
+            self.catch_up()
+            self._files.close(self._name)
+        for stacks in self._stacks.values():
+            for stack in stacks.values():
+                self._files.close(stack.name)
+        self._stacks.clear()
+
+    def _write(self, *last: events.Event) -> None:
+        unwritten: list[_Unwritten] = [*self._pending, *last]
+        self._pending.clear()
+        entries = [_summarise(*each) if isinstance(each, tuple) else each for each in unwritten]
+        self._append(b"".join(map(events.encode, entries)))
+
+    def _append(self, data: bytes) -> None:
+        if not self._is_broken:
+            try:
+                self._files.write(self._name, self._size, data)
+                self._size += len(data)
+            except OSError as error:
+                self._break(error)
+
+    def _write_whole(self, port: str, stamp: Stamp, parcel: Parcel) -> None:
+        if parcel.on_device or _bytes_in(parcel) > _LARGEST_ENTRY:
+            what = "a CUDA array; copy it to the host" if parcel.on_device else "over 2 GiB at once"
+            raise PayloadError(f"{self._runner.name}.{port}: cannot record {what}")
+        if self._is_broken:
+            return
+        time, picture = _time(), _picture_in(parcel)
+        try:
+            place = None if picture is None else self._stack(port, parcel.arrays[picture])
+        except OSError as error:
+            self._break(error)
+            return
+        blocks = [
+            events.block_of(array, place if number == picture else None)
+            for number, array in enumerate(parcel.arrays)
+        ]
+        value = events.Value(with_labels(parcel.tree), blocks)
+        self._write(events.Sent(time, port, parcel.serial, stamp, None, value))
+
+    def _stack(self, port: str, picture: np.ndarray[Any, Any]) -> tuple[str, int] | None:
+        stacks, form = self._stacks.setdefault(port, {}), (picture.shape, picture.dtype)
+        if form not in stacks:
+            if len(stacks) == _STACKS_PER_OUTPUT:
+                return None
+            name, life = f"{self._runner.name}.{port}", self._runner.life
+            name += f".restart{life}" * bool(life) + f".shape{len(stacks) + 1}" * bool(stacks)
+            stacks[form] = Stack(self._files, f"{name}.tif", picture)
+        return stacks[form].name, stacks[form].append(picture)
+
+    def _break(self, error: OSError) -> None:
+        self._is_broken = True
+        self._report(Failure.of(self._runner.name, cannot_write(self._files, error)))
+
+
+def cannot_write(where: object, error: OSError) -> RecordingError:
+    return RecordingError(
+        f"cannot record to {where}: {error.strerror}. The run was stopped, and what had been "
+        "recorded is readable."
+    )
+
+
+def _bytes_in(parcel: Parcel) -> int:
+    return sum(array.nbytes for array in parcel.arrays)
+
+
+def _summarise(time: float, port: str, stamp: Stamp, parcel: Parcel) -> events.Sent:
+    is_kept = _bytes_in(parcel) <= KEPT_BYTES and not parcel.on_device
+    value = events.value_of(parcel) if is_kept else None
+    return events.Sent(time, port, parcel.serial, stamp, events.digest_of(parcel), value)
+
+
+def _picture_in(parcel: Parcel) -> int | None:
+    """Which of the parcel's arrays is a frame: a Frame's pixels, or a 2-D array sent alone."""
+    tree = parcel.tree
+    if type(tree) is tuple and tree[0] == RECORD and issubclass(RECORD_CLASSES[tree[1]], Frame):
+        tree = tree[2]["pixels"]
+    if type(tree) is tuple and tree[0] == ARRAY and is_picture(parcel.arrays[tree[1]]):
+        return int(tree[1])
+    return None

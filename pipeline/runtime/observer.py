@@ -1,0 +1,38 @@
+"""What a runner tells whoever records or replays its node."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..payload import Parcel
+from ..stamp import Stamp
+from .join import Cause
+
+
+class Observer:
+    """Each method is called on the node's thread, before the thing that it names."""
+
+    def handling(self, method: str, stamp: Stamp, causes: list[Cause]) -> None: ...
+
+    def ticking(self, method: str, timer: int, acquired: float | None) -> None: ...
+
+    def flushing(self) -> None: ...
+
+    def restoring(self, state: Parcel) -> None: ...
+
+    def changed(self, parameters: Mapping[str, Any]) -> None: ...
+
+    def failed(self, error: BaseException) -> None: ...
+
+    def ending(self, retained: Mapping[str, tuple[Stamp, Parcel]]) -> None: ...
+
+    def begin_life(self) -> None: ...
+
+    def close(self) -> None: ...
+
+    def minted(self, stamp: Stamp) -> Stamp:
+        """Returns the stamp that the node is to get."""
+        return stamp
+
+    def sending(self, port: str, stamp: Stamp, parcel: Parcel) -> bool:
+        """False if the message must not go out."""
+        return True
