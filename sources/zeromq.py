@@ -43,8 +43,6 @@ class ZmqSource(Node):
             raise InputError("channel and plane count from 0")
 
     def setup(self) -> None:
-        import zmq
-
         from ranvier.pipeline.transport import zeromq
 
         self._wire = zeromq
@@ -53,11 +51,7 @@ class ZmqSource(Node):
         self._refused_since = 0
         self._heard_at: float | None = None
         self._warned_at = -_WARNING_EVERY
-        options: dict[int, int | bytes] = {zmq.RCVHWM: _WAITING_MESSAGES, zmq.LINGER: 0}
-        if self.socket == "sub":
-            options[zmq.SUBSCRIBE] = self.topic.encode()
-        kind = zmq.SUB if self.socket == "sub" else zmq.PULL
-        self._socket = zeromq.open_socket(kind, self.address, self.bind, options)
+        self._socket = _open(self)
 
     def is_live(self) -> bool:
         return True
@@ -128,3 +122,53 @@ class ZmqSource(Node):
         if now() - self._warned_at >= _WARNING_EVERY:
             self._warned_at = now()
             _log.warning("%s: a message was refused as %s: %s", self.address, reason, detail)
+
+
+def _open(source: ZmqSource) -> Any:
+    import zmq
+
+    from ranvier.pipeline.transport.zeromq import open_socket
+
+    options: dict[int, int | bytes] = {zmq.RCVHWM: _WAITING_MESSAGES, zmq.LINGER: 0}
+    if source.socket == "sub":
+        options[zmq.SUBSCRIBE] = source.topic.encode()
+    kind = zmq.SUB if source.socket == "sub" else zmq.PULL
+    return open_socket(kind, source.address, source.bind, options)
+
+
+def survey(
+    source: ZmqSource, seconds: float, patience: float
+) -> tuple[int, int, list[Frame], list[str]]:
+    """Listen for `seconds` from the first message, which may take `patience` seconds to come.
+
+    Gives the numbers of channels and planes, the frames of the source's own (all with the first
+    one's pixels, and timed on arrival if need be), and what was wrong with any message.
+    """
+    from ranvier.pipeline.transport import zeromq
+
+    frames: list[Frame] = []
+    places = {(0, 0)}
+    faults: dict[str, None] = {}
+    socket, ends_at = _open(source), now() + patience
+    try:
+        while now() < ends_at and socket.poll(1000 * max(ends_at - now(), 0)):
+            ends_at = min(ends_at, now() + seconds)
+            first, *parts = socket.recv_multipart()[bool(source.topic) :] or [b""]
+            try:
+                header = zeromq.read_header(first)
+                if header.get("kind", "frame") == "frame":
+                    frame = zeromq.read_frame(header, parts, len(frames))
+                    channel, plane = (zeromq.read_count(header, k, 0) for k in ("channel", "plane"))
+                    places.add((channel, plane))
+                    if (channel, plane) == (source.channel, source.plane):
+                        time = now() if frame.time is None else frame.time
+                        frames.append(Frame((frames or [frame])[0].pixels, frame.index, time))
+            except zeromq.Malformed as error:
+                faults[f"A message is malformed: {error}."] = None
+    finally:
+        zeromq.close_socket(socket)
+    notes = list(faults)[:3]
+    if not frames:
+        raise InputError(" ".join([f"no frame of that plane came from {source.address}.", *notes]))
+    channels, planes = (max(numbers) + 1 for numbers in zip(*places, strict=True))
+    return channels, planes, frames, notes

@@ -1,7 +1,10 @@
 """Small movies whose every image says what it is, and writers that imitate vendors' layouts."""
 
+import contextlib
 import json
 import struct
+import threading
+import time
 
 import numpy as np
 import tifffile
@@ -75,3 +78,30 @@ def append_ndtiff(folder, axes, label):
     entry += struct.pack("<8I", at, SHAPE[1], SHAPE[0], 1, 0, at + len(pixels), len(text), 0)
     with (folder / "NDTiff.index").open("ab") as index:
         index.write(entry)
+
+
+@contextlib.contextmanager
+def publishing(movie, subscribers=1, period=0.0):
+    """A plain pyzmq publisher of time × plane × row × column, from when enough have subscribed."""
+    import zmq
+
+    def publish():
+        for _ in range(subscribers):
+            rig.recv()
+        for index, volume in enumerate(movie):
+            for plane, pixels in enumerate(volume):
+                header = {"version": 1, "dtype": pixels.dtype.name, "shape": pixels.shape}
+                header |= {"index": index, "plane": plane, "time": index / 20}
+                rig.send_multipart([json.dumps(header).encode(), pixels.tobytes()])
+            time.sleep(period)
+        rig.send_json({"version": 1, "kind": "end"})
+
+    with zmq.Context() as context, context.socket(zmq.XPUB) as rig:
+        rig.xpub_verbose, rig.rcvtimeo, rig.sndhwm, rig.linger = 1, 90_000, 0, 0
+        port = rig.bind_to_random_port("tcp://127.0.0.1")
+        thread = threading.Thread(target=publish)
+        thread.start()
+        try:
+            yield f"tcp://127.0.0.1:{port}"
+        finally:
+            thread.join()

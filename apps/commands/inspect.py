@@ -1,0 +1,53 @@
+from typing import Annotated
+
+import typer
+
+from .. import input_options as options
+
+
+def command(
+    source: options.Input,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    channel: options.Channel = 0,
+    plane: Annotated[int, typer.Option(min=0, help="The plane, counted from 0.")] = 0,
+    position: options.Position = 0,
+    axes: options.Axes = None,
+    dataset: options.Dataset = None,
+    exposure: options.Exposure = None,
+    properties: options.Property = None,
+    topic: options.Topic = "",
+    allow_remote: options.AllowRemote = False,
+) -> None:
+    """Say what a movie, camera or stream holds, as Ranvier would read it."""
+    import dataclasses
+    import json
+
+    from ..frame_input import FrameInput
+
+    info = FrameInput(
+        source,
+        channel,
+        position,
+        axes,
+        dataset,
+        exposure=exposure,
+        property=properties,
+        topic=topic,
+        allow_remote=allow_remote,
+    ).inspect(plane)
+    if as_json:
+        typer.echo(json.dumps({"format_version": 1, **dataclasses.asdict(info)}))
+    else:
+        names = ", ".join(f"{n}: {name!r}" for n, name in enumerate(info.channel_names))
+        rows = {
+            "format": info.format,
+            "frames": f"{info.frames}" + (f" ({info.missing} more were lost)" * bool(info.missing)),
+            "channels": f"{info.channels}" + (f" ({names})" if names else ""),
+            "planes": info.planes,
+            "positions": info.positions,
+            "size": f"{info.height} rows, {info.width} columns, {info.dtype}",
+            "fps": f"{info.fps:.6g}" if info.fps else "not stated; give --fps to analyse it",
+        }
+        typer.echo("\n".join(f"{label:<10} {value}" for label, value in rows.items()))
+    for note in info.notes:
+        typer.echo(f"note: {note}", err=True)

@@ -1,0 +1,24 @@
+from typing import Annotated
+
+import typer
+
+from ..input_options import GraphFile, Settings
+from ..options import Engine, Out, positive
+
+
+def command(
+    file: GraphFile,
+    settings: Settings = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Log what every actuator would do, and do nothing.")
+    ] = False,
+    seconds: Annotated[
+        float | None, typer.Option(callback=positive, help="Stop after this long.")
+    ] = None,
+    out: Out = None,
+    engine: Engine = "ray",
+) -> None:
+    """Run the graph in a TOML file until it ends, or until Ctrl-C."""
+    from ..graph_files.running import run_file
+
+    typer.echo(run_file(file, settings or (), dry_run, seconds, out, engine))

@@ -1,0 +1,153 @@
+"""A command's INPUT, be it a movie, a camera or a socket, as a description and as a node."""
+
+import contextlib
+import dataclasses
+import statistics
+import time
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+from ranvier.pipeline import Frame, Graph, InputError, launch
+from ranvier.sources import MicroManagerCamera, Movie, MovieInfo, ZmqSource, inspect_movie
+from ranvier.sources.movie import IDLE
+from ranvier.sources.zeromq import survey
+
+Kind = Literal["movie", "camera", "socket"]
+DEMO = "micromanager:demo"
+_LOOK = 1.5
+"""Seconds for which a live input is watched."""
+_PATIENCE = 10.0
+_OPTIONS: dict[Kind, tuple[str, set[str]]] = {
+    "movie": ("a movie", {"channel", "position", "axes", "dataset", "pace", "follow", "idle"}),
+    "camera": ("a Micro-Manager camera", {"exposure", "property", "frames"}),
+    "socket": ("a ZeroMQ address", {"channel", "topic", "allow_remote", "idle"}),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class FrameInput:
+    """The fields are named after the options. One that does not suit the input is refused."""
+
+    name: str
+    channel: int = 0
+    position: int = 0
+    axes: str | None = None
+    dataset: str | None = None
+    pace: bool = False
+    follow: bool = False
+    idle: float | None = None
+    exposure: float | None = None
+    property: Sequence[str] | None = None
+    frames: int | None = None
+    topic: str = ""
+    allow_remote: bool = False
+
+    def __post_init__(self) -> None:
+        noun, fitting = _OPTIONS[self.kind()]
+        for field in dataclasses.fields(self)[1:]:
+            if field.name not in fitting and getattr(self, field.name) != field.default:
+                raise InputError(f"--{field.name.replace('_', '-')} does not apply to {noun}")
+        if self.kind() == "movie" and self.idle is not None and not self.follow:
+            raise InputError("--idle needs --follow")
+        self.node(0, None)  # for its checks
+
+    def kind(self) -> Kind:
+        if "://" in self.name:
+            return "socket"
+        return "camera" if self.name == DEMO or self.name.lower().endswith(".cfg") else "movie"
+
+    def node(self, plane: int, fps: float | None) -> Movie | MicroManagerCamera | ZmqSource:
+        """`fps` paces a movie, and sets a camera's exposure unless that is given."""
+        if self.kind() == "socket":
+            return ZmqSource(
+                self.name,
+                topic=self.topic,
+                channel=self.channel,
+                plane=plane,
+                idle=self.idle,
+                allow_remote=self.allow_remote,
+            )
+        if self.kind() == "camera":
+            if plane:
+                raise InputError(f"{self.name} has no plane {plane}: a camera has one")
+            exposure = 1 / fps if self.exposure is None and fps else self.exposure
+            config = "demo" if self.name == DEMO else self.name
+            return MicroManagerCamera(config, exposure, self.frames, self._properties())
+        return Movie(
+            self.name,
+            self.channel,
+            plane,
+            fps if self.pace else None,
+            self.pace,
+            self.position,
+            self.axes,
+            self.dataset,
+            self.follow,
+            IDLE if self.idle is None else self.idle,
+        )
+
+    def inspect(self, plane: int = 0) -> MovieInfo:
+        """A live input is watched for a moment, and `frames` is how many came."""
+        node = self.node(plane, None)
+        if isinstance(node, Movie):
+            return inspect_movie(
+                self.name,
+                channel=self.channel,
+                plane=plane,
+                position=self.position,
+                axes=self.axes,
+                dataset=self.dataset,
+            )
+        if isinstance(node, ZmqSource):
+            channels, planes, frames, notes = survey(node, _LOOK, _PATIENCE)
+            return _describe("ZeroMQ stream", frames, channels, planes, notes)
+        return _describe("Micro-Manager camera", _watch(node), 1, 1, [])
+
+    def _properties(self) -> dict[str, str | float]:
+        properties: dict[str, str | float] = {}
+        for setting in self.property or ():
+            key, equals, properties[key] = setting.partition("=")
+            if not equals:
+                raise InputError(f"--property {setting} needs a value, as in Camera.Binning=2")
+        return properties
+
+
+def _watch(camera: MicroManagerCamera) -> list[Frame]:
+    graph = Graph()
+    graph.add("camera", camera)
+    graph.tap(camera.frames, size=64)
+    frames: list[Frame] = []
+    with launch(graph, engine="inline") as run, contextlib.suppress(TimeoutError, EOFError):
+        tap, started = run.tap(camera.frames), time.monotonic()
+        while len(frames) < 2 or time.monotonic() - started < _LOOK:
+            frame = tap.get(_PATIENCE)
+            # Only the first frame's pixels are kept.
+            frames.append(dataclasses.replace(frame, pixels=(frames or [frame])[0].pixels))
+    if not frames:
+        raise InputError(f"the camera gave no frame in {_PATIENCE:g} s; does it await a trigger?")
+    return frames
+
+
+def _describe(
+    name: str, frames: list[Frame], channels: int, planes: int, notes: list[str]
+) -> MovieInfo:
+    first, last = frames[0], frames[-1]
+    steps = [
+        (b.time - a.time) / (b.index - a.index)
+        for a, b in pairwise(frames)
+        if a.time is not None and b.time is not None and b.index > a.index
+    ]
+    period = statistics.fmean(steps) if steps else 0
+    return MovieInfo(
+        len(frames),
+        channels,
+        planes,
+        first.pixels.shape[0],
+        first.pixels.shape[1],
+        first.pixels.dtype.name,
+        round(1 / period, 2) if period > 0 else None,
+        format=name,
+        missing=max(last.index - first.index + 1 - len(frames), 0),
+        notes=("It is live: the counts and the rate are those of a short look.", *notes),
+    )

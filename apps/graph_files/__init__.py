@@ -1,0 +1,5 @@
+"""Graphs written in TOML."""
+
+from .reader import read_graph
+
+__all__ = ["read_graph"]

@@ -1,0 +1,73 @@
+"""From the `type` in a graph file to a node class."""
+
+import importlib
+import pkgutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+import ranvier.operators
+from ranvier.pipeline import GraphError, Node
+from ranvier.pipeline.errors import suggest
+
+
+def find_class(name: str, folder: Path) -> type[Node]:
+    """A built-in node by its name, or "module:Class" from beside the file or installed."""
+    if ":" in name:
+        return _own_class(name, folder)
+    known: list[str] = []
+    unavailable = []
+    for package in _packages():
+        try:
+            classes = _node_classes(importlib.import_module(package))
+        except ImportError as error:
+            unavailable.append(f" ({package} was not searched: {error})")
+            continue
+        if name in classes:
+            return classes[name]
+        known += classes
+    raise GraphError(
+        f"there is no node type '{name}'. {suggest(name, known)}{''.join(unavailable)}"
+    )
+
+
+def _packages() -> Iterator[str]:
+    """The light ones first, so that a rig's graph does not wait for Torch to load."""
+    yield from ("ranvier.sources", "ranvier.sinks", "ranvier.pipeline")
+    fields = [module.name for module in pkgutil.iter_modules(ranvier.operators.__path__)]
+    for field in sorted(fields, key=lambda name: name != "calcium"):
+        yield f"ranvier.operators.{field}"
+
+
+def _node_classes(module: ModuleType) -> dict[str, type[Node]]:
+    names = getattr(module, "__all__", None) or [n for n in vars(module) if not n.startswith("_")]
+    members = {name: getattr(module, name) for name in names}
+    return {
+        name: member
+        for name, member in members.items()
+        if isinstance(member, type) and issubclass(member, Node) and member is not Node
+    }
+
+
+def _own_class(name: str, folder: Path) -> type[Node]:
+    module_name, _, class_name = name.rpartition(":")
+    if module_name.endswith(".py"):
+        folder, module_name = (folder / module_name).parent, Path(module_name).stem
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))  # the nodes' processes import it from there too
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:  # the user's own code may raise anything
+        hint = ""
+        if isinstance(error, ModuleNotFoundError) and error.name == module_name:
+            hint = f". {suggest(module_name, [path.stem for path in folder.glob('*.py')])}"
+        raise GraphError(
+            f"'{module_name}' cannot be imported: {type(error).__name__}: {error}{hint}"
+        ) from None
+    classes = _node_classes(module)
+    if class_name not in classes:
+        raise GraphError(
+            f"{module_name} has no node '{class_name}'. {suggest(class_name, classes)}"
+        )
+    return classes[class_name]

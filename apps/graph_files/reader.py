@@ -1,0 +1,189 @@
+"""Reading a graph file, and finding all of its mistakes in one go."""
+
+import contextlib
+import dataclasses
+import inspect
+import os
+import tomllib
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ranvier.pipeline import Graph, GraphError, InputError, Latest, Node, Queue, RanvierError
+from ranvier.pipeline.errors import suggest
+from ranvier.sinks import Actuator
+
+from .catalogue import find_class
+from .values import OUT, convert, parse_value
+
+VERSION = 1
+_PLACEMENT = list(inspect.signature(Graph.add).parameters)[3:]
+_EDGE_KEYS = "from", "to", "policy", "size", "max_age", "feedback", "initial"
+
+
+def read_graph(
+    path: str | os.PathLike[str],
+    settings: Sequence[str] = (),
+    *,
+    out: str | os.PathLike[str] = ".",
+    dry_run: bool = False,
+) -> Graph:
+    """Build the graph that a TOML file describes, without opening any device.
+
+    `settings` are changes such as "trigger.threshold=4". `out` is what "{out}" means in a path,
+    and where actuators log. Raises GraphError with a line for each mistake. Like a script, a file
+    runs the Python modules that it names.
+    """
+    return _Reader(Path(path), Path(out).absolute(), dry_run).read(settings)
+
+
+@dataclasses.dataclass
+class _Reader:
+    path: Path
+    out: Path
+    dry_run: bool
+    graph: Graph = dataclasses.field(default_factory=Graph)
+    nodes: dict[str, Node | None] = dataclasses.field(default_factory=dict)
+    classes: dict[str, type[Node]] = dataclasses.field(default_factory=dict)
+    faults: list[str] = dataclasses.field(default_factory=list)
+
+    def read(self, settings: Sequence[str]) -> Graph:
+        content = self._load()
+        self._check_keys("top level", content, ("version", "nodes", "edges"))
+        tables, edges = content.get("nodes", {}), content.get("edges", [])
+        if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
+            raise GraphError(f"{self.path}: write each node as a table, as in [nodes.camera]")
+        if not isinstance(edges, list) or not all(isinstance(edge, dict) for edge in edges):
+            raise GraphError(f"{self.path}: write each edge as a table under [[edges]]")
+        changes = self._read_settings(settings, tables)
+        for name, table in tables.items():
+            self.nodes[name] = None
+            with self._about(f"node '{name}'"):
+                self._add_node(name, table, changes.get(name, {}))
+        for number, edge in enumerate(edges, 1):
+            with self._about(f"edge {number}"):
+                self._add_edge(f"edge {number}", edge)
+        if not self.faults:
+            with self._about("graph"):
+                self.graph._plan()
+        if self.faults:
+            raise GraphError("\n".join(f"{self.path}: {fault}" for fault in self.faults))
+        return self.graph
+
+    def _load(self) -> dict[str, Any]:
+        try:
+            content = tomllib.loads(self.path.read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise InputError(f"{self.path} cannot be read: {error.strerror}") from None
+        except UnicodeDecodeError:
+            raise InputError(f"{self.path} is not UTF-8 text; save it as that") from None
+        except tomllib.TOMLDecodeError as error:
+            is_escape = "\\" in str(error) or "hex value" in str(error)
+            hint = "; put a Windows path in 'single quotes'" if is_escape else ""
+            raise InputError(f"{self.path} is not TOML: {error}{hint}") from None
+        if "version" not in content:
+            raise GraphError(f"{self.path} must begin with the line: version = {VERSION}")
+        if content["version"] != VERSION:
+            raise GraphError(
+                f"{self.path} has version = {content['version']!r}; only {VERSION} is known"
+            )
+        return content
+
+    @contextlib.contextmanager
+    def _about(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+        except (RanvierError, TypeError, ValueError) as error:
+            self.faults.append(f"{subject}: {error}")
+
+    def _check_keys(self, subject: str, table: Collection[str], known: Collection[str]) -> None:
+        for key in table:
+            if key not in known:
+                self.faults.append(f"{subject}: there is no key '{key}'. {suggest(key, known)}")
+
+    def _read_settings(
+        self, settings: Sequence[str], names: Collection[str]
+    ) -> dict[str, dict[str, str]]:
+        changes: dict[str, dict[str, str]] = {}
+        for setting in settings:
+            with self._about(f"--set {setting}"):
+                target, equals, text = setting.partition("=")
+                name, dot, key = target.strip().partition(".")
+                if not (equals and dot):
+                    raise InputError("write it as node.parameter=value")
+                if name not in names:
+                    raise InputError(f"there is no node '{name}'. {suggest(name, names)}")
+                changes.setdefault(name, {})[key] = text.strip()
+        return changes
+
+    def _add_node(self, name: str, table: dict[str, Any], changes: dict[str, str]) -> None:
+        if not isinstance(table.get("type"), str):
+            raise GraphError('it needs a type, as in type = "Movie"')
+        here, faults_before = self.path.parent.absolute(), len(self.faults)
+        kind = self.classes[name] = find_class(table["type"], here)
+        fields = kind._layout.parameters
+        known = [*fields, *_PLACEMENT]
+        self._check_keys(f"node '{name}'", table, [*known, "type"])
+        self._check_keys(f"--set for node '{name}'", changes, known)
+        given = {key: (value, here) for key, value in table.items() if key in known}
+        for key in changes.keys() & known:
+            annotation = fields[key].annotation if key in fields else Any
+            given[key] = parse_value(changes[key], annotation), Path.cwd()
+        if issubclass(kind, Actuator):
+            given.setdefault("log", (f"{OUT}/{name}.commands.csv", here))
+            if self.dry_run:
+                given["dry_run"] = True, here
+        parameters = {}
+        for key in [key for key in given if key in fields]:
+            with self._about(f"node '{name}', key '{key}'"):
+                value, folder = given.pop(key)
+                parameters[key] = convert(value, fields[key].annotation, folder, self.out)
+                fields[key].check("it", parameters[key])
+        if len(self.faults) == faults_before:
+            placement = {key: value for key, (value, _) in given.items()}
+            self.nodes[name] = self.graph.add(name, kind(**parameters), **placement)
+
+    def _add_edge(self, subject: str, edge: dict[str, Any]) -> None:
+        self._check_keys(subject, edge, _EDGE_KEYS)
+        ends = []
+        for key, side in (("from", "output"), ("to", "input")):
+            with self._about(f"{subject}, key '{key}'"):
+                ends.append(self._port(edge.get(key), side))
+        is_feedback = edge.get("feedback", False)
+        if not isinstance(is_feedback, bool):
+            raise GraphError(f"feedback is true or false, not {is_feedback!r}")
+        if "initial" in edge and not is_feedback:
+            raise GraphError("only an edge with feedback = true has an initial value")
+        policy = _policy(edge, "latest" if is_feedback else "queue")
+        if len(ends) == 2 and None not in ends:
+            if is_feedback:
+                initial = {"initial": edge["initial"]} if "initial" in edge else {}
+                self.graph.feedback(ends[0], ends[1], policy, **initial)
+            else:
+                self.graph.connect(ends[0], ends[1], policy)
+
+    def _port(self, text: object, side: str) -> Any:
+        """None if the node has a mistake of its own."""
+        if not isinstance(text, str) or "." not in text:
+            raise GraphError(f'it takes "node.{side}"' + (f", not {text!r}" if text else ""))
+        name, port = text.split(".", 1)
+        if name not in self.nodes:
+            raise GraphError(f"there is no node '{name}'. {suggest(name, self.nodes)}")
+        if name in self.classes:
+            ports = getattr(self.classes[name]._layout, f"{side}s")
+            if port not in ports:
+                raise GraphError(f"node '{name}' has no {side} '{port}'. {suggest(port, ports)}")
+        node = self.nodes[name]
+        return None if node is None else getattr(node, port)
+
+
+def _policy(edge: dict[str, Any], default: str) -> Queue | Latest:
+    name = str(edge.get("policy", default)).lower()
+    options = {key: edge[key] for key in ("size", "max_age") if key in edge}
+    if name not in ("queue", "latest"):
+        raise GraphError(f"there is no policy '{name}'. {suggest(name, ['queue', 'latest'])}")
+    if "max_age" in options and name != "latest":
+        raise GraphError('max_age needs policy = "latest"')
+    if not isinstance(options.get("max_age", 1), int | float):
+        raise GraphError(f"max_age takes seconds, not {options['max_age']!r}")
+    return Latest(**options) if name == "latest" else Queue(**options)

@@ -1,0 +1,76 @@
+"""From what TOML can say to what a node's field wants."""
+
+import dataclasses
+import os
+import tomllib
+import types
+import typing
+from pathlib import Path
+from typing import Any, Literal
+
+from ranvier.pipeline import InputError
+from ranvier.pipeline.errors import suggest
+
+OUT = "{out}"
+
+
+def parse_value(text: str, annotation: object) -> Any:
+    """A value from the command line, where text needs no quotes."""
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text
+    options = _options(annotation)
+    takes_only_text = all(o in (str, type(None)) or _is_path(o) for o in options)
+    return text if takes_only_text and not isinstance(value, str) else value
+
+
+def convert(value: Any, annotation: object, folder: Path, out: Path) -> Any:
+    """Relative paths start at `folder`, or with "{out}" at `out`."""
+    options = _options(annotation)
+    literals = [o for o in options if typing.get_origin(o) is Literal]
+    words = [word for literal in literals for word in typing.get_args(literal)]
+    if value in words:
+        return value
+    if isinstance(value, str) and any(map(_is_path, options)):
+        if value.startswith(OUT):
+            return out / value.removeprefix(OUT).lstrip("/\\")
+        return folder / Path(value).expanduser()
+    if isinstance(value, str) and len(literals) == len(options):
+        raise InputError(f"there is no choice {value!r}. {suggest(value, map(str, words))}")
+    for option in options:
+        kind, inner = typing.get_origin(option) or option, typing.get_args(option)
+        if isinstance(value, list) and kind in (tuple, list):
+            is_fixed = kind is tuple and inner and inner[-1] is not ...
+            if is_fixed and len(inner) != len(value):
+                raise InputError(f"it takes {len(inner)} values, not {value!r:.60}")
+            kinds = inner if is_fixed else [inner[0] if inner else Any] * len(value)
+            items = [convert(*pair, folder, out) for pair in zip(value, kinds, strict=True)]
+            return tuple(items) if kind is tuple else items
+        if isinstance(value, dict) and isinstance(kind, type) and dataclasses.is_dataclass(kind):
+            fields = typing.get_type_hints(kind)
+            for key in value.keys() - fields.keys():
+                raise InputError(f"there is no key '{key}'. {suggest(key, fields)}")
+            return kind(**{k: convert(v, fields[k], folder, out) for k, v in value.items()})
+        if isinstance(value, dict) and kind is dict and inner:
+            holds_scalars = set(_options(inner[1])) <= {str, int, float, bool}
+            return _flattened(value) if holds_scalars else value
+    return value
+
+
+def _flattened(table: dict[str, Any]) -> dict[str, Any]:
+    """An unquoted Camera.Binning = 2 is a table within a table to TOML."""
+    flat = {}
+    for key, value in table.items():
+        inner = _flattened(value) if isinstance(value, dict) else {"": value}
+        flat.update({f"{key}.{name}" if name else key: item for name, item in inner.items()})
+    return flat
+
+
+def _options(annotation: object) -> tuple[Any, ...]:
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    return typing.get_args(annotation) if is_union else (annotation,)
+
+
+def _is_path(option: object) -> bool:
+    return (typing.get_origin(option) or option) in (Path, os.PathLike)

@@ -1,0 +1,42 @@
+"""The options of every command that takes frames as its INPUT, and of those that take a graph."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Input = Annotated[
+    str,
+    typer.Argument(
+        metavar="INPUT",
+        help="A TIFF, HDF5, NWB or .npy file; a folder or quoted pattern of TIFFs; a Micro-Manager "
+        ".cfg file, or micromanager:demo; or a ZeroMQ publisher such as tcp://127.0.0.1:5555.",
+    ),
+]
+Channel = Annotated[int, typer.Option(min=0, help="The channel, counted from 0.")]
+Position = Annotated[int, typer.Option(min=0, help="The stage position, counted from 0.")]
+Axes = Annotated[
+    str | None,
+    typer.Option(
+        help="Override the file's axes, slowest first, as in TZ3C2: T time, Z plane, C channel, "
+        "P position."
+    ),
+]
+Dataset = Annotated[str | None, typer.Option(help="Which movie of an HDF5 or NWB file.")]
+Exposure = Annotated[float | None, typer.Option(help="Micro-Manager: seconds of exposure.")]
+Property = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--property", metavar="DEVICE.NAME=VALUE", help="Micro-Manager: a property to set first."
+    ),
+]
+Topic = Annotated[str, typer.Option(help="ZeroMQ: the topic that comes before each header.")]
+AllowRemote = Annotated[
+    bool, typer.Option("--allow-remote", help="ZeroMQ: allow an address beyond this machine.")
+]
+
+GraphFile = Annotated[Path, typer.Argument(metavar="FILE", help="A graph, in TOML.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NODE.PARAM=VALUE", help="Change a parameter; may be repeated."),
+]

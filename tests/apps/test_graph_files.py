@@ -1,0 +1,183 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from command_kit import ranvier
+from movie_kit import stack, write_pages
+
+from ranvier.apps.graph_files import read_graph
+from ranvier.pipeline import GraphError, InputError, Latest
+
+NODES = """
+import dataclasses
+from ranvier.pipeline import *
+
+@dataclasses.dataclass
+class Box:
+    corner: tuple[int, int] = (0, 0)
+
+class Bright(Node):
+    threshold: float = live(3.0)
+    box: Box = Box()
+    label: str = ""
+    frames = Input[Frame]()
+    hints = Input[object](optional=True)
+    pulses = Output[Stimulus]()
+
+    @on(frames)
+    def decide(self, frame):
+        if self.label == "fail":
+            raise InputError("told to fail")
+        if frame.pixels[self.box.corner] > self.threshold:
+            self.pulses.send(Stimulus())
+
+    @on(hints)
+    def ignore(self, hint):
+        pass
+"""
+GRAPH = """
+version = 1
+
+[nodes.movie]
+type = "Movie"
+path = "a.tif"
+process = "loop"
+
+[nodes.bright]
+type = "lab_nodes.py:Bright"
+process = "loop"
+box = { corner = [0, 0] }
+
+[nodes.laser]
+type = "SerialTtl"
+process = "loop"
+port = "COM3"
+duration = 1e-9
+deadline = 60
+max_rate = 1e9
+
+[[edges]]
+from = "movie.frames"
+to = "bright.frames"
+
+[[edges]]
+from = "bright.pulses"
+to = "laser.commands"
+size = 4
+
+[[edges]]
+from = "laser.outcomes"
+to = "bright.hints"
+feedback = true
+max_age = 0.5
+initial = "start"
+"""
+
+
+@pytest.fixture
+def file(tmp_path, monkeypatch):
+    folder = tmp_path / "día 1"
+    folder.mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    write_pages(folder / "a.tif", stack(6))
+    (folder / "lab_nodes.py").write_text(NODES)
+    (folder / "rig.toml").write_text(GRAPH)
+    yield folder / "rig.toml"
+    sys.modules.pop("lab_nodes", None)
+
+
+def test_a_file_becomes_the_graph_that_it_describes(file):
+    file.write_bytes(b"\xef\xbb\xbf" + GRAPH.replace("\n", "\r\n").encode())
+    plan = read_graph(file, ["bright.label=007", "movie.path=b.tif", "laser.port=4"])._plan()
+    movie, bright, laser = (plan.nodes[name].node for name in ("movie", "bright", "laser"))
+    assert (bright.box.corner, bright.label, laser.port) == ((0, 0), "007", "4")
+    assert movie.path == Path.cwd() / "b.tif"
+    assert read_graph(file)._plan().nodes["movie"].node.path == file.with_name("a.tif")
+    back = plan.edges[2]
+    assert (back.feedback, back.policy, back.initial) == (True, Latest(1, 0.5), ("start",))
+
+
+def test_a_dry_run_with_a_changed_threshold(file, engine):
+    options = "--dry-run", "--set", "bright.threshold=4", "--out", "o", "--engine", engine
+    assert ranvier("run", file, *options) == 0
+    summary = json.loads(Path("o/summary.json").read_text())
+    assert summary["edges"]["movie.frames->bright.frames"]["delivered"] == 6
+    assert (summary["commands"]["laser"]["dry_run"], summary["ended"]) == (2, "finished")
+    assert ",dry run,,movie,5," in Path("o/laser.commands.csv").read_text()
+    assert "earlier run" in ranvier("run", file, *options)
+
+
+def test_a_run_ends_on_time_or_says_that_it_failed(file):
+    common = "run", file, "--dry-run", "--engine", "inline", "--out"
+    assert ranvier(*common, "o", "--set", "movie.follow=true", "--seconds", 0.1) == 0
+    assert "told to fail" in ranvier(*common, "p", "--set", "bright.label=fail")
+    assert json.loads(Path("p/summary.json").read_text())["ended"] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("version = 1", "", "must begin with the line: version = 1"),
+        ("version = 1", "version = 2", "only 1 is known"),
+        ("[[edges]]", "[[edge]]", "no key 'edge'. Did you mean 'edges'"),
+        ('"Movie"', '"Movi"', "node 'movie': there is no node type 'Movi'. Did you mean 'Movie'"),
+        (":Bright", ":Brite", "node 'bright': .* no node 'Brite'. Did you mean 'Bright'"),
+        ("lab_nodes", "lab_node", "node 'bright': .* Did you mean 'lab_nodes'"),
+        ("deadline", "dedline", "node 'laser': there is no key 'dedline'. Did you mean 'deadline'"),
+        ("corner =", "corners =", "node 'bright', key 'box': .* Did you mean 'corner'"),
+        ("[0, 0]", "[0]", "node 'bright', key 'box': it takes 2 values"),
+        ("= 60", '= "soon"', "node 'laser', key 'deadline': it must be float, not 'soon'"),
+        ("= 60", "= -1", "node 'laser': deadline must be a positive number"),
+        ("deadline = 60", 'line = "rst"', "node 'laser', key 'line': .* Did you mean 'rts'"),
+        ('port = "COM3"', "", "node 'laser': .* needs the parameter 'port'"),
+        ("movie.frames", "move.frames", "edge 1, key 'from': .* Did you mean 'movie'"),
+        ("laser.commands", "laser.command", "node 'laser' has no input .* Did you mean 'commands'"),
+        ("size = 4", 'policy = "lates"', "edge 2: .* Did you mean 'latest'"),
+        ("size = 4", "max_age = 1", "edge 2: max_age needs"),
+        ('"bright.frames"', '"bright.hints"', "bright.frames is not connected"),
+        ('"laser.commands"', '"bright.frames"', "edge 2: .* cannot send"),
+        ('feedback = true\nmax_age = 0.5\ninitial = "start"', "", "the cycle .* needs one edge"),
+    ],
+)
+def test_a_mistake_is_named_with_its_remedy(file, right, wrong, message):
+    file.write_text(GRAPH.replace(right, wrong))
+    with pytest.raises(GraphError, match=f"rig.toml.*{message}"):
+        read_graph(file)
+
+
+def test_all_mistakes_come_at_once_and_leave_no_folder(file):
+    file.write_text(GRAPH.replace("deadline", "dedline").replace("movie.frames", "movie.frame"))
+    lines = ranvier("run", file, "--set", "brigt.threshold=1", "--set", "movie.pase=true")
+    for word in ("'bright'", "'pace'", "'deadline'", "'frames'"):
+        assert f"Did you mean {word}" in lines
+    assert not Path("ranvier-out").exists()
+
+
+def test_a_windows_path_in_double_quotes(file):
+    file.write_text(GRAPH.replace("a.tif", r"D:\data\a.tif"))
+    with pytest.raises(InputError, match=r"line 6.*single quotes"):
+        read_graph(file)
+
+
+def test_check_draws_and_opens_no_device(file, capsys):
+    assert ranvier("check", file, "--draw", "rig.svg") == 0
+    drawing = capsys.readouterr().out
+    assert "outcomes --[feedback, latest 1, 0.5 s]--> bright.hints" in drawing
+    assert "ARMED: deadline 60 s" in drawing
+    assert "SerialTtl" in Path("rig.svg").read_text(encoding="utf-8")
+
+
+def test_device_properties_need_no_quotes(file):
+    file.write_text(
+        'version = 1\n[nodes.a]\ntype = "MicroManagerCamera"\nconfig = "demo"\n'
+        "properties = { Camera.Binning = 2 }"
+    )
+    camera = read_graph(file)._plan().nodes["a"].node
+    assert (camera.config, camera.properties) == ("demo", {"Camera.Binning": 2})
+
+
+def test_the_examples_are_valid(file):
+    examples = sorted((Path(__file__).parents[2] / "examples").glob("*.toml"))
+    assert examples and all(read_graph(example) for example in examples)
