@@ -11,7 +11,10 @@ from typing import Any
 
 from ranvier.pipeline import Graph, GraphError, InputError, Latest, Node, Queue, RanvierError
 from ranvier.pipeline.errors import suggest
+from ranvier.pipeline.plan import Plan
 from ranvier.sinks import Actuator
+from ranvier.sinks.actuators.micromanager import MicroManagerDevice
+from ranvier.sources import MicroManagerCamera
 
 from .catalogue import find_class
 from .values import OUT, convert, parse_value
@@ -65,7 +68,7 @@ class _Reader:
                 self._add_edge(f"edge {number}", edge)
         if not self.faults:
             with self._about("graph"):
-                self.graph._plan()
+                _check_cores(self.graph._plan())
         if self.faults:
             raise GraphError("\n".join(f"{self.path}: {fault}" for fault in self.faults))
         return self.graph
@@ -175,6 +178,25 @@ class _Reader:
                 raise GraphError(f"node '{name}' has no {side} '{port}'. {suggest(port, ports)}")
         node = self.nodes[name]
         return None if node is None else getattr(node, port)
+
+
+def _check_cores(plan: Plan) -> None:
+    """A Micro-Manager configuration is loaded by one process, which holds all of its devices."""
+    loaded: dict[str, tuple[str, str]] = {}
+    borrowers = {}
+    for name, placed in plan.nodes.items():
+        if isinstance(placed.node, MicroManagerCamera | MicroManagerDevice):
+            if placed.node.config is None:
+                borrowers[name] = placed.process
+                continue
+            first, process = loaded.setdefault(str(placed.node.config), (name, placed.process))
+            if process != placed.process:
+                raise GraphError(
+                    f"'{first}' and '{name}' load one config, so give them one process"
+                )
+    for name, process in borrowers.items():
+        if all(process != other for _, other in loaded.values()):
+            raise GraphError(f"node '{name}' needs a config, or the same process as the camera")
 
 
 def _policy(edge: dict[str, Any], default: str) -> Queue | Latest:

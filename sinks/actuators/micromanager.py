@@ -23,7 +23,7 @@ from ranvier.pipeline.parameters import require_positive
 from .base import Actuator, Refusal
 
 
-class _Device(Actuator):
+class MicroManagerDevice(Actuator):
     """Without a `config`, it uses the core of the camera whose process it shares."""
 
     device: str
@@ -54,7 +54,7 @@ def _numbers(command: Any) -> NDArray[np.float64]:
     return values
 
 
-class MicroManagerStage(_Device):
+class MicroManagerStage(MicroManagerDevice):
     """Moves by (x, y) micrometres, or a focus drive by one number. Its safe state is to stop.
 
     A move is refused if it is longer than `max_step`, if it would end more than `max_travel` from
@@ -96,7 +96,7 @@ class MicroManagerStage(_Device):
         return np.array(read(self.device), np.float64, ndmin=1)
 
 
-class MicroManagerShutter(_Device):
+class MicroManagerShutter(MicroManagerDevice):
     """Opens on any command but False. Its safe state is closed."""
 
     def prepare(self) -> None:
@@ -114,7 +114,7 @@ class MicroManagerShutter(_Device):
         self._core.setShutterOpen(self.device, False)
 
 
-class MicroManagerDac(_Device):
+class MicroManagerDac(MicroManagerDevice):
     """Sets a voltage: the command if it is a float, and otherwise `volts`.
 
     A voltage outside `min_volts` to `max_volts` is refused. `property_name` is the device's
@@ -164,7 +164,7 @@ class MicroManagerDac(_Device):
         return float(command) if is_level else self.volts
 
 
-class MicroManagerGalvo(_Device):
+class MicroManagerGalvo(MicroManagerDevice):
     """Lights each target of a Stimulus in turn, for `duration` seconds each. Safe is dark.
 
     `calibration` maps pixels to the galvo's units: its two rows (a, b, c) give the galvo's x and y

@@ -178,6 +178,19 @@ def test_device_properties_need_no_quotes(file):
     assert (camera.config, camera.properties) == ("demo", {"Camera.Binning": 2})
 
 
+@pytest.mark.parametrize(
+    ("config", "words"), [("", "same process"), ('config = "demo"', "one process")]
+)
+def test_devices_that_would_not_share_a_core(file, config, words):
+    file.write_text(
+        'version = 1\n[nodes.a]\ntype = "MicroManagerCamera"\nconfig = "demo"\n'
+        f'[nodes.b]\ntype = "MicroManagerShutter"\ndevice = "LED Shutter"\n{config}\n'
+        '[[edges]]\nfrom = "a.frames"\nto = "b.commands"'
+    )
+    with pytest.raises(GraphError, match=words):
+        read_graph(file)
+
+
 def test_the_examples_are_valid(file):
     examples = sorted((Path(__file__).parents[2] / "examples").glob("*.toml"))
     assert examples and all(read_graph(example) for example in examples)
