@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from ..input_options import GraphFile, Settings
-from ..options import Engine, Out, positive
+from ..options import Engine, Out, Record, positive
 
 
 def command(
@@ -16,9 +16,10 @@ def command(
         float | None, typer.Option(callback=positive, help="Stop after this long.")
     ] = None,
     out: Out = None,
+    record: Record = None,
     engine: Engine = "ray",
 ) -> None:
     """Run the graph in a TOML file until it ends, or until Ctrl-C."""
     from ..graph_files.running import run_file
 
-    typer.echo(run_file(file, settings or (), dry_run, seconds, out, engine))
+    typer.echo(run_file(file, settings or (), dry_run, seconds, out, record, engine))

@@ -23,6 +23,7 @@ def run_file(
     dry_run: bool,
     seconds: float | None,
     out: Path | None,
+    record: Path | None,
     engine: Literal["ray", "inline"],
 ) -> str:
     """Returns the lines for the user. The summary is written even if a node fails."""
@@ -33,7 +34,7 @@ def run_file(
     plan = graph._plan()
     fed = {edge.target.node for edge in plan.edges if not edge.feedback}
     from_sources = {e.source: e.name for e in plan.edges if e.source.node not in fed}.values()
-    run = launch(graph, engine=engine)
+    run = launch(graph, engine=engine, record=record)
     started = time.monotonic()
 
     def status(stats: Stats) -> Status:

@@ -8,6 +8,8 @@ import typing
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from ranvier.pipeline import InputError
 from ranvier.pipeline.errors import suggest
 
@@ -40,6 +42,10 @@ def convert(value: Any, annotation: object, folder: Path, out: Path) -> Any:
         raise InputError(f"there is no choice {value!r}. {suggest(value, map(str, words))}")
     for option in options:
         kind, inner = typing.get_origin(option) or option, typing.get_args(option)
+        if kind is np.ndarray and isinstance(value, str):
+            return _load_array(folder / Path(value).expanduser())
+        if kind is np.ndarray and isinstance(value, list):
+            return np.array(value)
         if isinstance(value, list) and kind in (tuple, list):
             is_fixed = kind is tuple and inner and inner[-1] is not ...
             if is_fixed and len(inner) != len(value):
@@ -56,6 +62,12 @@ def convert(value: Any, annotation: object, folder: Path, out: Path) -> Any:
             holds_scalars = set(_options(inner[1])) <= {str, int, float, bool}
             return _flattened(value) if holds_scalars else value
     return value
+
+
+def _load_array(path: Path) -> Any:
+    if path.suffix.lower() != ".npy" or not path.is_file():
+        raise InputError(f"it takes an array or a .npy file, and {path} is neither")
+    return np.load(path, allow_pickle=False)
 
 
 def _flattened(table: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from command_kit import ranvier
 from movie_kit import stack, write_pages
@@ -11,6 +12,7 @@ from ranvier.pipeline import GraphError, InputError, Latest
 
 NODES = """
 import dataclasses
+from numpy.typing import NDArray
 from ranvier.pipeline import *
 
 @dataclasses.dataclass
@@ -21,6 +23,7 @@ class Bright(Node):
     threshold: float = live(3.0)
     box: Box = Box()
     label: str = ""
+    mask: NDArray | None = None
     frames = Input[Frame]()
     hints = Input[object](optional=True)
     pulses = Output[Stimulus]()
@@ -97,6 +100,21 @@ def test_a_file_becomes_the_graph_that_it_describes(file):
     assert read_graph(file)._plan().nodes["movie"].node.path == file.with_name("a.tif")
     back = plan.edges[2]
     assert (back.feedback, back.policy, back.initial) == (True, Latest(1, 0.5), ("start",))
+
+
+def test_an_array_comes_from_a_list_or_a_file(file):
+    np.save("mask.npy", [1, 2])
+    for value in ("mask.npy", "[1, 2]"):
+        graph = read_graph(file, [f"bright.mask={value}"])
+        assert graph._plan().nodes["bright"].node.mask.tolist() == [1, 2]
+
+
+def test_a_recorded_run_replays_without_its_actuator(file, monkeypatch, capsys):
+    monkeypatch.chdir(file.parent)
+    assert ranvier("run", file, "--dry-run", "--record", "r", "--engine", "inline") == 0
+    assert ranvier("replay", "r", "--out", "again") == 0
+    assert "Identical" in capsys.readouterr().out
+    assert not list(Path("again").glob("*.commands.csv"))
 
 
 def test_a_dry_run_with_a_changed_threshold(file, engine):
