@@ -69,6 +69,8 @@ def open_hdf5(path: Path, dataset: str | None, axes: str | None) -> Stack:
         stated = labels if len(set(labels) & set("TZCYX")) == data.ndim else None
         if is_nwb:
             stated = "TXYZ"[: data.ndim]  # the schema's order
+        elif data.ndim == 3 and "MATLAB_class" in data.attrs:
+            stated = "TXY"  # rows × columns × time, which MATLAB stores in reverse
         times = data.parent["timestamps"][:] if is_nwb and "timestamps" in data.parent else None
         stack = _array_stack("NWB" if is_nwb else "HDF5", path, data, load, axes, stated, times)
         stack.notes.append(f"The movie is the dataset {name}.")
@@ -158,4 +160,7 @@ def _array_stack(
                     seconds = float(times[at[0]]) if times is not None and not given else None
                     yield Image(picture, time_point, place, seconds)
 
-    return Stack(name, images, axes.size("C"), axes.size("Z"), axes.size("P"))
+    stack = Stack(name, images, axes.size("C"), axes.size("Z"), axes.size("P"))
+    if not letters and len(shape) == 3 and shape[0] == shape[1] != shape[2]:
+        stack.notes.append("The first axis is read as time. If it is the last, give axes YXT.")
+    return stack

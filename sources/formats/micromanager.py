@@ -45,7 +45,7 @@ def open_image_stack(first: Page, files: list[Path], watch: Watch | None) -> Sta
     try:
         with first.path.open("rb") as file:
             summary = tifffile.read_micromanager_metadata(file, keys={"Summary"})["Summary"]
-    except (KeyError, ValueError):
+    except (KeyError, ValueError, MemoryError):
         raise InputError(f"{first.path}: its summary cannot be read; give axes") from None
     stems = {stem_of(path) for path in files}
     heads = [path for path in files if not _continues_any(path, stems)]

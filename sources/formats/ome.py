@@ -68,6 +68,8 @@ def _add_image(
     table: OmeTable, pixels: ElementTree.Element, position: int, first: Page, own_id: str | None
 ) -> None:
     stated = {k: int(pixels.attrib[f"Size{k}"]) for k in pixels.attrib["DimensionOrder"][:1:-1]}
+    if min(stated.values()) < 1:
+        raise ValueError("an axis has no size")
     stated["C"] = max(stated["C"] // first.samples, 1)
     axes = Axes(as_movie(stated, [] if position else table.notes))
     total = stated["T"] * stated["Z"] * stated["C"]

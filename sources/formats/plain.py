@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ from .stack import Image, Images, Picture, Stack
 from .tiff import ZEISS_LSM, Page
 
 _SECONDS_IN = {"ms": 1e-3, "msec": 1e-3, "us": 1e-6, "min": 60.0, "h": 3600.0, "hr": 3600.0}
+_IMAGEJ_NUMBERS = dict.fromkeys(("frames", "slices", "channels"), r"[1-9]\d*")
+_IMAGEJ_NUMBERS["finterval"] = r"-?\d+\.?\d*([eE][-+]?\d+)?|NaN|Infinity"
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,11 @@ def open_plain(first: Page, series: Series) -> Stack:
 def _imagej_header(page: Page) -> dict[str, str]:
     text = page.text()
     lines = text.splitlines() if text.startswith("ImageJ=") else []
-    return dict(line.split("=", 1) for line in lines if "=" in line)
+    header = dict(line.split("=", 1) for line in lines if "=" in line)
+    for key, form in _IMAGEJ_NUMBERS.items():
+        if key in header and not re.fullmatch(form, header[key].strip()):
+            raise InputError(f"{page.path} is damaged: its header says {key}={header[key]:.20}")
+    return header
 
 
 def _shaped_header(page: Page) -> dict[str, Any]:
@@ -130,6 +137,8 @@ def _shaped_sizes(first: Page, notes: list[str]) -> dict[str, int]:
             f"{first.path} is one RGB page of {first.samples} samples, which may be frames or "
             "colours; give axes: T for frames, C for colours"
         )
+    if not all(isinstance(size, int) for size in shape):
+        raise InputError(f"{first.path} is damaged: its header gives the shape {shape}")
     letters = str(header.get("axes", "")).upper().ljust(len(leading), "?")
     found = [(k, size) for k, size in zip(letters, leading, strict=False) if size > 1]
     sizes = {k if k in "ZCP" else "T": size for k, size in found}

@@ -54,6 +54,11 @@ class _Settings:
         found = re.match(_NUMBER, self.text(*keys))
         return float(found[0]) if found else default
 
+    def count(self, *keys: str) -> int:
+        """A setting that is not in use may hold 0 or Inf, which count as 1."""
+        number = self.number(*keys)
+        return int(number) if 1 <= number < float("inf") else 1
+
     def is_on(self, *keys: str) -> bool:
         return self.text(*keys) in ("true", "1")
 
@@ -70,15 +75,14 @@ def parse_scan(text: str) -> Scan:
     settings = _Settings(text)
     if "state.acq.savingChannel" in text:
         return _parse_version_3(settings)
-    averaged = int(settings.number("hScan2D.logAverageFactor"))
+    averaged = settings.count("hScan2D.logAverageFactor")
     is_fast = settings.is_on("hFastZ.enable")
-    planes = int(settings.number("hStackManager.actualNumSlices", "hStackManager.numSlices"))
+    planes = settings.count("hStackManager.actualNumSlices", "hStackManager.numSlices")
     if settings.text("hStackManager.enable") == "false" and not is_fast:
         planes = 1  # the number of slices is left over from an earlier stack
     repeats, flyback = 1, 0
     if planes > 1:
-        per_slice = settings.number("hStackManager.framesPerSlice")
-        repeats = 1 if per_slice == float("inf") else max(int(per_slice) // averaged, 1)
+        repeats = max(settings.count("hStackManager.framesPerSlice") // averaged, 1)
         if is_fast and settings.is_on("hFastZ.discardFlybackFrames"):
             flyback = int(settings.number("hFastZ.numDiscardFlybackFrames", default=0))
     return Scan(
@@ -94,12 +98,12 @@ def parse_scan(text: str) -> Scan:
 
 
 def _parse_version_3(settings: _Settings) -> Scan:
-    averaged = int(settings.number("acq.numAvgFramesSave"))
-    planes = int(settings.number("acq.numberOfZSlices"))
+    averaged = settings.count("acq.numAvgFramesSave")
+    planes = settings.count("acq.numberOfZSlices")
     return Scan(
         tuple(n for n in "1234" if settings.is_on(f"acq.savingChannel{n}")) or ("1",),
         planes,
-        max(int(settings.number("acq.numberOfFrames")) // averaged, 1) if planes > 1 else 1,
+        max(settings.count("acq.numberOfFrames") // averaged, 1) if planes > 1 else 1,
         averaged=averaged,
         frame_rate=settings.number("acq.frameRate", default=0),
     )

@@ -27,6 +27,7 @@ _TYPE_SIZES = {3: 2, 4: 4, 5: 8, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4, 16: 8, 
 _SIGNATURES = {b"II*\0": ("<", False), b"MM\0*": (">", False)}
 _SIGNATURES |= {b"II+\0": ("<", True), b"MM\0+": (">", True)}
 _MOST_TAGS = 4096
+_MOST_SAMPLES = 1 << 16
 _PADDING = 16
 
 Tags = dict[int, tuple[int, int, bytes]]
@@ -71,10 +72,7 @@ class Page:
             pixels = np.empty(self.shape, self.dtype)
             self.reader.fill(pixels, self.plain_at)
             return pixels
-        pixels = self.reader.decode(self)
-        if self.samples == 1:
-            return pixels.reshape(self.shape)
-        return pixels if self.is_planar else np.moveaxis(pixels, -1, 0)
+        return self.reader.decode(self)
 
 
 class TiffReader:
@@ -158,8 +156,13 @@ class TiffReader:
                     self._decoder.close()
                 self._decoder = tifffile.TiffFile(self.path, is_scanimage=False)
             self._decoder.filehandle.seek(page.directory_at)
-            return tifffile.TiffPage(self._decoder, page.number).asarray(maxworkers=1)
-        except (ValueError, RuntimeError) as error:  # imagecodecs raises RuntimeErrors
+            pixels = tifffile.TiffPage(self._decoder, page.number).asarray(maxworkers=1)
+            if page.samples == 1:
+                return pixels.reshape(page.shape)
+            if not page.is_planar:
+                pixels = np.moveaxis(pixels, -1, 0)
+            return pixels.reshape(page.samples, *page.shape)
+        except Exception as error:  # on a damaged page, the decoders raise all kinds
             raise InputError(f"{self.path}: page {page.number} cannot be read: {error}") from None
 
     def _read_header(self) -> bool:
@@ -251,6 +254,8 @@ class TiffReader:
         if not is_plain or self.integer(tags, _FILL_ORDER, 1) != 1:
             run_at = None
         shape = self.integer(tags, _HEIGHT, 0), self.integer(tags, _WIDTH, 0)
+        if not all(shape) or not 0 < samples <= _MOST_SAMPLES:
+            raise InputError(f"{self.path} is damaged: page {self.count} has no sensible size")
         dtype = "bool" if bits == 1 else f"{kind}{width}"
         return Page(self, tags, directory_at, shape, dtype, samples, run_at)
 

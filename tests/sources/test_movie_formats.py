@@ -287,6 +287,35 @@ def test_hdf5_datasets(tmp_path):
     assert labels(path, dataset="/red") == [11, 12]
 
 
+def test_matlab_stores_its_axes_in_reverse(tmp_path):
+    with h5py.File(tmp_path / "a.mat", "w", userblock_size=512) as file:
+        data = file.create_dataset("Y", data=stack(3).transpose(0, 2, 1))
+        data.attrs["MATLAB_class"] = "uint16"
+    assert labels(tmp_path / "a.mat") == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"compression": "lzw"}, {"imagej": True}, {"ome": True}, None], ids=str
+)
+def test_a_damaged_file_gives_frames_or_a_message(tmp_path, options):
+    path, chance = tmp_path / "a.tif", np.random.default_rng(0)
+    if options is None:
+        write_scanimage(path, [(1, 1), (2, 2)], hStackManager__numSlices=1)
+    else:
+        tifffile.imwrite(path, stack(2, 2), **GREY, **options, metadata={"axes": "TCYX"})
+    whole, refused = np.fromfile(path, np.uint8), 0
+    for _ in range(300):
+        damaged = whole.copy()
+        damaged[chance.integers(len(whole), size=2)] = chance.choice([0, 1, 48, 120, 255], 2)
+        damaged.tofile(path)
+        try:
+            assert inspect_movie(path).frames > 0
+        except InputError as error:
+            assert "a.tif" in str(error)
+            refused += 1
+    assert refused
+
+
 def test_nwb_is_time_x_y(tmp_path):
     import pynwb
 
