@@ -1,0 +1,114 @@
+"""The least-squares problem that turns one frame into an amount for each footprint."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from ..kernels import Floats, Ints
+from .background import gather_knots, tents
+from .patches import descend, knot_overlaps, overlaps, project
+
+HEADROOM = 3.0
+"""How far above zero a resting footprint sits, in standard deviations of one frame's noise.
+
+Without it, non-negativity would cut off half of the noise and lift every baseline.
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Demixing:
+    """Everything about the problem that does not depend on the frame.
+
+    The unknowns are the footprints' amounts and then the background's knots, all measured from
+    the resting image.
+    """
+
+    corners: Ints
+    patches: Floats
+    texture: Floats
+    spacing: int
+    at_rest: Floats
+    """The resting image's inner product with each unknown's shape."""
+    starts: Ints
+    columns: Ints
+    gram: Floats
+    diagonal: Floats
+    floors: Floats
+    tolerance: float
+
+    @classmethod
+    def of(
+        cls,
+        corners: Ints,
+        patches: Floats,
+        resting: Floats,
+        texture: Floats,
+        spacing: int,
+        frame_noise: Floats,
+        tolerance: float,
+    ) -> Self:
+        count = len(patches)
+        down, across = (tents(side, spacing) for side in resting.shape)
+        cell, knot, shared = knot_overlaps(corners, patches, texture, down, across)
+        first, second, common = _knots_with_knots(texture, down, across)
+        parts = overlaps(corners, patches), (cell, knot + count, shared)
+        rows, columns, values = map(
+            np.concatenate, zip(*parts, (first + count, second + count, common), strict=True)
+        )
+        size = count + len(down) * len(across)
+        own = rows == columns
+        diagonal = np.zeros(size, np.float32)
+        diagonal[rows[own]] = values[own]
+        pairs = np.stack([rows[~own], columns[~own]])
+        gram = sparse.csr_array(
+            (np.tile(values[~own], 2), np.hstack([pairs, pairs[::-1]])), (size, size)
+        )
+        floors = np.full(size, -np.inf, np.float32)
+        floors[:count] = -HEADROOM * frame_noise / np.sqrt(diagonal[:count])
+        return cls(
+            corners,
+            patches,
+            texture.copy(),
+            spacing,
+            _inner_products(resting, corners, patches, texture, spacing),
+            gram.indptr.astype(np.int64),
+            gram.indices.astype(np.int64),
+            gram.data,
+            diagonal,
+            floors,
+            tolerance,
+        )
+
+    def solve(self, image: Floats) -> Floats:
+        targets = _inner_products(image, self.corners, self.patches, self.texture, self.spacing)
+        targets -= self.at_rest
+        return descend(
+            self.starts, self.columns, self.gram, self.diagonal, targets, self.floors, self.tolerance
+        )
+
+
+def _inner_products(
+    image: Floats, corners: Ints, patches: Floats, texture: Floats, spacing: int
+) -> Floats:
+    down, across = tents(image.shape[0], spacing), tents(image.shape[1], spacing)
+    knots = gather_knots(image, texture, down, across)
+    return np.concatenate([project(image, corners, patches), knots.ravel()])
+
+
+def _knots_with_knots(texture: Floats, down: Floats, across: Floats) -> tuple[Ints, Ints, Floats]:
+    """Each knot's inner product with itself and its neighbours, every pair once."""
+    products = [np.vstack([axis * axis, axis[1:] * axis[:-1]]) for axis in (down, across)]
+    sums = gather_knots(texture, texture, *products)
+    height, width = len(down), len(across)
+    number = np.arange(height * width).reshape(height, width)
+    kinds = [
+        (number, number, sums[:height, :width]),
+        (number[:, 1:], number[:, :-1], sums[:height, width:]),
+        (number[1:], number[:-1], sums[height:, :width]),
+        (number[1:, 1:], number[:-1, :-1], sums[height:, width:]),
+        (number[1:, :-1], number[:-1, 1:], sums[height:, width:]),
+    ]
+    rows, columns, values = (np.concatenate(part, axis=None) for part in zip(*kinds, strict=True))
+    return rows, columns, values

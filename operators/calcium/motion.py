@@ -1,0 +1,141 @@
+"""Rigid motion correction against a template that is learned from the frames themselves."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.pipeline import InputError
+from ranvier.pipeline.parameters import require_positive
+
+from ..kernels import Floats
+from .motion_kernels import blend, level_and_noise, resample
+from .template import Match, Template
+
+SMALLEST_SIDE = 16
+_MEMORY = 400  # frames in the template's mean
+_REBUILD_EVERY = 128
+_CLEAR_PEAK = 6.0  # noise alone does not reach this many standard deviations in a wide search
+
+
+@dataclass(frozen=True, eq=False)
+class Registered:
+    """A frame, moved onto the template."""
+
+    pixels: Floats
+    """Where the move brought in nothing, they are the template's."""
+    shift: tuple[float, float]
+    """The correction applied, (y, x) in pixels: the negative of how far the scene had moved."""
+    confidence: float
+    """How well the frame matched, from 0 to 1, where 1 is as well as frames usually do."""
+    flagged: bool
+    """The frame is blank, holds NaN or shows another scene. `pixels` is then the template."""
+    index: int = 0
+
+
+@dataclass(eq=False)
+class MotionCorrector:
+    """Call it with each frame in turn.
+
+    >>> scene = np.random.default_rng(0).random((64, 64))
+    >>> correct = MotionCorrector()
+    >>> _ = correct(scene)
+    >>> np.round(correct(np.roll(scene, (3, -2), (0, 1))).shift).tolist()
+    [-3.0, 2.0]
+
+    Raises InputError for a frame that is not 2-D, is under 16 pixels a side, or changes size.
+    """
+
+    cell_diameter: float = 12.0
+    """In pixels. Detail much coarser than this is ignored, since activity changes it."""
+    max_shift: int = 48
+    """In pixels, and never more than 40% of the shorter side."""
+    _mean: Floats = field(init=False, repr=False)
+    _template: Template | None = field(default=None, init=False, repr=False)
+    _learned: int = field(default=0, init=False, repr=False)
+    _position: tuple[float, float] = field(default=(0.0, 0.0), init=False, repr=False)
+    _doubt: float = field(default=0.0, init=False, repr=False)
+    _restlessness: float = field(default=0.0, init=False, repr=False)
+    _usual_peak: float = field(default=0.0, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        require_positive(cell_diameter=self.cell_diameter, max_shift=self.max_shift)
+        self._mean = np.zeros((0, 0), np.float32)
+
+    def __call__(self, pixels: NDArray[Any], index: int = 0) -> Registered:
+        image = self._as_image(pixels)
+        level, noise = level_and_noise(image)
+        if not noise > 0:
+            return self._flagged(index)
+        confidence = 1.0
+        if self._template is None:
+            self._mean[:] = image
+        else:
+            match = self._locate(self._template, image, level, noise)
+            peak = match.strength / noise
+            if peak < min(_CLEAR_PEAK, self._usual_peak / 4) and self._usual_peak > 2 * _CLEAR_PEAK:
+                return self._flagged(index)
+            self._usual_peak += (peak - self._usual_peak) / min(self._learned, 20)
+            confidence = min(peak / self._usual_peak, 1.0) if peak else 0.0
+            self._follow(match, peak, self._template.sharpness)
+        moved = np.empty_like(image)
+        resample(image, *self._position, self._mean, moved)
+        self._learn(moved)
+        return Registered(moved, self._shift, confidence, False, index)
+
+    @property
+    def _shift(self) -> tuple[float, float]:
+        return 0.0 - self._position[0], 0.0 - self._position[1]
+
+    def _as_image(self, pixels: NDArray[Any]) -> Floats:
+        if pixels.ndim != 2 or min(pixels.shape) < SMALLEST_SIDE:
+            raise InputError(
+                f"a frame must be 2-D and at least {SMALLEST_SIDE} pixels a side, "
+                f"not of shape {pixels.shape}"
+            )
+        if not self._mean.size:
+            self._mean = np.zeros(pixels.shape, np.float32)
+        if pixels.shape != self._mean.shape:
+            raise InputError(f"the frames changed size from {self._mean.shape} to {pixels.shape}")
+        return np.ascontiguousarray(pixels, np.float32)
+
+    def _flagged(self, index: int) -> Registered:
+        return Registered(self._mean.copy(), self._shift, 0.0, True, index)
+
+    def _locate(self, template: Template, image: Floats, level: float, noise: float) -> Match:
+        limit = min(int(self.max_shift), int(0.4 * min(image.shape)))
+        near = template.climb(image, level, self._position, limit)
+        if near.strength > noise * max(0.6 * self._usual_peak, 0 if self._learned > 4 else math.inf):
+            return near
+        far = template.search(image, level, limit)
+        return far if far.strength > max(_CLEAR_PEAK * noise, 1.3 * near.strength) else near
+
+    def _follow(self, match: Match, peak: float, sharpness: float) -> None:
+        """A Kalman step: a dim movie that hardly moves must not be shaken by its own noise."""
+        if peak <= 0 or sharpness <= 0:
+            return
+        # Twice the bound that pixel noise sets, for what activity adds to it.
+        error = 2 / (sharpness * peak**2)
+        dy, dx = match.y - self._position[0], match.x - self._position[1]
+        surprise = (dy * dy + dx * dx) / 2
+        excess = surprise - error - self._doubt
+        self._restlessness += (min(excess, 50 * error + 1) - self._restlessness) / min(
+            self._learned, 100
+        )
+        doubt = self._doubt + max(self._restlessness, error / 400)
+        if surprise > 9 * (doubt + error) and peak > _CLEAR_PEAK:
+            doubt = surprise
+        gain = doubt / (doubt + error)
+        self._position = self._position[0] + gain * dy, self._position[1] + gain * dx
+        self._doubt = (1 - gain) * doubt
+
+    def _learn(self, moved: Floats) -> None:
+        self._learned = count = self._learned + 1
+        stride = 1 if count < _MEMORY else 2
+        if count % stride == 0:
+            weight = 1 / min(count, _MEMORY)
+            blend(self._mean, 1 - weight, moved, weight)
+        if count & (count - 1) == 0 or count % _REBUILD_EVERY == 0:
+            self._template = Template.of(self._mean, self.cell_diameter)
