@@ -1,5 +1,6 @@
 """Nodes, graphs and the engines that run them."""
 
+from .activity import Activity, Cells
 from .errors import GraphError, InputError, NodeError, PayloadError, RanvierError, RecordingError
 from .frame import Frame
 from .graph import Graph
@@ -16,6 +17,8 @@ from .stimulus import Stimulus
 from .tap import Tap
 
 __all__ = [
+    "Activity",
+    "Cells",
     "EdgeStats",
     "Frame",
     "Graph",

@@ -1,93 +1,56 @@
-"""Neuropil: a fine texture whose brightness varies smoothly over the view, frame by frame."""
+"""What a frame shows when no cell is active: a resting image, and neuropil that glows.
 
-import functools
+Neuropil is a fine texture, whose brightness is interpolated between knots a few cells apart.
+"""
+
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from ..kernels import Floats, Image, OutImage, kernel
+from ..kernels import Floats
+from .background_kernels import adapt_background, remove_background, spread_knots, tents
+from .camera import estimate_offset
+from .filters import blur
+from .shapes import E
+
+_TEXTURE_DOUBT = E("TEX", 0.4)  # how far the texture may lie from the blurred resting image
+_RESTING_BINS = E("REST", 40)
+_FADING_BINS = E("FADE", 150)
 
 
-@functools.lru_cache(maxsize=16)
-def tents(length: int, spacing: int) -> Floats:
-    """Knots by pixels: the weights that interpolate linearly between knots `spacing` or more apart."""
-    knots = np.linspace(0, length - 1, max((length - 1) // spacing, 1) + 1)
-    distance = np.abs(np.arange(length) - knots[:, None]) / knots[1]
-    return np.asarray(np.maximum(1 - distance, 0), np.float32)
+@dataclass(eq=False)
+class Background:
+    resting: Floats
+    texture: Floats
+    certainty: Floats
+    """The weight behind each pixel of the texture."""
+    offset: float
+    brightness: float
+    spacing: int
 
+    @classmethod
+    def of(cls, movie: Floats, diameter: float) -> Self:
+        offset, resting = estimate_offset(movie), movie.mean(0)
+        light = blur(resting - np.float32(offset), diameter / 3)
+        brightness = max(float(light.mean()), 1e-12)
+        texture = np.clip(light / np.float32(brightness), 0.1, 3)
+        return cls(resting, texture, np.zeros_like(resting), offset, brightness, round(E("SPACING", 3.5) * diameter))
 
-@kernel
-def gather_knots(image: Image, texture: Image, down: Image, across: Image) -> Floats:
-    """down @ (image * texture) @ across.T, for a `down` that is mostly zeros."""
-    lines = np.zeros((len(down), image.shape[1]), np.float32)
-    for y in range(image.shape[0]):
-        row, grain = image[y], texture[y]
-        for i in range(len(down)):
-            weight = down[i, y]
-            if weight:
-                line = lines[i]
-                for x in range(len(row)):
-                    line[x] += weight * row[x] * grain[x]
-    sums = np.empty((len(down), len(across)), np.float32)
-    for i in range(len(down)):
-        for j in range(len(across)):
-            line, weights, total = lines[i], across[j], np.float32(0)
-            for x in range(len(line)):
-                total += line[x] * weights[x]
-            sums[i, j] = total
-    return sums
+    def expect_noise(self, noise: float) -> None:
+        self.certainty[:] = (noise / _TEXTURE_DOUBT) ** 2
 
+    def remove(self, image: Floats, knots: Floats, cells: Floats) -> Floats:
+        """Take the background and the cells out of an image, and return the neuropil's glow."""
+        down, across = (tents(side, self.spacing) for side in image.shape)
+        glow = spread_knots(knots.reshape(len(down), -1), down, across)
+        remove_background(image, self.resting, self.texture, glow, cells, image)
+        return glow
 
-@kernel
-def spread_knots(knots: Image, down: Image, across: Image) -> Floats:
-    """down.T @ knots @ across, for a `down` that is mostly zeros."""
-    lines = np.zeros((len(down), across.shape[1]), np.float32)
-    for i in range(len(down)):
-        for j in range(len(across)):
-            line, weights, value = lines[i], across[j], knots[i, j]
-            for x in range(len(line)):
-                line[x] += value * weights[x]
-    image = np.zeros((down.shape[1], across.shape[1]), np.float32)
-    for y in range(len(image)):
-        row = image[y]
-        for i in range(len(down)):
-            weight = down[i, y]
-            if weight:
-                line = lines[i]
-                for x in range(len(row)):
-                    row[x] += weight * line[x]
-    return image
-
-
-@kernel
-def remove_background(
-    image: Image, resting: Image, texture: Image, glow: Image, cells: Image, out: OutImage
-) -> None:
-    """out = image - resting - texture * glow - cells."""
-    for y in range(image.shape[0]):
-        for x in range(image.shape[1]):
-            out[y, x] = image[y, x] - resting[y, x] - texture[y, x] * glow[y, x] - cells[y, x]
-
-
-@kernel
-def adapt_background(
-    residual: Image,
-    glow: Image,
-    rate: float,
-    fading: float,
-    offset: float,
-    resting: OutImage,
-    texture: OutImage,
-    certainty: OutImage,
-) -> None:
-    """Move the resting image towards one more bin, and refit the texture by recursive least squares.
-
-    `fading` is the relative change of all the light, which bleaching applies to resting cells too.
-    """
-    forgetting, dimmest, brightest = np.float32(0.999), np.float32(0.05), np.float32(5)
-    for y in range(residual.shape[0]):
-        for x in range(residual.shape[1]):
-            error, level = residual[y, x], glow[y, x]
-            resting[y, x] += rate * error + fading * (resting[y, x] - offset)
-            weight = forgetting * certainty[y, x] + level * level
-            certainty[y, x] = weight
-            texture[y, x] = min(max(texture[y, x] + level * error / weight, dimmest), brightest)
+    def adapt(self, residual: Floats, glow: Floats, bins_seen: int) -> None:
+        rate = 1 / min(bins_seen, _RESTING_BINS)
+        change = min(max(float(glow[::8, ::8].mean()) / self.brightness, -1.0), 1.0)
+        fading = change / _FADING_BINS
+        adapt_background(
+            residual, glow, rate, fading, self.offset, self.resting, self.texture, self.certainty
+        )

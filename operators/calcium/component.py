@@ -1,17 +1,19 @@
 """One source of light that the learner tracks: a cell, a candidate, or a piece of dendrite."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
-from ..kernels import Floats
+from ..kernels import Floats, Vector, kernel
 from .patches import paint_movie, project_movie, weigh_movie
 from .shapes import Shape, measure, tidy, E
 
 ACTIVE = E("ACTIVE", 2.5)
 """Standard deviations from which a bin's amount is activity. Lesser ones count as zero."""
 _LONGEST_MEMORY = 20_000.0  # so that shapes can follow slow changes of the tissue
+_SEED_EVIDENCE = 200.0  # what a user's mask is worth: a few clear transients
 
 
 @dataclass(eq=False)
@@ -25,10 +27,13 @@ class Component:
     """Of one pixel in one bin."""
     born: int
     """The bin in which it was found."""
-    shape: Shape
-    norm: float
-    cell: int = -1
-    """Its id, once it is accepted."""
+    shape: Shape = field(init=False)
+    norm: float = field(init=False)
+    headroom: float = 0.0
+    """How far above zero its published trace rests. Fixed, so that the baseline does not wander."""
+    id: int = -1
+    """Given when it is first accepted, and kept if it is retired and accepted again."""
+    is_cell: bool = False
     seeded: bool = False
     past: float = 0.0
     """Summed squares of its activity, in standard deviations, in bins that have left the window."""
@@ -36,8 +41,12 @@ class Component:
     """The same, in bins since it was last refined."""
     evidence: float = 0.0
     """The same, in all the bins that its shape rests on."""
+    peak: float = 0.0
+    """Its strongest flash so far, in standard deviations."""
+    busy: int = 0
+    """Rounds in a row in which it was active."""
     strikes: int = 0
-    """How many refinements in a row have left it unlike a cell."""
+    """Judgements in a row that have found it unlike a cell."""
 
     @property
     def centre(self) -> tuple[float, float]:
@@ -47,6 +56,22 @@ class Component:
     def trace_noise(self) -> float:
         return self.noise / self.norm
 
+    @property
+    def memory(self) -> float:
+        """The evidence that holds its shape in place against the bins in the window."""
+        return min(self.past + _SEED_EVIDENCE * self.seeded, _LONGEST_MEMORY)
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it has much new to learn from, or is stuck above its baseline."""
+        return self.fresh > E("FRESH", 0.3) * min(self.evidence, _LONGEST_MEMORY) or self.busy % 8 == 7
+
+    @classmethod
+    def start(cls, top: int, left: int, patch: Floats, slots: int, noise: float, born: int) -> Self:
+        component = cls(top, left, patch, np.zeros(slots, np.float32), noise, born)
+        component._adopt(patch)
+        return component
+
     def window(self) -> tuple[slice, slice]:
         return np.s_[self.top : self.top + len(self.patch), self.left : self.left + len(self.patch)]
 
@@ -55,16 +80,15 @@ class Component:
         paint_movie(residuals, self.top, self.left, self.patch, self.trace)
         self.trace[:] = 0
 
-    def fit_trace(self, residuals: Floats, resting: Floats) -> None:
+    def fit_trace(self, residuals: Floats, resting: Floats, newest: int) -> None:
         """Refit the activity, and move a wrong baseline into the resting image."""
         old = self.trace[: len(residuals)]
         raw = old + project_movie(residuals, self.top, self.left, self.patch) / self.norm**2
-        baseline = _baseline(raw, self.trace_noise)
+        baseline = baselines(raw, newest, self.trace_noise)
         raw -= baseline
         raw[raw < ACTIVE * self.trace_noise] = 0
         paint_movie(residuals, self.top, self.left, self.patch, old - raw - baseline)
-        if baseline:
-            resting[self.window()] += baseline * self.patch
+        resting[self.window()] += baseline[newest] * self.patch
         old[:] = raw
 
     def fit_shape(self, residuals: Floats, diameter: float) -> bool:
@@ -73,8 +97,9 @@ class Component:
         present = float(np.square(trace).sum())
         self.fresh = 0.0
         if not present:
+            self.evidence = self.past
             return self.past > 0
-        energy = present + min(self.past, _LONGEST_MEMORY) * self.trace_noise**2
+        energy = present + self.memory * self.trace_noise**2
         top, left = self._centred(residuals.shape[1:])
         anchor = _moved(self.patch, top - self.top, left - self.left)
         estimate = anchor + weigh_movie(residuals, top, left, side, trace / np.float32(energy))
@@ -84,11 +109,12 @@ class Component:
         paint_movie(residuals, self.top, self.left, self.patch, trace)
         paint_movie(residuals, top, left, patch, -trace)
         self.top, self.left = top, left
-        self.adopt(patch)
+        self._adopt(patch)
         self.evidence = self.past + float(np.square(trace).sum()) / self.trace_noise**2
+        self.peak = max(float(trace.max()) / self.trace_noise, self.peak if self.past else 0.0)
         return True
 
-    def adopt(self, patch: Floats) -> None:
+    def _adopt(self, patch: Floats) -> None:
         """Scale a new footprint so that the trace is in the movie's own units, and measure it."""
         scale = float(np.square(patch).sum() / patch.sum())
         self.patch = patch / np.float32(scale)
@@ -120,9 +146,31 @@ def _moved(patch: Floats, dy: int, dx: int) -> Floats:
     return moved
 
 
-def _baseline(raw: Floats, noise: float) -> np.float32:
-    """The level of the quiet bins, or 0 if that is within their noise of 0."""
-    ordered = np.sort(raw)
-    quiet = ordered[: np.searchsorted(ordered, ordered[len(raw) // 5] + 3 * noise, "right")]
-    level = quiet[len(quiet) // 2]
-    return np.float32(level if abs(level) > max(0.5, 2 / math.sqrt(len(quiet))) * noise else 0)
+@kernel
+def baselines(trace: Vector, newest: int, noise: float) -> Floats:
+    """The level of the quiet bins in each stretch of a ring, or 0 where it may be noise.
+
+    It goes by stretches because each bin was measured from the resting image of its own time.
+    """
+    size = len(trace)
+    levels = np.zeros(size, np.float32)
+    stretches = max(size // 24, 1)
+    for stretch in range(stretches):
+        first, last = stretch * size // stretches, (stretch + 1) * size // stretches
+        count = last - first
+        ordered = np.empty(count, np.float32)
+        for n in range(count):  # an insertion sort compiles many times faster than np.sort
+            value, place = trace[newest - first - n], n
+            while place and ordered[place - 1] > value:
+                ordered[place] = ordered[place - 1]
+                place -= 1
+            ordered[place] = value
+        quiet = 1
+        while quiet < count and ordered[quiet] <= ordered[count // 6] + 3 * noise:
+            quiet += 1
+        level = ordered[quiet // 2]
+        # Light above the baseline may be activity, unless it holds still for most of the stretch.
+        if abs(level) > 3 * noise / math.sqrt(quiet) and (level < 0 or quiet > 0.6 * count):
+            for n in range(first, last):
+                levels[newest - n] = level
+    return levels

@@ -7,14 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from ..kernels import Floats, Ints
-from .background import gather_knots, tents
-from .patches import descend, knot_overlaps, overlaps, project
-
-HEADROOM = 3.0
-"""How far above zero a resting footprint sits, in standard deviations of one frame's noise.
-
-Without it, non-negativity would cut off half of the noise and lift every baseline.
-"""
+from .background import Background
+from .background_kernels import gather_knots, tents
+from .patches import descend, knot_overlaps, knot_sums, overlaps, project
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,15 +35,9 @@ class Demixing:
 
     @classmethod
     def of(
-        cls,
-        corners: Ints,
-        patches: Floats,
-        resting: Floats,
-        texture: Floats,
-        spacing: int,
-        frame_noise: Floats,
-        tolerance: float,
+        cls, corners: Ints, patches: Floats, floors: Floats, background: Background, tolerance: float
     ) -> Self:
+        resting, texture, spacing = background.resting, background.texture, background.spacing
         count = len(patches)
         down, across = (tents(side, spacing) for side in resting.shape)
         cell, knot, shared = knot_overlaps(corners, patches, texture, down, across)
@@ -65,8 +54,6 @@ class Demixing:
         gram = sparse.csr_array(
             (np.tile(values[~own], 2), np.hstack([pairs, pairs[::-1]])), (size, size)
         )
-        floors = np.full(size, -np.inf, np.float32)
-        floors[:count] = -HEADROOM * frame_noise / np.sqrt(diagonal[:count])
         return cls(
             corners,
             patches,
@@ -77,7 +64,7 @@ class Demixing:
             gram.indices.astype(np.int64),
             gram.data,
             diagonal,
-            floors,
+            np.concatenate([floors, np.full(size - count, -np.inf, np.float32)]),
             tolerance,
         )
 
@@ -87,6 +74,11 @@ class Demixing:
         return descend(
             self.starts, self.columns, self.gram, self.diagonal, targets, self.floors, self.tolerance
         )
+
+    def background_under(self, solution: Floats) -> Floats:
+        """The fitted background's departure from rest, averaged over each footprint."""
+        count = len(self.patches)
+        return knot_sums(self.starts, self.columns, self.gram, solution, count) / self.diagonal[:count]
 
 
 def _inner_products(

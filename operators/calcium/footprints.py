@@ -1,4 +1,4 @@
-"""What the learner publishes."""
+"""What the learner publishes to the per-frame path."""
 
 from dataclasses import dataclass
 
@@ -9,56 +9,40 @@ from .demixing import Demixing
 
 
 @dataclass(frozen=True, eq=False)
+class Traces:
+    """One frame's amounts, indexed by cell id."""
+
+    values: Floats
+    """Non-negative, in the movie's units."""
+    background: Floats
+    """The other light on the cell. With `values`, all its light above the camera's offset."""
+    resting: Floats
+    """Where the learner expects `values` to be when the cell is silent."""
+    centres: Floats
+    index: int
+    shift: tuple[float, float]
+    confidence: float
+    flagged: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Footprints:
-    """The cells known so far. Ids count from 0 and are never used again."""
+    """One version of all that is needed to demix a frame. Its other fields are private."""
 
     version: int
-    ids: Ints
-    """The cells of today, in rising order. The properties below follow it."""
     _rows: Ints
-    """For each id ever given, its unknown in the problem: the survivor's after a merge, else -1."""
+    """For each id ever given, its unknown in the problem: the survivor's after a merge, or -1."""
+    _centres: Floats
     _light: Floats
-    """For each footprint, the resting light of the pixels that it covers, above the camera's offset."""
-    _resting: Floats
+    """For each footprint, the resting light of its pixels, above the camera's offset."""
     _demixing: Demixing
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The frames' height and width."""
-        height, width = self._resting.shape
-        return height, width
-
-    @property
-    def resting_image(self) -> Floats:
-        """The view when no cell is active."""
-        return self._resting
-
-    @property
-    def corners(self) -> Ints:
-        """[K, 2]: the (y, x) of each patch's first pixel."""
-        return self._demixing.corners[self._rows[self.ids]]
-
-    @property
-    def patches(self) -> Floats:
-        """[K, P, P]: non-negative weights, about 1 on the cell's body."""
-        return self._demixing.patches[self._rows[self.ids]]
-
-    @property
-    def centres(self) -> Floats:
-        """[K, 2]: each centre of mass, as (y, x) in a registered frame."""
-        patches = self.patches
-        steps = np.arange(patches.shape[1])
-        moments = [(patches.sum(axis) * steps).sum(1) for axis in (2, 1)]
-        inside = np.stack(moments, 1) / patches.sum((1, 2))[:, None]
-        return np.asarray(self.corners + inside, np.float32)
-
-    def demix(self, pixels: Floats) -> tuple[Floats, Floats]:
-        """A registered frame's non-negative trace, and the background under it, for each id.
-
-        Their sum is the cell's fluorescence above the camera's offset. Retired ids get NaN.
-        """
+    def _demix(self, pixels: Floats) -> Floats:
+        """The values, background and resting levels of `Traces`, as three rows."""
         count, problem = len(self._light), self._demixing
-        both = np.full((2, count + 1), np.nan, np.float32)
-        both[0, :count] = problem.solve(pixels)[:count] - problem.floors[:count]
-        both[1, :count] = self._light + problem.floors[:count]
-        return both[0, self._rows], both[1, self._rows]
+        solution, floors = problem.solve(pixels), problem.floors[:count]
+        table = np.full((3, count + 1), np.nan, np.float32)
+        table[0, :count] = solution[:count] - floors
+        table[1, :count] = self._light + problem.background_under(solution) + floors
+        table[2, :count] = -floors
+        return table.take(self._rows, axis=1)

@@ -165,3 +165,14 @@ def descend(
         if largest <= tolerance * tolerance:
             break
     return solution
+
+
+@kernel
+def knot_sums(starts: Indices, columns: Indices, gram: Vector, values: Vector, count: int) -> Floats:
+    """G[:count, count:] @ values[count:], for G in compressed rows."""
+    sums = np.zeros(count, np.float32)
+    for i in range(count):
+        for n in range(starts[i], starts[i + 1]):
+            if columns[n] >= count:
+                sums[i] += gram[n] * values[columns[n]]
+    return sums

@@ -85,3 +85,7 @@ def is_cell_like(shape: Shape, diameter: float, slack: float = 1.0) -> bool:
         and shape.long < E("ELONG", 1.8) * slack * shape.short
         and shape.fill * slack > E("FILL", 0.65)
     )
+
+
+def is_neurite_like(shape: Shape, diameter: float) -> bool:
+    return shape.short < E("THIN", 0.6) * diameter

@@ -1,0 +1,154 @@
+"""The calcium algorithms as nodes: Register -> Demix -> InferSpikes, with LearnCells beside Demix."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.pipeline import Activity, Cells, Frame, Input, Node, Output, on
+
+from ..kernels import Floats, compile_kernels
+from . import background_kernels, component, filters, motion_kernels, patches, shapes, trace_kernels
+from .dff import DeltaF
+from .footprints import Footprints, Traces
+from .motion import MotionCorrector, Registered
+from .nmf import BinLearner, Demixer, frames_per_bin
+from .oasis import Oasis
+
+
+class _Wrapper(Node):
+    """A node whose whole state is one algorithm, which also vets the parameters."""
+
+    def _make(self) -> Any:
+        raise NotImplementedError
+
+    def __post_init__(self) -> None:
+        self._make()
+
+    def snapshot(self) -> Any:
+        return self._algorithm
+
+    def restore(self, state: Any) -> None:
+        self._algorithm = copy.deepcopy(state)  # a payload's arrays are read-only
+
+
+class Register(_Wrapper):
+    """Corrects rigid motion. See `MotionCorrector`."""
+
+    cell_diameter: float = 12.0
+    max_shift: int = 48
+    frames = Input[Frame]()
+    registered = Output[Registered]()
+
+    def _make(self) -> MotionCorrector:
+        return MotionCorrector(self.cell_diameter, self.max_shift)
+
+    def setup(self) -> None:
+        compile_kernels(filters, motion_kernels)
+        self._algorithm = self._make()
+
+    @on(frames)
+    def correct(self, frame: Frame) -> None:
+        self.registered.send(self._algorithm(frame.pixels, frame.index))
+
+
+class Demix(_Wrapper):
+    """Sends each frame's traces, and bins for `LearnCells`, whose footprints come back as feedback."""
+
+    fps: float
+    decay: float = 0.5
+    repeatable: bool = False
+    """Apply each update at a fixed frame, and wait for it if need be. For files, not cameras."""
+    registered = Input[Registered]()
+    footprints = Input[Footprints]()
+    traces = Output[Traces]()
+    bins = Output[Floats]()
+
+    def _make(self) -> Demixer:
+        return Demixer(frames_per_bin(self.fps, self.decay))
+
+    def setup(self) -> None:
+        for used in (
+            motion_kernels.blend,
+            background_kernels.gather_knots,
+            patches.project,
+            patches.descend,
+            patches.knot_sums,
+        ):
+            _ = used.compiled
+        self._algorithm = self._make()
+
+    @on(footprints)
+    def update(self, footprints: Footprints) -> None:
+        self._algorithm.footprints = footprints
+
+    @on(registered)
+    def demix(self, frame: Registered) -> None:
+        self.traces.send(self._algorithm.demix(frame))
+        image = self._algorithm.bin(frame)
+        if image is not None:
+            self.bins.send(image)
+            if self.repeatable:
+                self.footprints.expect(self._algorithm.lag)
+
+
+class LearnCells(_Wrapper):
+    """Finds, refines, merges and retires cells. Give it a process of its own. See `OnlineNMF`."""
+
+    fps: float
+    cell_diameter: float = 12.0
+    decay: float = 0.5
+    masks: NDArray[Any] | None = None
+    find_new: bool = True
+    bins = Input[Floats]()
+    footprints = Output[Footprints](retain=True)
+    cells = Output[Cells](retain=True)
+
+    def _make(self) -> BinLearner:
+        frames = frames_per_bin(self.fps, self.decay)
+        return BinLearner(self.cell_diameter, frames, self.masks, self.find_new)
+
+    def setup(self) -> None:
+        compile_kernels(background_kernels, component, filters, patches, shapes)
+        self._algorithm = self._make()
+
+    @on(bins)
+    def learn(self, image: Floats) -> None:
+        footprints = self._algorithm.learn(image)
+        if footprints is None:
+            self.footprints.mark()
+        else:
+            self.footprints.send(footprints)
+            self.cells.send(self._algorithm.learner.cells())
+
+
+class InferSpikes(_Wrapper):
+    """Adds ΔF/F and spikes to the traces. See `DeltaF` and `Oasis`."""
+
+    fps: float
+    decay: float = 0.5
+    delay: int = 2
+    traces = Input[Traces]()
+    activity = Output[Activity]()
+
+    def _make(self) -> tuple[DeltaF, Oasis, Floats]:
+        return DeltaF(self.fps), Oasis(self.fps, self.decay, self.delay), np.zeros(0, np.float32)
+
+    def setup(self) -> None:
+        compile_kernels(trace_kernels)
+        self._algorithm = self._make()
+
+    @on(traces)
+    def infer(self, traces: Traces) -> None:
+        delta_f, oasis, dff = self._algorithm
+        if traces.flagged and len(dff) == len(traces.values):
+            settled = oasis(np.full_like(dff, np.nan))
+        else:
+            dff = delta_f(traces.values, traces.background, traces.resting)
+            settled = oasis(dff)
+            self._algorithm = delta_f, oasis, dff
+        untracked = dff * 0  # NaN where the id is no longer tracked
+        spikes = oasis.newest + untracked, settled + untracked, self.delay
+        about = traces.centres, traces.shift, traces.confidence, traces.flagged
+        self.activity.send(Activity(traces.index, traces.values, dff, *spikes, *about))

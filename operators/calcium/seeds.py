@@ -1,0 +1,40 @@
+"""Turning a user's masks into footprints."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from ranvier.pipeline import InputError
+
+from ..kernels import Floats
+
+Seed = tuple[int, int, Floats]
+"""The (y, x) of a mask's bounding box, and the weights inside it."""
+
+
+def read_masks(masks: NDArray[Any]) -> list[Seed]:
+    """From a label image, in the order of its labels, or from a stack [K, H, W] of weights."""
+    if masks.ndim not in (2, 3) or masks.dtype.kind not in "biuf":
+        raise InputError(
+            f"masks must be a label image [H, W] or a stack [K, H, W], not {masks.dtype} "
+            f"of shape {masks.shape}"
+        )
+    if not (np.isfinite(masks).all() and (masks >= 0).all()):
+        raise InputError("masks must hold no negative, infinite or NaN values")
+    if masks.ndim == 3:
+        return [_crop(mask, f"mask {number}") for number, mask in enumerate(masks)]
+    if (masks != np.round(masks)).any():
+        raise InputError("a label image holds whole numbers; give weights as a stack [K, H, W]")
+    if masks.dtype == bool:
+        masks = ndimage.label(masks)[0]
+    return [_crop(masks == label, f"label {label}") for label in np.unique(masks[masks > 0])]
+
+
+def _crop(mask: NDArray[Any], name: str) -> Seed:
+    rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
+    if not len(rows):
+        raise InputError(f"{name} is empty")
+    box = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    return int(rows[0]), int(columns[0]), box.astype(np.float32)

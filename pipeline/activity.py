@@ -1,0 +1,51 @@
+"""The payloads that calcium operators send to triggers, files and viewers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Activity:
+    """What the cells did in one frame.
+
+    The arrays are indexed by cell id, so they grow as cells are found. An id that is no longer
+    tracked holds NaN, and one that was merged holds the survivor's values.
+    """
+
+    index: int
+    """The frame's."""
+    traces: NDArray[np.float32]
+    """Non-negative, in the movie's units."""
+    dff: NDArray[np.float32]
+    spikes: NDArray[np.float32]
+    """The rise in ΔF/F that spikes caused in this frame, as far as can be told at once."""
+    settled_spikes: NDArray[np.float32]
+    """The better estimate for the frame `delay` frames ago."""
+    delay: int
+    centres: NDArray[np.float32]
+    """[ids, 2]: (y, x) in the registered frame. Subtract `shift` for the place in the raw one."""
+    shift: tuple[float, float]
+    """The motion correction applied, (y, x) in pixels."""
+    confidence: float
+    """Of that correction, from 0 to 1."""
+    flagged: bool
+    """The frame was unusable. Traces and ΔF/F repeat the last ones, and there are no spikes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The cells accepted so far, in registered frames."""
+
+    version: int
+    ids: NDArray[np.int64]
+    """[K], rising. Ids count from 0 and never pass to another cell."""
+    centres: NDArray[np.float32]
+    """[K, 2]: each centre of mass, as (y, x)."""
+    corners: NDArray[np.int64]
+    """[K, 2]: the (y, x) of each patch's first pixel."""
+    patches: NDArray[np.float32]
+    """[K, P, P]: non-negative footprints, about 1 on the cell's body."""
+    image: NDArray[np.float32]
+    """The view when no cell is active."""
