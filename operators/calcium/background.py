@@ -12,11 +12,11 @@ from ..kernels import Floats
 from .background_kernels import adapt_background, remove_background, spread_knots, tents
 from .camera import estimate_offset
 from .filters import blur
-from .shapes import E
 
-_TEXTURE_DOUBT = E("TEX", 0.4)  # how far the texture may lie from the blurred resting image
-_RESTING_BINS = E("REST", 40)
-_FADING_BINS = E("FADE", 150)
+_TEXTURE_DOUBT = 1.0  # how far the texture may lie from the blurred resting image
+_KNOT_SPACING = 3.5  # cell diameters; closer knots would begin to explain the cells
+_RESTING_BINS = 40
+_FADING_BINS = 150
 
 
 @dataclass(eq=False)
@@ -35,7 +35,7 @@ class Background:
         light = blur(resting - np.float32(offset), diameter / 3)
         brightness = max(float(light.mean()), 1e-12)
         texture = np.clip(light / np.float32(brightness), 0.1, 3)
-        return cls(resting, texture, np.zeros_like(resting), offset, brightness, round(E("SPACING", 3.5) * diameter))
+        return cls(resting, texture, np.zeros_like(resting), offset, brightness, round(_KNOT_SPACING * diameter))
 
     def expect_noise(self, noise: float) -> None:
         self.certainty[:] = (noise / _TEXTURE_DOUBT) ** 2

@@ -6,10 +6,10 @@ import numpy as np
 
 from ..kernels import Ints
 from .component import Component
-from .shapes import is_cell_like, is_neurite_like, E
+from .shapes import is_cell_like, is_neurite_like
 
-_ACCEPTED = E("ACCEPT", 80)  # evidence: one flash of 9 standard deviations, or four of 4.5
-_SLACK = E("SLACK", 1.1)
+_ACCEPTED = 80  # evidence: one flash of 9 standard deviations, or four of 4.5
+_SLACK = 1.1
 _HIGHEST_STANDARD = 25.0
 
 
@@ -68,18 +68,18 @@ class Census:
         about as bright as they are. Where under a fifth of the sources are neurites, it is 0.
         """
         peaks = sorted(c.peak for c in self.components if is_neurite_like(c.shape, diameter))
-        rank = max(round(E("RANK", .2) * len(self.components)), 4)
-        return min(E("STD", 1.5) * peaks[-rank], _HIGHEST_STANDARD) if len(peaks) >= rank else 0.0
+        rank = max(round(0.2 * len(self.components)), 4)
+        return min(1.5 * peaks[-rank], _HIGHEST_STANDARD) if len(peaks) >= rank else 0.0
 
 
 def are_duplicates(first: Component, second: Component, inner_product: float) -> bool:
     """Whether they cover the same pixels, or touch and flash together."""
     overlap = inner_product / (first.norm * second.norm)
-    if overlap < E("OV0", 0.15) or (first.seeded and second.seeded):
+    if overlap < 0.15 or (first.seeded and second.seeded):
         return False
     a, b = first.trace.astype(np.float64), second.trace.astype(np.float64)
     agreement = (a * b).sum() / (np.sqrt((a * a).sum() * (b * b).sum()) or 1)
-    return bool(overlap > E("OV1", 0.8) or agreement > E("AG", 0.85) or min(overlap, agreement) > E("OV2", 0.6))
+    return bool(overlap > 0.8 or agreement > 0.85 or min(overlap, agreement) > 0.6)
 
 
 def seniority(component: Component) -> tuple[bool, int, float]:

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..kernels import Floats, Vector, kernel
 from .patches import paint_movie, project_movie, weigh_movie
-from .shapes import Shape, measure, tidy, E
+from .shapes import Shape, measure, tidy
 
-ACTIVE = E("ACTIVE", 2.5)
+ACTIVE = 2.5
 """Standard deviations from which a bin's amount is activity. Lesser ones count as zero."""
 _LONGEST_MEMORY = 20_000.0  # so that shapes can follow slow changes of the tissue
 _SEED_EVIDENCE = 200.0  # what a user's mask is worth: a few clear transients
@@ -29,8 +29,6 @@ class Component:
     """The bin in which it was found."""
     shape: Shape = field(init=False)
     norm: float = field(init=False)
-    headroom: float = 0.0
-    """How far above zero its published trace rests. Fixed, so that the baseline does not wander."""
     id: int = -1
     """Given when it is first accepted, and kept if it is retired and accepted again."""
     is_cell: bool = False
@@ -64,7 +62,7 @@ class Component:
     @property
     def is_due(self) -> bool:
         """Whether it has much new to learn from, or is stuck above its baseline."""
-        return self.fresh > E("FRESH", 0.3) * min(self.evidence, _LONGEST_MEMORY) or self.busy % 8 == 7
+        return self.fresh > 0.4 * min(self.evidence, _LONGEST_MEMORY) or self.busy % 8 == 7
 
     @classmethod
     def start(cls, top: int, left: int, patch: Floats, slots: int, noise: float, born: int) -> Self:

@@ -30,12 +30,11 @@ class Demixing:
     columns: Ints
     gram: Floats
     diagonal: Floats
-    floors: Floats
     tolerance: float
 
     @classmethod
     def of(
-        cls, corners: Ints, patches: Floats, floors: Floats, background: Background, tolerance: float
+        cls, corners: Ints, patches: Floats, background: Background, tolerance: float
     ) -> Self:
         resting, texture, spacing = background.resting, background.texture, background.spacing
         count = len(patches)
@@ -64,16 +63,14 @@ class Demixing:
             gram.indices.astype(np.int64),
             gram.data,
             diagonal,
-            np.concatenate([floors, np.full(size - count, -np.inf, np.float32)]),
             tolerance,
         )
 
     def solve(self, image: Floats) -> Floats:
         targets = _inner_products(image, self.corners, self.patches, self.texture, self.spacing)
         targets -= self.at_rest
-        return descend(
-            self.starts, self.columns, self.gram, self.diagonal, targets, self.floors, self.tolerance
-        )
+        gram = self.starts, self.columns, self.gram, self.diagonal
+        return descend(*gram, targets, len(self.patches), self.tolerance)
 
     def background_under(self, solution: Floats) -> Floats:
         """The fitted background's departure from rest, averaged over each footprint."""

@@ -16,8 +16,6 @@ class Traces:
     """Non-negative, in the movie's units."""
     background: Floats
     """The other light on the cell. With `values`, all its light above the camera's offset."""
-    resting: Floats
-    """Where the learner expects `values` to be when the cell is silent."""
     centres: Floats
     index: int
     shift: tuple[float, float]
@@ -38,11 +36,10 @@ class Footprints:
     _demixing: Demixing
 
     def _demix(self, pixels: Floats) -> Floats:
-        """The values, background and resting levels of `Traces`, as three rows."""
+        """The values and background of `Traces`, as two rows."""
         count, problem = len(self._light), self._demixing
-        solution, floors = problem.solve(pixels), problem.floors[:count]
-        table = np.full((3, count + 1), np.nan, np.float32)
-        table[0, :count] = solution[:count] - floors
-        table[1, :count] = self._light + problem.background_under(solution) + floors
-        table[2, :count] = -floors
+        solution = problem.solve(pixels)
+        table = np.full((2, count + 1), np.nan, np.float32)
+        table[0, :count] = solution[:count]
+        table[1, :count] = self._light + problem.background_under(solution)
         return table.take(self._rows, axis=1)

@@ -16,11 +16,9 @@ from .detection import Detector
 from .footprints import Footprints
 from .patches import overlaps, paint, project_movie
 from .seeds import Seed
-from .shapes import E
 
 _WINDOW_BYTES = 100 << 20
 _WINDOW_SLOTS = (24, 240)
-_HEADROOM = E("HEAD", 1.0)  # times a frame's noise; at 0, non-negativity would cut off half of it
 _WORTH_TRYING = 3.0  # standard deviations left of a flash once stronger candidates have had theirs
 _WORTH_KEEPING = 25.0
 
@@ -30,7 +28,6 @@ class Learner:
     """Keeps the residual of the latest bins in a ring, and explains more and more of it."""
 
     diameter: float
-    frames_per_bin: int
     find_new: bool
     side: int
     ring: Floats
@@ -43,7 +40,7 @@ class Learner:
 
     @classmethod
     def start(
-        cls, movie: Floats, diameter: float, frames_per_bin: int, seeds: list[Seed], find_new: bool
+        cls, movie: Floats, diameter: float, seeds: list[Seed], find_new: bool
     ) -> "Learner":
         """Estimate offset, resting image and noise from the first bins, without learning them."""
         shape = movie.shape[1:]
@@ -51,7 +48,7 @@ class Learner:
         side = max([4 * math.ceil(diameter / 2), *(max(box.shape) for _, _, box in seeds)])
         ring, background = np.zeros((slots, *shape), np.float32), Background.of(movie, diameter)
         learner = cls(
-            diameter, frames_per_bin, find_new, min(side, *shape), ring, background, Detector(diameter)
+            diameter, find_new, min(side, *shape), ring, background, Detector(diameter)
         )
         bare, residuals = learner._pose(1e-6 * background.brightness), movie.copy()
         for image in residuals:
@@ -178,13 +175,9 @@ class Learner:
         return corners, patches.reshape(-1, self.side, self.side)
 
     def _pose(self, tolerance: float) -> Demixing:
-        floors = np.array([-c.headroom for c in self.census.components], np.float32)
-        return Demixing.of(*self._shapes(), floors, self.background, tolerance)
+        return Demixing.of(*self._shapes(), self.background, tolerance)
 
     def _publish(self) -> Footprints:
-        for c in self.census.components:
-            if c.id < 0 or not c.headroom:
-                c.headroom = _HEADROOM * c.trace_noise * math.sqrt(self.frames_per_bin)
         self.problem = problem = self._pose(0.05 * self.detector.typical_noise)
         count = len(self.census.components)
         light = problem.at_rest[:count] / problem.diagonal[:count] - np.float32(self.background.offset)

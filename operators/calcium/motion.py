@@ -1,6 +1,5 @@
 """Rigid motion correction against a template that is learned from the frames themselves."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -69,6 +68,9 @@ class MotionCorrector:
         level, noise = level_and_noise(image)
         if not noise > 0:
             return self._flagged(index)
+        if self._usual_peak < _CLEAR_PEAK and level > self._mean[::8, ::8].mean() + noise:
+            # The light has only now come on, so the template is of darkness.
+            self._template, self._learned, self._position = None, 0, (0.0, 0.0)
         confidence = 1.0
         if self._template is None:
             self._mean[:] = image
@@ -107,7 +109,7 @@ class MotionCorrector:
     def _locate(self, template: Template, image: Floats, level: float, noise: float) -> Match:
         limit = min(int(self.max_shift), int(0.4 * min(image.shape)))
         near = template.climb(image, level, self._position, limit)
-        if near.strength > noise * max(0.6 * self._usual_peak, 0 if self._learned > 4 else math.inf):
+        if self._learned > 4 and near.strength > 0.6 * self._usual_peak * noise:
             return near
         far = template.search(image, level, limit)
         return far if far.strength > max(_CLEAR_PEAK * noise, 1.3 * near.strength) else near

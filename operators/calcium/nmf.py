@@ -11,6 +11,7 @@ from ranvier.pipeline import Cells, InputError
 from ranvier.pipeline.parameters import require_positive
 
 from ..kernels import Floats
+from .filters import shrink
 from .footprints import Footprints, Traces
 from .learner import Learner
 from .motion import Registered
@@ -42,16 +43,16 @@ class Demixer:
     footprints: Footprints | None = None
     _sum: Floats | None = None
     _frames: int = 0
-    _last: Floats = field(default_factory=lambda: np.zeros((3, 0), np.float32))
+    _last: Floats = field(default_factory=lambda: np.zeros((2, 0), np.float32))
     _centres: Floats = field(default_factory=lambda: np.zeros((0, 2), np.float32))
 
     def demix(self, frame: Registered) -> Traces:
         if self.footprints is not None and not frame.flagged:
             self._last = self.footprints._demix(self._checked(frame))
             self._centres = self.footprints._centres
-        values, background, resting = self._last
+        values, background = self._last
         about = frame.index, frame.shift, frame.confidence, frame.flagged
-        return Traces(values, background, resting, self._centres, *about)
+        return Traces(values, background, self._centres, *about)
 
     def bin(self, frame: Registered) -> Floats | None:
         """The mean of the last few usable frames, if this one completes a bin."""
@@ -83,7 +84,6 @@ class BinLearner:
     """Collects bins until there are enough for the start, and then for each round."""
 
     cell_diameter: float
-    frames_per_bin: int
     masks: InitVar[NDArray[Any] | None]
     find_new: bool
     learner: Learner | None = None
@@ -118,14 +118,28 @@ class BinLearner:
                 f"frames of {image.shape[0]}×{image.shape[1]} pixels are too small for "
                 f"a cell_diameter of {self.cell_diameter:g}"
             )
+        if self._light_came_on(image):
+            self.learner, self._waiting = None, []
+            return None
         self._waiting.append(np.array(image, np.float32))
         if len(self._waiting) < (ROUND if self.learner else STARTUP_BINS):
             return None
         bins, self._waiting = self._waiting, []
         if self.learner is None:
-            settings = self.cell_diameter, self.frames_per_bin, self._seeds, self.find_new
+            settings = self.cell_diameter, self._seeds, self.find_new
             self.learner = Learner.start(np.stack(bins), *settings)
         return self.learner.learn(bins)
+
+    def _light_came_on(self, image: Floats) -> bool:
+        """Whether the bins so far were taken in the dark, so that the start-up must begin again."""
+        if self.learner is None:
+            earlier = self._waiting[0] if self._waiting else image
+        elif len(self.learner.census.heirs) == len(self._seeds):
+            earlier = self.learner.background.resting
+        else:
+            return False
+        contrast, contrast_before = (shrink(each, 4).std() for each in (image, earlier))
+        return bool(contrast > 4 * contrast_before and np.median(image) > np.percentile(earlier, 99))
 
 
 class OnlineNMF:
@@ -147,7 +161,7 @@ class OnlineNMF:
         find_new: bool = True,
     ) -> None:
         self._demixer = Demixer(frames_per_bin(fps, decay))
-        self._learning = BinLearner(cell_diameter, self._demixer.frames_per_bin, masks, find_new)
+        self._learning = BinLearner(cell_diameter, masks, find_new)
         self._frames = 0
         self._updates: deque[tuple[int, Footprints]] = deque()
 

@@ -96,9 +96,7 @@ class Demix(_Wrapper):
 class LearnCells(_Wrapper):
     """Finds, refines, merges and retires cells. Give it a process of its own. See `OnlineNMF`."""
 
-    fps: float
     cell_diameter: float = 12.0
-    decay: float = 0.5
     masks: NDArray[Any] | None = None
     find_new: bool = True
     bins = Input[Floats]()
@@ -106,8 +104,7 @@ class LearnCells(_Wrapper):
     cells = Output[Cells](retain=True)
 
     def _make(self) -> BinLearner:
-        frames = frames_per_bin(self.fps, self.decay)
-        return BinLearner(self.cell_diameter, frames, self.masks, self.find_new)
+        return BinLearner(self.cell_diameter, self.masks, self.find_new)
 
     def setup(self) -> None:
         compile_kernels(background_kernels, component, filters, patches, shapes)
@@ -145,7 +142,7 @@ class InferSpikes(_Wrapper):
         if traces.flagged and len(dff) == len(traces.values):
             settled = oasis(np.full_like(dff, np.nan))
         else:
-            dff = delta_f(traces.values, traces.background, traces.resting)
+            dff = delta_f(traces.values, traces.background, resting=0)
             settled = oasis(dff)
             self._algorithm = delta_f, oasis, dff
         untracked = dff * 0  # NaN where the id is no longer tracked

@@ -10,11 +10,10 @@ from ranvier.pipeline import InputError
 from ranvier.pipeline.parameters import require_positive
 
 from ..kernels import Floats
-from .shapes import E
 from .trace_kernels import NOISE_FIELDS, step_oasis, with_rows
 
 LONGEST_DELAY = 100
-_RISE = 0.1  # of the decay time, which is about right for the GCaMP family
+_RISE = 0.05  # the time constant of the rise, as a share of the decay
 
 
 @dataclass(eq=False)
@@ -56,11 +55,11 @@ class Oasis:
         samples = self.decay * self.fps
         fall = math.exp(-1 / samples)
         # Lowering every sample by this many deviations is the L1 penalty on spikes.
-        penalty = E("PEN", 1) * math.sqrt(1 - fall * fall)
+        penalty = 2 * math.sqrt(1 - fall * fall)
         recent = np.empty((int(self.delay) + 1, len(values)), np.float32)
         step_oasis(values, fall, penalty, self._state, self._pools, recent)
         self.newest = recent[0]
         # An indicator takes time to rise, so a spike shows, ever less, in the next samples too.
-        shares = np.exp(np.arange(-self.delay, 1) / (E("RISE", _RISE) * samples))
+        shares = np.exp(np.arange(-self.delay, 1) / (_RISE * samples))
         settled: Floats = np.einsum("i,ij->j", (shares / shares.sum()).astype(np.float32), recent)
         return settled

@@ -144,10 +144,10 @@ def descend(
     gram: Vector,
     diagonal: Vector,
     targets: Vector,
-    floors: Vector,
+    count: int,
     tolerance: float,
 ) -> Floats:
-    """Minimise x'Gx / 2 - targets'x for x >= floors, one coordinate at a time.
+    """Minimise x'Gx / 2 - targets'x for x[:count] >= 0, one coordinate at a time.
 
     G is given as its diagonal and the compressed rows of the rest. It stops when no step changes
     the fitted image by more than `tolerance`, or after 50 sweeps.
@@ -159,7 +159,7 @@ def descend(
             rest = targets[i]
             for n in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
                 rest -= gram[n] * solution[np.uint64(columns[n])]
-            value = max(rest / diagonal[i], floors[i])
+            value = np.float32(0) if i < count and rest < 0 else rest / diagonal[i]
             largest = max(largest, (value - solution[i]) ** 2 * diagonal[i])
             solution[i] = value
         if largest <= tolerance * tolerance:

@@ -8,9 +8,7 @@ import numpy as np
 from ..kernels import Floats, Image, kernel
 from .filters import blur
 
-import os
-E = lambda k, v: float(os.environ.get(k, v))
-_OUTLINE = E("OUT", 0.25)  # of the peak
+_OUTLINE = 0.25  # of the peak
 
 
 class Shape(NamedTuple):
@@ -67,7 +65,7 @@ def tidy(estimate: Floats, noise: float, anchor: Floats, diameter: float) -> Flo
     smooth = blur(estimate, sigma)
     doubt = noise**2 / (noise**2 + (0.15 * float(smooth.max())) ** 2)
     values = estimate + np.float32(doubt) * (smooth - estimate)
-    return keep_connected(values, smooth, anchor, _OUTLINE, E("LEAST", 1.5) * noise / (3.5 * sigma))
+    return keep_connected(values, smooth, anchor, _OUTLINE, 1.5 * noise / (3.5 * sigma))
 
 
 def measure(patch: Floats) -> Shape:
@@ -81,11 +79,11 @@ def is_cell_like(shape: Shape, diameter: float, slack: float = 1.0) -> bool:
     """`slack` above 1 widens every limit, so that a cell near one does not come and go."""
     size = math.sqrt(shape.long * shape.short) / diameter
     return (
-        E("SMALL", 0.65) / slack < size < E("LARGE", 1.55) * slack
-        and shape.long < E("ELONG", 1.8) * slack * shape.short
-        and shape.fill * slack > E("FILL", 0.65)
+        0.65 / slack < size < 1.55 * slack
+        and shape.long < 1.8 * slack * shape.short
+        and shape.fill * slack > 0.65
     )
 
 
 def is_neurite_like(shape: Shape, diameter: float) -> bool:
-    return shape.short < E("THIN", 0.6) * diameter
+    return shape.short < 0.6 * diameter
