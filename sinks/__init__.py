@@ -10,10 +10,13 @@ from .actuators.micromanager import (
 )
 from .actuators.serial_ttl import SerialTtl
 from .actuators.zeromq import ZmqActuator
+from .calcium.results import read_results
+from .calcium.writer import CalciumResults
 from .zeromq import ZmqSink
 
 __all__ = [
     "Actuator",
+    "CalciumResults",
     "MicroManagerDac",
     "MicroManagerGalvo",
     "MicroManagerShutter",
@@ -23,4 +26,5 @@ __all__ = [
     "SerialTtl",
     "ZmqActuator",
     "ZmqSink",
+    "read_results",
 ]

@@ -10,13 +10,13 @@ _GROUPS = 12
 def estimate_offset(movie: Floats) -> float:
     """The pixel value of darkness, from how shot noise grows with brightness.
 
-    The variance is gain × (mean − offset), so a line through pixels of different brightness meets
+    The variance is gain × (mean - offset), so a line through pixels of different brightness meets
     zero at the offset. Where the view is too even to draw that line, the offset is taken as 0.
     It never lies above the darkest pixels.
     """
     stride = max(round((movie[0].size / 30_000) ** 0.5), 1)
     sample = movie[:, ::stride, ::stride].reshape(len(movie), -1).astype(np.float64)
-    # Pixels are grouped by other bins than those that are measured, or noise would flatten the line.
+    # Grouped by other bins than those that are measured, or noise would flatten the line.
     order = np.argsort(sample[::3].mean(0), kind="stable")
     first, second = sample[1::3], sample[2::3]
     first = first[: len(second)]

@@ -40,7 +40,9 @@ class Census:
             if c.seeded:
                 continue
             if c.is_cell:
-                c.is_cell = c.strikes < 2 and c.evidence > _ACCEPTED / 2 and c.peak * _SLACK > standard
+                c.is_cell = (
+                    c.strikes < 2 and c.evidence > _ACCEPTED / 2 and c.peak * _SLACK > standard
+                )
             elif not c.strikes and c.evidence > _ACCEPTED and c.peak > standard:
                 self.accept(c)
 

@@ -33,9 +33,7 @@ class Demixing:
     tolerance: float
 
     @classmethod
-    def of(
-        cls, corners: Ints, patches: Floats, background: Background, tolerance: float
-    ) -> Self:
+    def of(cls, corners: Ints, patches: Floats, background: Background, tolerance: float) -> Self:
         resting, texture, spacing = background.resting, background.texture, background.spacing
         count = len(patches)
         down, across = (tents(side, spacing) for side in resting.shape)
@@ -75,7 +73,9 @@ class Demixing:
     def background_under(self, solution: Floats) -> Floats:
         """The fitted background's departure from rest, averaged over each footprint."""
         count = len(self.patches)
-        return knot_sums(self.starts, self.columns, self.gram, solution, count) / self.diagonal[:count]
+        return (
+            knot_sums(self.starts, self.columns, self.gram, solution, count) / self.diagonal[:count]
+        )
 
 
 def _inner_products(

@@ -39,17 +39,13 @@ class Learner:
     problem: Demixing = field(init=False)
 
     @classmethod
-    def start(
-        cls, movie: Floats, diameter: float, seeds: list[Seed], find_new: bool
-    ) -> "Learner":
+    def start(cls, movie: Floats, diameter: float, seeds: list[Seed], find_new: bool) -> "Learner":
         """Estimate offset, resting image and noise from the first bins, without learning them."""
         shape = movie.shape[1:]
         slots = int(np.clip(_WINDOW_BYTES // movie[0].nbytes, *_WINDOW_SLOTS))
         side = max([4 * math.ceil(diameter / 2), *(max(box.shape) for _, _, box in seeds)])
         ring, background = np.zeros((slots, *shape), np.float32), Background.of(movie, diameter)
-        learner = cls(
-            diameter, find_new, min(side, *shape), ring, background, Detector(diameter)
-        )
+        learner = cls(diameter, find_new, min(side, *shape), ring, background, Detector(diameter))
         bare, residuals = learner._pose(1e-6 * background.brightness), movie.copy()
         for image in residuals:
             background.remove(image, bare.solve(image), np.zeros_like(image))
@@ -98,7 +94,9 @@ class Learner:
             traces[:, n] = amounts
         where = np.array(slots)
         leaving = np.array([c.trace[where] for c in components]).reshape(traces.shape)
-        gained, lost = (np.square(part / noise[:, None]).sum(1).tolist() for part in (traces, leaving))
+        gained, lost = (
+            np.square(part / noise[:, None]).sum(1).tolist() for part in (traces, leaving)
+        )
         for c, values, more, less in zip(components, traces, gained, lost, strict=True):
             c.busy = c.busy + 1 if more else 0
             if more or less:
@@ -113,7 +111,9 @@ class Learner:
         top, left = corner_for(*middle, self.side, self.ring.shape[1:])
         patch = np.zeros((self.side, self.side), np.float32)
         patch[y - top : y - top + height, x - left : x - left + width] = box
-        component = Component.start(top, left, patch, len(self.ring), self.detector.noise_at(*middle), 0)
+        component = Component.start(
+            top, left, patch, len(self.ring), self.detector.noise_at(*middle), 0
+        )
         component.seeded = True
         self.census.components.append(component)
         self.census.accept(component)
@@ -125,7 +125,9 @@ class Learner:
             rows, columns = np.ogrid[top : top + self.side, left : left + self.side]
             distance = np.hypot(rows - y, columns - x) / (0.3 * self.diameter)
             bell = np.exp(-0.5 * distance**2).astype(np.float32)
-            c = Component.start(top, left, bell, len(self.ring), self.detector.noise_at(y, x), self.bins)
+            c = Component.start(
+                top, left, bell, len(self.ring), self.detector.noise_at(y, x), self.bins
+            )
             flash = project_movie(self.ring[slot : slot + 1], top, left, c.patch)[0] / c.norm
             if flash > _WORTH_TRYING * c.noise:
                 if self._fit(c) and self._fit(c) and c.evidence > _WORTH_KEEPING:
@@ -156,7 +158,9 @@ class Learner:
 
     def _merge(self, refined: list[Component]) -> None:
         components, changed, gone = list(self.census.components), set(refined), set[Component]()
-        for i, j, shared in zip(*(part.tolist() for part in overlaps(*self._shapes())), strict=True):
+        for i, j, shared in zip(
+            *(part.tolist() for part in overlaps(*self._shapes())), strict=True
+        ):
             pair = components[i], components[j]
             if i == j or changed.isdisjoint(pair) or not gone.isdisjoint(pair):
                 continue
@@ -180,7 +184,9 @@ class Learner:
     def _publish(self) -> Footprints:
         self.problem = problem = self._pose(0.05 * self.detector.typical_noise)
         count = len(self.census.components)
-        light = problem.at_rest[:count] / problem.diagonal[:count] - np.float32(self.background.offset)
+        light = problem.at_rest[:count] / problem.diagonal[:count] - np.float32(
+            self.background.offset
+        )
         centres = np.array([*(c.centre for c in self.census.components), (np.nan, np.nan)], "f4")
         rows = self.census.rows()
         return Footprints(self.version, rows, centres[rows], light, problem)

@@ -112,7 +112,9 @@ class BinLearner:
         self._shape = self._shape or image.shape
         if image.shape != self._shape:
             what = "masks" if self._seeds else "earlier frames"
-            raise InputError(f"the frames have the shape {image.shape}, but the {what} {self._shape}")
+            raise InputError(
+                f"the frames have the shape {image.shape}, but the {what} {self._shape}"
+            )
         if min(image.shape) < 1.5 * self.cell_diameter:
             raise InputError(
                 f"frames of {image.shape[0]}×{image.shape[1]} pixels are too small for "
@@ -139,7 +141,9 @@ class BinLearner:
         else:
             return False
         contrast, contrast_before = (shrink(each, 4).std() for each in (image, earlier))
-        return bool(contrast > 4 * contrast_before and np.median(image) > np.percentile(earlier, 99))
+        return bool(
+            contrast > 4 * contrast_before and np.median(image) > np.percentile(earlier, 99)
+        )
 
 
 class OnlineNMF:

@@ -1,4 +1,4 @@
-"""The calcium algorithms as nodes: Register -> Demix -> InferSpikes, with LearnCells beside Demix."""
+"""The algorithms as nodes: Register -> Demix -> InferSpikes, and LearnCells beside Demix."""
 
 import copy
 from typing import Any
@@ -54,7 +54,7 @@ class Register(_Wrapper):
 
 
 class Demix(_Wrapper):
-    """Sends each frame's traces, and bins for `LearnCells`, whose footprints come back as feedback."""
+    """Sends each frame's traces, and bins for `LearnCells`, whose footprints feed back."""
 
     fps: float
     decay: float = 0.5

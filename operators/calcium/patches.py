@@ -168,7 +168,9 @@ def descend(
 
 
 @kernel
-def knot_sums(starts: Indices, columns: Indices, gram: Vector, values: Vector, count: int) -> Floats:
+def knot_sums(
+    starts: Indices, columns: Indices, gram: Vector, values: Vector, count: int
+) -> Floats:
     """G[:count, count:] @ values[count:], for G in compressed rows."""
     sums = np.zeros(count, np.float32)
     for i in range(count):

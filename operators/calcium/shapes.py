@@ -22,7 +22,9 @@ class Shape(NamedTuple):
 
 
 @kernel
-def keep_connected(values: Image, smooth: Image, anchor: Image, share: float, least: float) -> Floats:
+def keep_connected(
+    values: Image, smooth: Image, anchor: Image, share: float, least: float
+) -> Floats:
     """The positive values on and next to the island of `smooth` that peaks under `anchor`.
 
     The island ends at `share` of that peak, or at `least` if that is higher.

@@ -85,7 +85,7 @@ def step_dff(
 def step_oasis(
     values: Vector, decay: float, penalty: float, state: OutImage, pools: OutStack, recent: OutImage
 ) -> None:
-    """Add a sample to each trace's pools, and write the spikes of its last few samples, newest first.
+    """Add a sample to each trace's pools, and write its last few spikes, newest first.
 
     A pool is a stretch of pure decay: its first value, weight, length, and its decay over that
     length. After the noise fields, the state holds the number of pools.

@@ -40,7 +40,7 @@ def test_public_names():
     assert sorted(ranvier.pipeline.__all__) == sorted(
         "EdgeStats Frame Graph GraphError Histogram Input InputError Items Latest Map Node "
         "NodeError NodeStats Output PayloadError Queue RanvierError Run Stamp Stats Tap every "
-        "launch live on RecordingError Stimulus".split()
+        "launch live on Activity Cells RecordingError Stimulus".split()
     )
 
 

@@ -1,0 +1,65 @@
+"""A picture of a calcium run: contours, traces and motion."""
+
+from collections.abc import Container, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from skimage.measure import find_contours
+
+from ranvier.pipeline import Cells
+from ranvier.sinks.calcium.results import STORE, describe, signal
+from ranvier.sinks.calcium.store import Store
+
+PICTURE = "cells.png"
+_TRACES = 20
+_LONGEST = 20_000  # frames drawn; a longer run shows its end
+
+
+def draw_results(folder: Path) -> None:
+    store = Store(folder / STORE)
+    results = describe(store)
+    ids, shown = results["ids"], results["ids"][:_TRACES]
+    colours = {int(cell): colormaps["tab10"](n % 10) for n, cell in enumerate(shown)}
+    figure = Figure(figsize=(16, 8), layout="constrained")
+    axes = figure.subplot_mosaic("AB;AC", height_ratios=[6, 1])
+    draw_contours(axes["A"], store.cells(), {int(cell): "gold" for cell in ids} | colours, colours)
+    axes["A"].set_title(f"{len(ids)} cells on the resting image")
+
+    seconds = results["frame_index"][-_LONGEST:] / store.fps
+    for n, dff in enumerate(signal(store, "dff", shown)[:, -_LONGEST:]):
+        scaled = dff / (np.nanmax(dff, initial=0) or 1)
+        axes["B"].plot(seconds, scaled - n, color=colours[int(shown[n])], linewidth=0.6)
+    axes["B"].set_yticks(-np.arange(len(shown)), [str(cell) for cell in shown])
+    axes["B"].set(ylabel="cell id", title="ΔF/F of the first cells found, each scaled to its peak")
+    axes["C"].plot(seconds, results["shifts"][-_LONGEST:], linewidth=0.6, label=["y", "x"])
+    if len(flagged := seconds[results["flagged"][-_LONGEST:]]):
+        axes["C"].plot(flagged, 0 * flagged, "rx", label="flagged")
+    axes["C"].set(xlabel="seconds", ylabel="correction, px")
+    axes["C"].legend(loc="upper right", ncols=3, fontsize="small")
+    axes["B"].sharex(axes["C"])
+    figure.savefig(folder / PICTURE, dpi=110)
+
+
+def draw_contours(
+    axes: Axes, cells: Cells, colours: Mapping[int, Any], numbered: Container[int]
+) -> None:
+    """Outline the cells that have a colour."""
+    darkest, brightest = np.percentile(cells.image, [0.5, 99.8])
+    axes.imshow(cells.image, cmap="gray", vmin=darkest, vmax=brightest)
+    lines, shades = [], []
+    for cell, corner, patch, (y, x) in zip(
+        cells.ids.tolist(), cells.corners, cells.patches, cells.centres, strict=True
+    ):
+        if cell in colours:
+            outlines = find_contours(np.pad(patch, 1), 0.25 * patch.max())
+            lines.append((max(outlines, key=len) + corner - 1)[:, ::-1])
+            shades.append(colours[cell])
+        if cell in numbered:
+            axes.text(x, y, str(cell), color="white", ha="center", va="center", fontsize=8)
+    axes.add_collection(LineCollection(lines, colors=shades, linewidths=1), autolim=False)
+    axes.set_axis_off()

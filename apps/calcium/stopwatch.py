@@ -1,0 +1,41 @@
+"""Timing the frames after the start-up batch, with the engine's own latency histogram."""
+
+from ranvier.pipeline import Activity, Graph, Input, Node, Output, on
+
+from .graph import CalciumBranch
+
+
+class AfterStartup(Node):
+    startup: int
+    activity = Input[Activity]()
+    ticks = Output[None]()
+
+    def setup(self) -> None:
+        self._usable = 0
+
+    @on(activity)
+    def count(self, activity: Activity) -> None:
+        if self._usable >= self.startup:
+            self.ticks.send(None)
+        self._usable += not activity.flagged
+
+    def snapshot(self) -> int:
+        return self._usable
+
+    def restore(self, state: int) -> None:
+        self._usable = state
+
+
+class Stopwatch(Node):
+    ticks = Input[None]()
+
+    @on(ticks)
+    def stop(self, _: None) -> None:
+        """The engine notes each message's age."""
+
+
+def add_stopwatch(graph: Graph, branch: CalciumBranch, startup: int, name: str) -> None:
+    """Afterwards, `stats.nodes[name].latency` runs from a frame's acquisition to its activity."""
+    gate = graph.add(f"{name} gate", AfterStartup(startup), process=branch.process)
+    graph.connect(branch.activity, gate.activity)
+    graph.connect(gate.ticks, graph.add(name, Stopwatch(), process=branch.process).ticks)

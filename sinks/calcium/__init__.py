@@ -1,0 +1,1 @@
+"""Calcium results on disk."""

@@ -1,0 +1,101 @@
+"""A store's content as arrays of cells by frames, in memory or as `results.npz`."""
+
+import os
+import zipfile
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from .store import FORMAT_VERSION, HEADER, SIGNALS, Store
+
+STORE = "store"
+RESULTS = "results.npz"
+_LONG = ("traces", "dff", "spikes")
+
+
+def read_results(folder: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
+    """The arrays of `results.npz`, from the store in a results folder.
+
+    It works while the run goes on, and after a crash. Raises InputError if there is no store.
+    """
+    store = Store(Path(folder, STORE))
+    arrays = describe(store)
+    for name in _LONG:
+        arrays[name] = signal(store, name, arrays["ids"])
+    return arrays
+
+
+def write_results(folder: Path) -> None:
+    """Write `results.npz` a frame at a time, so that a long run needs no more memory."""
+    store = Store(folder / STORE)
+    arrays = describe(store)
+    shape = len(arrays["ids"]), len(arrays["frame_index"])
+    partial = folder / f"{RESULTS}.partial"
+    with zipfile.ZipFile(partial, "w") as archive:
+        for name in (*arrays, *_LONG):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                if name in arrays:
+                    npy.write_array(entry, arrays[name], allow_pickle=False)
+                    continue
+                layout = {"descr": "<f4", "fortran_order": True, "shape": shape}
+                npy.write_array_header_1_0(entry, layout)
+                for column in _columns(store, name, arrays["ids"]):
+                    entry.write(column.tobytes())
+    os.replace(partial, folder / RESULTS)
+
+
+def signal(store: Store, name: str, ids: NDArray[np.int64]) -> NDArray[np.float32]:
+    columns = list(_columns(store, name, ids))
+    return np.array(columns, np.float32).reshape(len(columns), len(ids)).T
+
+
+def describe(store: Store) -> dict[str, NDArray[Any]]:
+    """All but the long arrays. A cell found too late to have a trace is left out."""
+    cells = store.cells()
+    headers, first_frames = bytearray(), list[int]()
+    for frame, row in enumerate(store.rows()):
+        headers += row.header.tobytes()
+        first_frames += [frame] * (row.signals.shape[1] - len(first_frames))
+    frames = np.frombuffer(headers, HEADER)
+    kept = cells.ids < len(first_frames)
+    patches, corners = cells.patches[kept], cells.corners[kept]
+    cell, y, x = np.nonzero(patches)
+    return {
+        "format_version": np.array(FORMAT_VERSION),
+        "fps": np.array(store.fps),
+        "ids": cells.ids[kept],
+        "centres": cells.centres[kept],
+        "added_at": np.array(first_frames, np.int64)[cells.ids[kept]],
+        "footprint_data": patches[cell, y, x],
+        "footprint_indices": (corners[cell, 0] + y) * cells.image.shape[1] + corners[cell, 1] + x,
+        "footprint_indptr": np.searchsorted(cell, np.arange(len(patches) + 1)),
+        "image": cells.image,
+        "frame_index": frames["index"].copy(),
+        "times": frames["time"] - frames["time"][:1],
+        "shifts": frames["shift"].copy(),
+        "confidence": frames["confidence"].copy(),
+        "flagged": frames["flagged"] > 0,
+    }
+
+
+def _columns(store: Store, name: str, ids: NDArray[np.int64]) -> Iterator[NDArray[np.float32]]:
+    """Each frame's values. Spikes are the settled ones, moved back to their own frame."""
+    unsettled: deque[NDArray[np.float32]] = deque()
+    for row in store.rows():
+        known = ids < row.signals.shape[1]
+        table = np.full((len(SIGNALS), len(ids)), np.nan, "<f4")
+        table[:, known] = row.signals[:, ids[known]]
+        if name != "spikes":
+            yield table[SIGNALS.index(name)]
+            continue
+        *_, first_estimate, settled = table
+        unsettled.append(first_estimate)
+        if len(unsettled) > row.header["delay"]:
+            earlier = unsettled.popleft()
+            yield np.where(np.isnan(earlier) | np.isnan(settled), earlier, settled)
+    yield from unsettled

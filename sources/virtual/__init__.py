@@ -1,0 +1,1 @@
+"""A microscope that needs no hardware."""
