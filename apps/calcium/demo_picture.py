@@ -50,8 +50,8 @@ def draw_demo(folder: Path, results: Results, protocol: Protocol, onsets: NDArra
     rows = [*groups["watched"], *groups["targets"]]
     for n, row in enumerate(rows):
         axes["B"].plot(seconds, results["dff"][row] - n, color=colours[ids[row]], linewidth=0.7)
-    for onset in onsets[onsets < len(seconds)]:
-        axes["B"].axvline(seconds[onset], color="orange", linewidth=0.7, zorder=0)
+    for onset in seconds[onsets[onsets < len(seconds)]].tolist():
+        axes["B"].axvline(onset, color="orange", linewidth=0.7, zorder=0)
     axes["B"].set_yticks(-np.arange(len(rows)), [f"cell {cell}" for cell in ids[rows]])
     axes["B"].set(xlabel="seconds", title="ΔF/F, 1 apart, with the stimuli in orange")
     for group, mean in _averages(results, protocol, onsets).items():

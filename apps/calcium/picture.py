@@ -9,6 +9,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 from skimage.measure import find_contours
 
 from ranvier.pipeline import Cells
@@ -60,6 +61,7 @@ def draw_contours(
             lines.append((max(outlines, key=len) + corner - 1)[:, ::-1])
             shades.append(colours[cell])
         if cell in numbered:
-            axes.text(x, y, str(cell), color="white", ha="center", va="center", fontsize=8)
+            label = axes.text(x, y, str(cell), color="white", ha="center", va="center", fontsize=8)
+            label.set_path_effects([withStroke(linewidth=1.5, foreground="black")])
     axes.add_collection(LineCollection(lines, colors=shades, linewidths=1), autolim=False)
     axes.set_axis_off()

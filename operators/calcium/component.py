@@ -13,6 +13,7 @@ from .shapes import Shape, measure, tidy
 ACTIVE = 2.5
 """Standard deviations from which a bin's amount is activity. Lesser ones count as zero."""
 _LONGEST_MEMORY = 20_000.0  # so that shapes can follow slow changes of the tissue
+_CHECKUPS = (6, 18)  # ages in bins; the resting image may still hold its first transient
 _SEED_EVIDENCE = 200.0  # what a user's mask is worth: a few clear transients
 
 
@@ -59,10 +60,10 @@ class Component:
         """The evidence that holds its shape in place against the bins in the window."""
         return min(self.past + _SEED_EVIDENCE * self.seeded, _LONGEST_MEMORY)
 
-    @property
-    def is_due(self) -> bool:
-        """Whether it has much new to learn from, or is stuck above its baseline."""
-        return self.fresh > 0.4 * min(self.evidence, _LONGEST_MEMORY) or self.busy % 8 == 7
+    def is_due(self, now: int) -> bool:
+        """Whether it has much new to learn from, or its baseline may be wrong."""
+        has_news = self.fresh > 0.4 * min(self.evidence, _LONGEST_MEMORY)
+        return has_news or self.busy % 8 == 7 or now - self.born in _CHECKUPS
 
     @classmethod
     def start(cls, top: int, left: int, patch: Floats, slots: int, noise: float, born: int) -> Self:

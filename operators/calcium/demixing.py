@@ -39,10 +39,10 @@ class Demixing:
         down, across = (tents(side, spacing) for side in resting.shape)
         cell, knot, shared = knot_overlaps(corners, patches, texture, down, across)
         first, second, common = _knots_with_knots(texture, down, across)
-        parts = overlaps(corners, patches), (cell, knot + count, shared)
-        rows, columns, values = map(
-            np.concatenate, zip(*parts, (first + count, second + count, common), strict=True)
-        )
+        one, other, overlap = overlaps(corners, patches)
+        rows = np.concatenate([one, cell, first + count])
+        columns = np.concatenate([other, knot + count, second + count])
+        values = np.concatenate([overlap, shared, common])
         size = count + len(down) * len(across)
         own = rows == columns
         diagonal = np.zeros(size, np.float32)

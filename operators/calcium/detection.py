@@ -1,5 +1,6 @@
 """Watching the residual for cell-sized flashes."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -51,11 +52,11 @@ class Detector:
         rows, columns = self.variance.shape
         row = min(max(int(y / self.step), 2), rows - 3)
         column = min(max(int(x / self.step), 2), columns - 3)
-        return float(self.variance[row, column]) ** 0.5 / self.gain
+        return math.sqrt(self.variance[row, column]) / self.gain
 
     @property
     def typical_noise(self) -> float:
-        return float(self.variance.mean()) ** 0.5 / self.gain
+        return math.sqrt(self.variance.mean()) / self.gain
 
     def observe(self, residual: Floats, activity: Floats, slot: int) -> None:
         response = self._respond(residual)

@@ -139,7 +139,7 @@ class Learner:
 
     def _refine(self, newborn: list[Component]) -> list[Component]:
         components = self.census.components
-        due = np.array([c.is_due for c in components], bool)
+        due = np.array([c.is_due(self.bins) for c in components], bool)
         if newborn:
             centres = np.array([c.centre for c in components])
             for c in newborn:

@@ -18,8 +18,8 @@ def level_and_noise(image: Image) -> tuple[float, float]:
             step = row[x] - above[x]
             row_total += row[x]
             row_squares += step * step
-        total += row_total
-        squares += row_squares
+        total += float(row_total)
+        squares += float(row_squares)
     if not math.isfinite(total + squares):
         return math.nan, math.nan
     return total / image.size, math.sqrt(squares / (2 * image.size))

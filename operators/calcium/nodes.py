@@ -146,6 +146,17 @@ class InferSpikes(_Wrapper):
             settled = oasis(dff)
             self._algorithm = delta_f, oasis, dff
         untracked = dff * 0  # NaN where the id is no longer tracked
-        spikes = oasis.newest + untracked, settled + untracked, self.delay
-        about = traces.centres, traces.shift, traces.confidence, traces.flagged
-        self.activity.send(Activity(traces.index, traces.values, dff, *spikes, *about))
+        self.activity.send(
+            Activity(
+                traces.index,
+                traces.values,
+                dff,
+                oasis.newest + untracked,
+                settled + untracked,
+                self.delay,
+                traces.centres,
+                traces.shift,
+                traces.confidence,
+                traces.flagged,
+            )
+        )

@@ -108,7 +108,7 @@ def _scatter(random: np.random.Generator, count: int, size: int, diameter: float
         raise InputError(f"{count} cells of {diameter:g} pixels do not fit in {size}×{size}")
     squares = np.stack(np.divmod(random.permutation(across**2)[:count], across), 1)
     places = squares + 0.5 + random.uniform(-0.2, 0.2, squares.shape)
-    return diameter / 2 + places * (size - diameter) / across
+    return np.asarray(diameter / 2 + places * (size - diameter) / across)
 
 
 def _draw_cell(random: np.random.Generator, centre: Array, radius: float, side: int) -> Any:
