@@ -34,6 +34,9 @@ OutVector = Annotated[Floats, _array(numba.float32, 1, False)]
 OutImage = Annotated[Floats, _array(numba.float32, 2, False)]
 OutStack = Annotated[Floats, _array(numba.float32, 3, False)]
 OutIndices = Annotated[Ints, _array(numba.int64, 1, False)]
+OutPairs = Annotated[Ints, _array(numba.int64, 2, False)]
+Mask = Annotated[NDArray[np.bool_], _array(numba.boolean, 1, True)]
+OutMask = Annotated[NDArray[np.bool_], _array(numba.boolean, 1, False)]
 
 _SCALARS = {int: numba.int64, float: numba.float32, bool: numba.boolean}
 # Sums may be reordered, so that they vectorise, but NaN keeps its meaning.
