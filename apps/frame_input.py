@@ -6,10 +6,13 @@ import statistics
 import time
 from collections.abc import Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import Literal
 
 from ranvier.pipeline import Frame, Graph, InputError, launch
 from ranvier.sources import MicroManagerCamera, Movie, MovieInfo, ZmqSource, inspect_movie
+from ranvier.sources.formats.detect import open_stack
+from ranvier.sources.formats.stack import NotYet, Watch
 from ranvier.sources.movie import IDLE
 from ranvier.sources.zeromq import survey
 
@@ -103,6 +106,14 @@ class FrameInput:
             channels, planes, frames, notes = survey(node, _LOOK, _PATIENCE)
             return _describe("ZeroMQ stream", frames, channels, planes, notes)
         return _describe("Micro-Manager camera", _watch(node), 1, 1, [])
+
+    def await_header(self) -> tuple[int, float | None]:
+        """The number of planes and the rate of a movie that may not have begun yet."""
+        while True:
+            with contextlib.suppress(NotYet):
+                stack = open_stack(Path(self.name), self.axes, self.dataset, Watch(IDLE))
+                return stack.planes, stack.fps
+            time.sleep(0.1)
 
     def _properties(self) -> dict[str, str | float]:
         properties: dict[str, str | float] = {}

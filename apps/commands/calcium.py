@@ -3,12 +3,12 @@ from typing import Annotated
 
 import typer
 
-from ..input_options import Channel
+from .. import input_options as options
 from ..options import Engine, Out, Record, positive
 
 
 def command(
-    movie: Annotated[str, typer.Argument(metavar="INPUT", help="A movie.")],
+    movie: options.Input,
     fps: Annotated[
         float | None,
         typer.Option(callback=positive, help="Frames a second.  [default: as the movie states]"),
@@ -17,14 +17,34 @@ def command(
     decay: Annotated[
         float, typer.Option(callback=positive, help="The indicator's decay time, in seconds.")
     ] = 0.5,
-    channel: Channel = 0,
-    plane: Annotated[int, typer.Option(min=0, help="The plane, counted from 0.")] = 0,
+    channel: options.Channel = 0,
+    plane: Annotated[
+        str | None,
+        typer.Option(help="A plane, counted from 0; a list such as 0,2; or all.  [default: 0]"),
+    ] = None,
+    position: options.Position = 0,
+    axes: options.Axes = None,
+    dataset: options.Dataset = None,
     pace: Annotated[
         bool, typer.Option("--pace", help="Play the movie at its frame rate, like a camera.")
     ] = False,
     follow: Annotated[
         bool, typer.Option("--follow", help="Read the movie while it is being written.")
     ] = False,
+    idle: Annotated[
+        float | None,
+        typer.Option(
+            help="End after this many seconds without a frame.  [default: 30 with --follow, and "
+            "never for ZeroMQ]"
+        ),
+    ] = None,
+    exposure: options.Exposure = None,
+    properties: options.Property = None,
+    frames: Annotated[
+        int | None, typer.Option(min=1, help="Micro-Manager: end after this many frames.")
+    ] = None,
+    topic: options.Topic = "",
+    allow_remote: options.AllowRemote = False,
     masks: Annotated[
         Path | None,
         typer.Option(help="Known cells: a label image or a stack of masks, as TIFF or .npy."),
@@ -33,13 +53,28 @@ def command(
     engine: Engine = "ray",
     record: Record = None,
 ) -> None:
-    """Find cells, traces and spikes in a calcium movie, frame by frame."""
+    """Find cells, traces and spikes in a movie or a live stream, frame by frame."""
     from ..calcium.analysis import analyse
     from ..frame_input import FrameInput
 
+    source = FrameInput(
+        movie,
+        channel=channel,
+        position=position,
+        axes=axes,
+        dataset=dataset,
+        pace=pace,
+        follow=follow,
+        idle=idle,
+        exposure=exposure,
+        property=properties,
+        frames=frames,
+        topic=topic,
+        allow_remote=allow_remote,
+    )
     analyse(
-        FrameInput(movie, channel, pace=pace, follow=follow),
-        plane=plane,
+        source,
+        planes=plane,
         fps=fps,
         cell_diameter=cell_diameter,
         decay=decay,

@@ -19,7 +19,8 @@ class NotYet(Exception):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, MovieWarning, stacklevel=2)
+    # It is about the movie, so it points at no line of code.
+    warnings.warn_explicit(message, MovieWarning, "ranvier", 0)
 
 
 class Picture(Protocol):

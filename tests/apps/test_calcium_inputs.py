@@ -1,0 +1,90 @@
+"""`ranvier calcium` on each kind of input. What it finds in a movie is tested elsewhere."""
+
+import json
+import threading
+
+import numpy as np
+import pytest
+from command_kit import ranvier
+from movie_kit import publishing, write_pages
+
+from ranvier.sources.virtual.tissue import VirtualTissue
+
+FRAMES = 200
+
+
+@pytest.fixture(scope="module")
+def volumes():
+    """Time × two planes, with other cells in each."""
+    tissues = [VirtualTissue(48, 4, 30.0, 12.0, 0.5, seed) for seed in (1, 2)]
+    return np.array([[tissue.next_frame() for tissue in tissues] for _ in range(FRAMES)])
+
+
+def calcium(source, out, *options):
+    status = ranvier("calcium", source, "--fps", 30, "--out", out, "--engine", "inline", *options)
+    return status or json.loads((out / "summary.json").read_text())
+
+
+def traces(folder):
+    with np.load(folder / "results.npz") as results:
+        return results["traces"]
+
+
+def test_each_plane_has_a_branch_and_following_changes_nothing(tmp_path, volumes):
+    np.save(tmp_path / "deep.npy", volumes[:, 1])
+    alone = calcium(tmp_path / "deep.npy", tmp_path / "alone")
+    assert alone["cells"] > 0
+
+    pages = volumes.reshape(-1, 48, 48)
+    writer = threading.Timer(0.2, write_pages, (tmp_path / "live.tif", pages))
+    writer.start()
+    options = "--follow", "--idle", 1.5, "--axes", "TZ2", "--plane", "all"
+    both = calcium(tmp_path / "live.tif", tmp_path / "both", *options)
+    writer.join()
+    assert (both["frames_in"], both["frames_out"]) == (2 * FRAMES, 2 * FRAMES)
+    assert both["planes"]["1"]["cells"] == alone["cells"]
+    assert np.array_equal(traces(tmp_path / "both/plane1"), traces(tmp_path / "alone"), True)
+    assert not np.array_equal(traces(tmp_path / "both/plane0"), traces(tmp_path / "alone"), True)
+    assert ranvier("export", tmp_path / "both") == 0
+    assert (tmp_path / "both/export/plane1/dff.csv").is_file()
+
+
+def test_two_planes_from_a_socket(tmp_path, volumes):
+    with publishing(volumes, subscribers=2, period=0.005) as address:
+        summary = calcium(address, tmp_path, "--plane", "0,1")
+    assert summary["live"] and summary["frames_in"] == 2 * FRAMES
+    assert summary["frames_out"] + summary["dropped"] == 2 * FRAMES
+    assert traces(tmp_path / "plane1").shape[1] == summary["planes"]["1"]["frames_out"]
+
+
+def test_a_camera_recorded(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("PYTEST_RUNNING", "1")
+    options = "--exposure", 0.003, "--frames", FRAMES, "--property", "Camera.Binning=8"
+    summary = calcium("micromanager:demo", tmp_path / "o", *options, "--record", tmp_path / "r")
+    assert (summary["frames_in"], summary["frames_out"]) == (FRAMES, FRAMES)
+    assert "not at --fps 30" in capsys.readouterr().err
+    assert ranvier("inspect", tmp_path / "r" / "source.frames.tif", "--json") == 0
+    assert json.loads(capsys.readouterr().out)["frames"] == FRAMES
+
+
+def test_the_frames_before_a_change_of_size_are_kept(tmp_path, volumes):
+    write_pages(tmp_path / "a.tif", [*volumes[:, 0], volumes[0, 0, :20]])
+    assert "20×48 uint16, but those before are 48×48" in calcium(tmp_path / "a.tif", tmp_path / "o")
+    summary = json.loads((tmp_path / "o/summary.json").read_text())
+    assert (summary["completed"], traces(tmp_path / "o").shape[1]) == (False, FRAMES)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["a.tif", "--plane", "first"], "--plane takes a number"),
+        (["a.tif", "--idle", 5], "--idle needs --follow"),
+        (["a.tif", "--follow", "--pace"], "exclude each other"),
+        (["micromanager:demo"], "give --fps"),
+        (["micromanager:demo", "--fps", 30, "--plane", 1], "a camera has one"),
+        (["micromanager:demo", "--follow"], "--follow does not apply"),
+    ],
+)
+def test_options_that_do_not_fit(tmp_path, arguments, words):
+    assert words in ranvier("calcium", *arguments, "--out", tmp_path / "o")
+    assert not (tmp_path / "o").exists()
