@@ -8,8 +8,8 @@ import math
 import numpy as np
 from skimage.registration import phase_cross_correlation
 
-from ranvier.pipeline import Frame, Graph, Input, Latest, Node, Output, launch, live, on
-from ranvier.sinks import MicroManagerStage
+from ranvier.pipeline import Frame, Graph, Input, Latest, Node, Output, Queue, launch, live, on
+from ranvier.sinks import MicroManagerStage, Outcome
 from ranvier.sources import MicroManagerCamera
 
 Move = tuple[float, float]
@@ -19,15 +19,23 @@ class Steady(Node):
     """Measures how far a frame lies from the first, and asks the stage to undo it."""
 
     um_per_pixel: float = 1.0
-    gain: float = live(0.7)
+    settle: float = 0.05
+    """Seconds from a command until a frame that arrives was exposed wholly after the move."""
+    gain: float = live(0.9)
     tolerance: float = live(0.3)
     frames = Input[Frame]()
+    outcomes = Input[Outcome]()
     errors = Output[float]()
     moves = Output[Move]()
 
     def setup(self) -> None:
         self._reference: np.ndarray | None = None
-        self._settled_at = 0
+        self._settled_at = -math.inf
+
+    @on(outcomes)
+    def note(self, outcome: Outcome) -> None:
+        if outcome.result != "safe":
+            self._settled_at = outcome.time + self.settle
 
     @on(frames)
     def correct(self, frame: Frame) -> None:
@@ -38,11 +46,11 @@ class Steady(Node):
             self._reference, spectrum, space="fourier", upsample_factor=10, normalization=None
         )
         self.errors.send(math.hypot(dy, dx))
-        if math.hypot(dy, dx) > self.tolerance and frame.index >= self._settled_at:
+        if math.hypot(dy, dx) > self.tolerance and self.stamp.time >= self._settled_at:
             # The sign depends on how the camera is mounted: try it with a small max_step.
             step = -self.gain * self.um_per_pixel
             self.moves.send((float(step * dx), float(step * dy)))
-            self._settled_at = frame.index + 3  # the next frames may predate the move
+            self._settled_at = math.inf  # or a frame from before the move would be undone again
 
 
 class Knock(Node):
@@ -73,6 +81,7 @@ def run(engine: str = "ray", count: int = 300, bump_every: int = 60) -> list[flo
     graph.connect(knock.moves, drift.commands)
     graph.connect(camera.frames, steady.frames, Latest())
     graph.connect(steady.moves, stage.commands)
+    graph.feedback(stage.outcomes, steady.outcomes, Queue(64))
     graph.tap(steady.errors)
     with launch(graph, engine=engine) as running:
         running.wait()

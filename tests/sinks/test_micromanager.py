@@ -145,5 +145,5 @@ def test_the_example_brings_the_image_back(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
     import hold_still
 
-    errors = hold_still.run(count=90, bump_every=70)
+    errors = hold_still.run(count=120, bump_every=80)
     assert max(errors) > 8 and errors[-1] < 1
