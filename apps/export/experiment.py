@@ -113,12 +113,13 @@ def _from_recording(recording: Recording, clock: Clock | None, scratch: Path) ->
     for activity in outputs["Activity"]:
         node = activity.rpartition(".")[0]
         near = _upstream(recording, node)
-        fps = next(filter(None, (_parameter(recording, name, "fps") for name in near)), None)
+        fps = next(filter(None, (_parameter(recording, n, "fps") for n in near)), None)
         if fps is None:
             raise InputError(f"no node at or before '{node}' has an fps, so it cannot be exported")
         cells = [output for output in outputs["Cells"] if output.rpartition(".")[0] in near]
         _fill_store(recording, activity, cells[:1], StoreWriter(scratch / node, fps))
-        stores[node if len(outputs["Activity"]) > 1 else ""] = Store(scratch / node)
+        name = node.removesuffix(" spikes")  # `ranvier calcium` names them "plane0 spikes"
+        stores[name if len(outputs["Activity"]) > 1 else ""] = Store(scratch / node)
     commands = {
         output.rpartition(".")[0]: [
             Command(m.value.time, m.value.result, m.value.reason, m.stamp.seq, m.value.command)
