@@ -27,4 +27,8 @@ Record = Annotated[
     Path | None,
     typer.Option(help="Keep the raw data and the run in this folder, for replay.", metavar="DIR"),
 ]
+Address = Annotated[
+    str | None,
+    typer.Option(help="Run on the Ray cluster whose head is here.", metavar="HOST:PORT"),
+]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds everything that is left to chance.")]

@@ -1,8 +1,11 @@
 """A graph: named nodes and the edges between them. It is inert until it is launched."""
 
+import dataclasses
 import graphlib
 import itertools
+import math
 import re
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from .errors import GraphError
@@ -12,6 +15,8 @@ from .payload import pack
 from .plan import Edge, Endpoint, Placed, Plan
 from .policies import Latest, Policy, Queue
 from .ports import Input, Output, Port, fits
+from .replicas import Key, replicate
+from .short_forms import Items
 
 N = TypeVar("N", bound=Node)
 
@@ -23,11 +28,29 @@ class Graph:
         self._nodes: dict[str, Placed] = {}
         self._edges: list[Edge] = []
         self._taps: dict[Endpoint, Latest] = {}
+        self._replicated: dict[str, tuple[int, Key | None]] = {}
 
-    def add(self, name: str, node: N, *, process: str | None = None, threads: int = 1) -> N:
+    def add(
+        self,
+        name: str,
+        node: N,
+        *,
+        process: str | None = None,
+        threads: int = 1,
+        gpus: float = 0,
+        host: str | None = None,
+        restarts: int = 0,
+        replicas: int = 1,
+        key: Key | None = None,
+    ) -> N:
         """Add a node and return it. It gets its own process unless nodes name the same `process`.
 
-        `threads` caps that process's BLAS, OpenMP, Numba and Torch pools.
+        `threads` caps that process's BLAS, OpenMP, Numba and Torch pools. `gpus` reserves GPUs,
+        or a share of one, and `host` names a machine of the Ray cluster. The node comes back from
+        its last snapshot up to `restarts` times if it raises or its process dies.
+
+        `replicas` copies take the messages in turn, and what they send leaves in order. With `key`
+        (a function of the message, or "origin"), messages with equal keys go to the same copy.
         """
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w\- ]*", name):
             raise GraphError(f"a node's name takes letters, digits, '_', '-' and ' ', not {name!r}")
@@ -35,17 +58,26 @@ class Graph:
             raise GraphError(f"'{name}' must be an instance of a Node class, not {node!r:.80}")
         if name in self._nodes:
             raise GraphError(f"the graph already has a node named '{name}'")
-        if not isinstance(threads, int) or threads < 1:
-            raise GraphError(f"'{name}': threads must be a whole number of at least 1")
+        process_name = f"<{name}>" if process is None else process
+        added = Placed(node, process_name, threads, gpus, host, restarts)
+        _check_placement(name, added, replicas)
+        if replicas > 1 and process is not None:
+            raise GraphError(f"'{name}': each replica gets its own process, so leave process= out")
+        if key is not None and (replicas == 1 or not (key == "origin" or callable(key))):
+            raise GraphError(f"'{name}': key takes a function or \"origin\", and needs replicas=")
         for other, placed in self._nodes.items():
             if placed.node is node:
                 raise GraphError(f"this node is already in the graph as '{other}'; make another")
-            if placed.process == process and placed.threads != threads:
-                raise GraphError(
-                    f"'{name}' and '{other}' share the process '{process}' but ask for "
-                    f"{threads} and {placed.threads} threads"
-                )
-        self._nodes[name] = Placed(node, f"<{name}>" if process is None else process, threads)
+            for option, noun in (("threads", "threads"), ("gpus", "GPUs"), ("host", "as host")):
+                ours, theirs = getattr(added, option), getattr(placed, option)
+                if placed.process == process and ours != theirs:
+                    raise GraphError(
+                        f"'{name}' and '{other}' share the process '{process}' but ask for "
+                        f"{ours!r} and {theirs!r} {noun}"
+                    )
+        self._nodes[name] = added
+        if replicas > 1:
+            self._replicated[name] = replicas, key
         return node
 
     def connect(self, source: Output[Any], target: Input[Any], policy: Policy = Queue()) -> None:
@@ -97,7 +129,7 @@ class Graph:
         initial: tuple[object, ...] = (),
     ) -> None:
         ends = self._endpoint(source, Output), self._endpoint(target, Input)
-        edge = Edge(*ends, policy, feedback, initial)
+        edge = Edge(*ends, policy, feedback, initial, source._retain)
         if not isinstance(policy, Queue | Latest):
             raise GraphError(f"{edge.name}: the policy must be Queue() or Latest(), not {policy!r}")
         if not fits(source._type, target._type):
@@ -141,8 +173,47 @@ class Graph:
             if not edge.feedback:
                 order.add(edge.target.node, edge.source.node)
         try:
-            return Plan({name: self._nodes[name] for name in order.static_order()}, [*self._edges])
+            plan = Plan({name: self._nodes[name] for name in order.static_order()}, [*self._edges])
         except graphlib.CycleError as error:
             raise GraphError(
                 f"the cycle {' -> '.join(error.args[1])} needs one edge made with feedback()"
             ) from None
+        for name, (count, sorter) in self._replicated.items():
+            plan = replicate(plan, name, count, sorter)
+        return _guard_against_repeats(plan)
+
+
+def _check_placement(name: str, placed: Placed, replicas: int) -> None:
+    wholes = ("threads", placed.threads, 1), ("restarts", placed.restarts, 0)
+    for option, value, least in (*wholes, ("replicas", replicas, 1)):
+        if not isinstance(value, int) or isinstance(value, bool) or value < least:
+            raise GraphError(f"'{name}': {option} must be a whole number of at least {least}")
+    gpus = placed.gpus
+    if not isinstance(gpus, int | float) or not 0 <= gpus < math.inf or (gpus > 1 and gpus % 1):
+        raise GraphError(f"'{name}': gpus must be a whole number or a share of one, not {gpus!r}")
+    if placed.host is not None and not (isinstance(placed.host, str) and placed.host):
+        raise GraphError(f"'{name}': host must be a machine's name or address, not {placed.host!r}")
+    node = placed.node
+    if isinstance(node, Items) and isinstance(node.iterable, Iterator) and placed.restarts:
+        raise GraphError(f"'{name}' cannot restart, as an iterator cannot go back; give it a list")
+
+
+def _guard_against_repeats(plan: Plan) -> Plan:
+    """A source that resumes from a snapshot sends some messages again.
+
+    They are dropped on its own edges and, in case its receivers died with it, before each node
+    that touches the world.
+    """
+    fed = {edge.target.node for edge in plan.edges}
+    resumers = frozenset(
+        name
+        for name, placed in plan.nodes.items()
+        if placed.restarts and name not in fed and type(placed.node).snapshot is not Node.snapshot
+    )
+    edges = [
+        dataclasses.replace(edge, resumers=resumers)
+        if resumers and (edge.source.node in resumers or plan.is_external(edge.target.node))
+        else edge
+        for edge in plan.edges
+    ]
+    return Plan(plan.nodes, edges)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 _BUCKETS_PER_E_FOLD = 100
 _SHORTEST = 1e-7
@@ -43,6 +44,11 @@ class Histogram:
     def copy(self) -> "Histogram":
         return Histogram(self.count, self.total, self.max, self._buckets.copy())
 
+    def __add__(self, other: "Histogram") -> "Histogram":
+        buckets = dict(Counter(self._buckets) + Counter(other._buckets))
+        longest = max(self.max, other.max)
+        return Histogram(self.count + other.count, self.total + other.total, longest, buckets)
+
 
 @dataclass
 class EdgeStats:
@@ -51,8 +57,8 @@ class EdgeStats:
     sent: int = 0
     delivered: int = 0
     reasons: Counter[str] = field(default_factory=Counter)
-    """Drops by reason: overrun, replaced, stale, unmatched, ended, stopped, lost, or one
-    that the sender gave to `Output.drop`."""
+    """Drops by reason: overrun, replaced, stale, unmatched, ended, stopped, lost, repeated,
+    unrecorded, or one that the sender gave to `Output.drop`."""
 
     @property
     def dropped(self) -> int:
@@ -72,17 +78,29 @@ class EdgeStats:
         )
 
 
+class Fault(NamedTuple):
+    """A failure that led to a restart."""
+
+    time: float
+    """When the launching process learned of it, in seconds of `time.perf_counter()`."""
+    reason: str
+    recovery: float | None = None
+    """Seconds until the node ran again. None if it has not."""
+
+
 @dataclass
 class NodeStats:
     state: str = "starting"
-    """starting, running, ended or failed."""
+    """starting, running, restarting, ended or failed."""
     busy: Histogram = field(default_factory=Histogram)
     """How long each handler call took."""
     latency: Histogram = field(default_factory=Histogram)
     """From a message's acquisition to the return of its handler."""
+    faults: list[Fault] = field(default_factory=list)
+    """One for each restart."""
 
     def copy(self) -> "NodeStats":
-        return NodeStats(self.state, self.busy.copy(), self.latency.copy())
+        return NodeStats(self.state, self.busy.copy(), self.latency.copy(), [*self.faults])
 
 
 @dataclass(frozen=True)

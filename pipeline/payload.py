@@ -57,6 +57,16 @@ class Parcel:
     def discard(self) -> None:
         """A parcel in this process holds nothing that must be given back."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Its tree numbers classes as this process does, so another must take it apart afresh.
+        return repack, (self.unpack(), self.serial)
+
+
+def repack(value: object, serial: int) -> Parcel:
+    parcel = pack(value).frozen()
+    parcel.serial = serial
+    return parcel
+
 
 def pack(value: object) -> Parcel:
     """Raises PayloadError, naming the part of `value` that cannot travel."""

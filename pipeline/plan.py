@@ -25,10 +25,15 @@ class Edge:
     feedback: bool = False
     initial: tuple[object, ...] = ()
     """Empty, or the one value that the edge starts with."""
+    is_retained: bool = False
+    resumers: frozenset[str] = frozenset()
+    """Sources that go back to a snapshot when restarted, and whose repeats are dropped here."""
+    label: str = ""
+    """The name of an edge that the user drew to a replicated node."""
 
     @functools.cached_property
     def name(self) -> str:
-        return f"{self.source}->{self.target}"
+        return self.label or f"{self.source}->{self.target}"
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,11 @@ class Placed:
     node: Node
     process: str
     threads: int = 1
+    gpus: float = 0
+    host: str | None = None
+    restarts: int = 0
+    split: str | None = None
+    """For a replica, the input whose messages it shares with the others."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,11 @@ class Plan:
         for name, placed in self.nodes.items():
             groups.setdefault(placed.process, {})[name] = placed
         return {process: Plan(nodes, self.edges) for process, nodes in groups.items()}
+
+    @property
+    def placement(self) -> Placed:
+        """Of a process's plan, whose nodes agree on threads, GPUs and host."""
+        return next(iter(self.nodes.values()))
 
     def is_source(self, node: str) -> bool:
         return all(edge.feedback or edge.target.node != node for edge in self.edges)

@@ -7,16 +7,17 @@ import warnings
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar
 
-from .engines.handle import Handle, ThreadHandle
-from .errors import GraphError, NodeError, suggest
+from .crew import Crew
+from .engines.handle import Engine, InlineEngine
+from .errors import GraphError, suggest
 from .graph import Graph
 from .metrics import Stats
-from .plan import Edge, Endpoint, Plan
+from .plan import Endpoint, Plan
 from .policies import Latest
 from .ports import Output
-from .runtime.worker import Worker
+from .replicas import copies_of
 from .stamp import now
-from .supervisor import DRAIN_TIMEOUT, Supervisor, close_all
+from .supervisor import DRAIN_TIMEOUT, Supervisor
 from .tap import Tap
 
 T = TypeVar("T")
@@ -36,12 +37,14 @@ def launch(
     graph: Graph,
     *,
     engine: Literal["ray", "inline"] = "ray",
+    address: str | None = None,
     record: str | os.PathLike[str] | None = None,
 ) -> "Run":
     """Check the graph, run every `setup()`, then start the sources.
 
     "ray" gives each process an actor, on the Ray that the caller has started or else on an
     embedded one that touches loopback only. "inline" runs every node on one thread of this process.
+    `address` is the HOST:PORT of a Ray cluster to run on, of which this machine must be part.
     `record` names a folder that is to keep the run for `ranvier replay`.
 
     Raises GraphError for a faulty graph and NodeError for a failed `setup()`. Either way, and on
@@ -52,46 +55,29 @@ def launch(
     if GraphFound.is_wanted:
         raise GraphFound(graph)
     plan = graph._plan()
-    handles: list[Handle] = []
+    if engine == "ray":
+        from .engines.ray_engine import RayEngine
+
+        hosts: Engine = RayEngine(plan, address)
+    elif address is None:
+        hosts = InlineEngine(plan)
+    else:
+        raise GraphError("the inline engine runs in this process, so it takes no address")
     recorder = None
     if record is not None:
         from .recording.recorder import Recorder
 
         recorder = Recorder(record, plan, engine)
+    crew = Crew(plan, hosts, recorder.folder if recorder else None)
     try:
-        if engine == "inline":
-            handles.append(ThreadHandle(plan, Worker(plan)))
-        else:
-            from .engines.ray_engine import open_workers
-
-            open_workers(plan, handles)
-        taps = {source: _open_tap(handles, source, size) for source, size in graph._taps.items()}
-        if recorder:
-            for future in [handle.call("record", recorder.folder) for handle in handles]:
-                future.result()
-        for step in ("setup", "start"):
-            for handle, future in [(handle, handle.call(step)) for handle in handles]:
-                if error := future.exception():
-                    names = ", ".join(handle.plan.nodes)
-                    raise NodeError(names, f"its process died during {step}", str(error))
-                if failure := future.result():
-                    raise failure.as_error()
-        return Run(graph, plan, handles, taps, Supervisor(plan, handles, recorder))
+        taps = {source: Tap[Any](policy.size) for source, policy in graph._taps.items()}
+        crew.launch(taps)
+        return Run(graph, plan, taps, Supervisor(plan, crew, recorder))
     except BaseException:
-        close_all(handles)
+        crew.close()
         if recorder:
             recorder.discard_if_empty()
         raise
-
-
-def _host_of(handles: list[Handle], node: str) -> Handle:
-    return next(handle for handle in handles if node in handle.plan.nodes)
-
-
-def _open_tap(handles: list[Handle], source: Endpoint, policy: Latest) -> Tap[Any]:
-    tap = Tap[Any](policy.size)
-    _host_of(handles, source.node).tap(Edge(source, Endpoint("", "tap"), policy), tap)
-    return tap
 
 
 class Run:
@@ -101,13 +87,11 @@ class Run:
         self,
         graph: Graph,
         plan: Plan,
-        handles: list[Handle],
         taps: dict[Endpoint, Tap[Any]],
         supervisor: Supervisor,
     ) -> None:
         self._graph = graph
         self._plan = plan
-        self._handles = handles
         self._taps = taps
         self._supervisor = supervisor
         self._has_reported = False
@@ -145,15 +129,10 @@ class Run:
 
         Raises InputError for a value that the node refuses, and then changes none of them.
         """
-        if name not in self._plan.nodes:
-            raise GraphError(f"there is no node '{name}'. {suggest(name, self._plan.nodes)}")
-        if not self._supervisor.ended.is_set():
-            answer = _host_of(self._handles, name).call("set", name, parameters)
-            if answer.exception() is None:
-                if refusal := answer.result():
-                    raise refusal
-                return
-        raise GraphError(f"'{name}' has ended, so its parameters cannot change")
+        if name not in self._graph._nodes:
+            raise GraphError(f"there is no node '{name}'. {suggest(name, self._graph._nodes)}")
+        for copy in copies_of(name, self._plan.nodes):
+            self._supervisor.set(copy, parameters)
 
     def tap(self, output: Output[T], size: int = 64) -> Tap[T]:
         """Watch an output from now on, keeping the newest `size` unread messages.
@@ -163,12 +142,9 @@ class Run:
         source = self._graph._endpoint(output, Output)
         if source in self._taps:
             return self._taps[source]
-        with self._supervisor.closing:
-            if not self._supervisor.ended.is_set():
-                return _open_tap(self._handles, source, Latest(size))
-        ended = Tap[T](size)
-        ended._end()
-        return ended
+        tap = Tap[T](Latest(size).size)
+        self._supervisor.tap(source, tap)
+        return tap
 
     def stats(self) -> Stats:
         """Each edge's counts and each node's times, so far or, after the end, in all."""
@@ -200,8 +176,9 @@ class Run:
     def _report(self) -> None:
         supervisor = self._supervisor
         if supervisor.hung and not self._has_reported:
-            names = ", ".join(f"'{name}'" for name in supervisor.hung)
-            warnings.warn(f"a handler of {names} did not return", RuntimeWarning, stacklevel=3)
+            for name, where in supervisor.hung.items():
+                text = f"a handler of '{name}' did not return{where}"
+                warnings.warn(text, RuntimeWarning, stacklevel=3)
         self._has_reported = True
         _unreported.discard(self)
         if supervisor.failures:

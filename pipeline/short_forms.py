@@ -1,5 +1,6 @@
 """Nodes for an iterable and for a plain function."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -16,10 +17,19 @@ class Items(Node):
 
     iterable: Iterable[Any]
     out = Output[Any]()
+    _sent = 0
 
     @every(0)
     def emit(self) -> Iterator[Any]:
-        yield from self.iterable
+        for item in itertools.islice(self.iterable, self._sent, None):
+            self._sent += 1
+            yield item
+
+    def snapshot(self) -> int:
+        return self._sent
+
+    def restore(self, state: int) -> None:
+        self._sent = state
 
 
 class Map(Node):

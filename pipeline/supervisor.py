@@ -1,17 +1,28 @@
-"""Watching a run's workers until they end, and keeping its books."""
+"""Watching a run's workers until they end, and restarting the nodes that may be restarted."""
 
 import concurrent.futures
 import contextlib
+import dataclasses
+import heapq
+import itertools
+import logging
 import math
+import queue
 import threading
-from concurrent.futures import FIRST_COMPLETED, Future
+from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
-from .engines.handle import Handle
-from .metrics import EdgeStats, NodeStats, Stats
-from .plan import Plan
-from .runtime.reports import Failure, Report
+from .crew import Crew
+from .engines.handle import Handle, in_thread
+from .errors import GraphError, NodeError
+from .ledger import Ledger
+from .metrics import Stats
+from .plan import Endpoint, Plan
+from .runtime import worker
+from .runtime.reports import Failure, News
 from .stamp import now
+from .tap import Tap
 
 if TYPE_CHECKING:
     from .recording.recorder import Recorder
@@ -19,134 +30,285 @@ if TYPE_CHECKING:
 DRAIN_TIMEOUT = 10.0
 _ABORT_TIMEOUT = 3.0
 _REPORT_TIMEOUT = 5.0
+_BROKEN_EDGE_PATIENCE = 8.0
+_RETRY_PAUSE = 0.5
+"""Between two tries when a restart itself fails, as it does while a cable is out."""
+_DIED = "its process died (it was killed, crashed or ran out of memory)"
+_LOST = "its process on another host died, or that host cannot be reached"
+_log = logging.getLogger("ranvier")
 
 
 class Supervisor:
-    """Stops the graph when a node fails, and releases the workers when all have ended."""
+    """Stops the graph when a node fails for good, and releases the workers when all have ended.
 
-    def __init__(self, plan: Plan, handles: list[Handle], recorder: "Recorder | None") -> None:
+    Its private methods run on its own thread.
+    """
+
+    def __init__(self, plan: Plan, crew: Crew, recorder: "Recorder | None") -> None:
         self.failures: list[Failure] = []
-        self.hung: list[str] = []
+        self.hung: dict[str, str] = {}
+        """Each node whose handler never returned, and where it was."""
         self.ended = threading.Event()
-        self.closing = threading.Lock()
+        self._closing = threading.Lock()
         """Held to keep the workers from being released."""
         self._plan = plan
-        self._handles = handles
+        self._crew = crew
         self._recorder = recorder
-        self._reports: dict[Handle, Report] = {}
-        self._deadline = math.inf
-        self._was_cut_short = False
-        self._stop_asked: Future[Any] = Future()
-        self._lock = threading.RLock()
+        self._ledger = Ledger(plan)
+        self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._agenda: list[tuple[float, int, Callable[[], object]]] = []
+        self._order = itertools.count()
+        self._unfinished = set(crew.parts)
+        self._abandoned: set[str] = set()
+        self._reviving: set[str] = set()
+        self._warned: set[tuple[int, str]] = set()
+        self._commands: list[str] = []
+        """Which of "stop" and "abort" have been given."""
+        self._has_lost_a_process = False
+        self._lives_lock = threading.Lock()
         threading.Thread(target=self._watch, name="ranvier-supervisor", daemon=True).start()
 
     def stop(self, timeout: float) -> None:
         """End the sources now, and everything else after `timeout` seconds."""
-        with self._lock:
-            self._deadline = min(self._deadline, now() + timeout)
-            asked, self._stop_asked = self._stop_asked, Future()
-        asked.set_result(None)
+        self._inbox.put(lambda: self._stop(timeout))
 
     def stats(self) -> Stats:
-        with self.closing:
+        with self._closing:
             if not self.ended.is_set():
                 self._refresh()
-        return self._tally(self.ended.is_set())
+            return self._ledger.stats(self.ended.is_set(), self._has_lost_a_process)
 
-    def _tally(self, is_final: bool) -> Stats:
-        with self._lock:
-            reports = dict(self._reports)
-        nodes = {name: NodeStats() for name in self._plan.nodes}
-        edges = {edge.name: EdgeStats() for edge in self._plan.edges}
-        for report in reports.values():
-            nodes.update(report.nodes)
-            for name, share in report.edges.items():
-                edges[name] += share
-        for report in reports.values():
-            # Reports are not made at one instant, and a dead process has made none lately.
-            for name, seen in report.witnessed.items():
-                edges[name].sent = max(edges[name].sent, seen.sent)
-                edges[name].delivered = max(edges[name].delivered, seen.delivered)
-        if is_final and self._was_cut_short:
-            for counts in edges.values():
-                counts.reasons.update({"lost": counts.waiting} if counts.waiting else {})
-            for node in nodes.values():
-                node.state = "ended" if node.state == "ended" else "failed"
-        return Stats(edges, nodes)
+    def set(self, name: str, parameters: dict[str, Any]) -> None:
+        """Waits for a node that is being restarted."""
+        crew = self._crew
+        while not self.ended.is_set() and name not in self._abandoned:
+            life, handle = crew.lives[name].number, crew.handles.get(crew.part_of(name))
+            answer = handle and handle.call("set", name, parameters)
+            if answer and answer.exception() is None:
+                if isinstance(refusal := answer.result(), Exception):
+                    raise refusal
+                if answer.result():
+                    self._update_life(name, changes=crew.lives[name].changes | parameters)
+                    if crew.lives[name].number == life:
+                        return
+            elif answer and (report := handle and handle.call("report")) and not report.exception():
+                raise GraphError(f"cannot send '{name}' these values: {answer.exception()}")
+            self.ended.wait(0.02)
+        raise GraphError(f"'{name}' has ended, so its parameters cannot change")
+
+    def tap(self, source: Endpoint, tap: Tap[Any]) -> None:
+        with self._closing:
+            if self.ended.is_set():
+                tap._end()
+            else:
+                self._crew.tap(source, tap)
 
     def _refresh(self) -> None:
-        asked = {handle.call("report"): handle for handle in self._handles}
-        for future in concurrent.futures.wait(asked, _REPORT_TIMEOUT).done:
+        for future in concurrent.futures.wait(self._crew.tell_all("report"), _REPORT_TIMEOUT).done:
             if future.exception() is None:
-                self._file(asked[future], future.result())
-
-    def _file(self, handle: Handle, report: Report) -> None:
-        with self._lock:
-            if handle not in self._reports or not self._reports[handle].done:
-                self._reports[handle] = report
+                self._ledger.file(future.result())
 
     def _watch(self) -> None:
         try:
-            self._follow_workers()
+            for part, handle in self._crew.handles.items():
+                self._listen(part, handle)
+            while self._unfinished:
+                self._next_job()()
+            if self._has_lost_a_process:
+                self._refresh()  # a process that was done may have served a restarted one since
         except Exception as error:
             self.failures.append(Failure.of(", ".join(self._plan.nodes), error))
         finally:
-            with self.closing:
+            with self._closing:
                 try:
-                    close_all(self._handles)
-                    if self._recorder:
-                        self._recorder.finish(self._tally(True), self.failures)
+                    self._release()
+                except Exception as error:
+                    self.failures.append(Failure.of(", ".join(self._plan.nodes), error))
                 finally:
                     self.ended.set()
 
-    def _follow_workers(self) -> None:
-        awaited = {handle.call("next_event"): handle for handle in self._handles}
-        stopping = aborting = False
-        while awaited:
-            with self._lock:
-                deadline, stop_asked = self._deadline, self._stop_asked
-            if deadline < math.inf and not stopping:
-                stopping = True
-                self._tell_all("stop")
-            if now() >= deadline:
-                if aborting:
-                    self._give_up()
-                    return
-                aborting = True
-                self._deadline = deadline = now() + _ABORT_TIMEOUT
-                self._tell_all("abort")
-            timeout = None if deadline == math.inf else deadline - now()
-            done, _ = concurrent.futures.wait([*awaited, stop_asked], timeout, FIRST_COMPLETED)
-            for future in done & awaited.keys():
-                handle = awaited.pop(future)
-                if error := future.exception():
-                    self._was_cut_short = True
-                    names = ", ".join(handle.plan.nodes)
-                    reason = "its process died (it was killed, crashed or ran out of memory)"
-                    self._fail(Failure(names, reason, now(), str(error)))
-                elif isinstance(event := future.result(), Failure):
-                    self._fail(event)
-                    awaited[handle.call("next_event")] = handle
-                else:
-                    self._file(handle, event)
+    def _release(self) -> None:
+        self._crew.close()
+        if self._recorder:
+            self._recorder.finish(self._ledger.stats(True, self._has_lost_a_process), self.failures)
+
+    def _next_job(self) -> Callable[[], object]:
+        while not self._agenda or self._agenda[0][0] > now():
+            wait = max(self._agenda[0][0] - now(), 0) if self._agenda else None
+            with contextlib.suppress(queue.Empty):
+                return self._inbox.get(timeout=wait)
+        return heapq.heappop(self._agenda)[2]
+
+    def _after(self, seconds: float, job: Callable[..., object], *arguments: Any) -> None:
+        if seconds < math.inf:
+            heapq.heappush(
+                self._agenda, (now() + seconds, next(self._order), lambda: job(*arguments))
+            )
+
+    def _when(self, future: Future[Any], job: Callable[..., object], *arguments: Any) -> None:
+        future.add_done_callback(lambda _: self._inbox.put(lambda: job(*arguments, future)))
+
+    def _stop(self, timeout: float) -> None:
+        self._command("stop")
+        self._after(timeout, self._command, "abort")
+        self._after(timeout + _ABORT_TIMEOUT, self._give_up)
+
+    def _command(self, command: str) -> None:
+        if command not in self._commands:
+            self._commands.append(command)
+            self._crew.tell_all(command)
+
+    def _give_up(self) -> None:
+        self._has_lost_a_process = True
+        asked = now()
+        reports = {part: h.call("report") for part, h in self._crew.handles.copy().items()}
+        for part in self._unfinished & reports.keys():
+            concurrent.futures.wait([reports[part]], max(asked + _REPORT_TIMEOUT - now(), 0))
+            if not reports[part].done():  # the handler holds the interpreter's lock
+                self.hung |= dict.fromkeys(self._crew.parts[part].nodes, "")
+            elif reports[part].exception() is None:
+                for name, (method, seconds) in reports[part].result().busy.items():
+                    self.hung[name] = f": {method}() had run for {seconds:.1f} s"
+        for part in self._unfinished - reports.keys():
+            names = ", ".join(self._crew.parts[part].nodes)
+            self.failures.append(
+                Failure(names, f"{_DIED}, and the run ended before it was back", now())
+            )
+        self._unfinished.clear()
+
+    def _listen(self, part: str, handle: Handle) -> None:
+        self._when(handle.call("next_event"), self._on_event, part, handle)
+
+    def _on_event(self, part: str, handle: Handle, future: Future[Any]) -> None:
+        if error := future.exception():
+            self._on_death(part, handle, _LOST if handle.host else _DIED, str(error))
+            return
+        event = future.result()
+        if isinstance(event, News):
+            self._on_news(part, handle, event)
+        elif event.awaits_restart:
+            self._on_fault(handle, event)
+        else:
+            self._fail(event)
+        if not (isinstance(event, News) and event.is_last):
+            self._listen(part, handle)
+
+    def _on_news(self, part: str, handle: Handle, news: News) -> None:
+        self._ledger.file(news.report)
+        for name, snapshot in news.snapshots.items():
+            self._update_life(name, snapshot=snapshot)
+        for name, stats in news.report.nodes.items():
+            if stats.state in ("ended", "failed"):
+                self._update_life(name, has_ended=True)
+        if self._recorder and (error := self._recorder.take_delivery(news.writes)):
+            self._fail(Failure.of(", ".join(handle.plan.nodes), error))
+        for peer in news.out_of_reach:
+            self._after(_BROKEN_EDGE_PATIENCE, self._settle_broken_edge, handle.process, peer)
+        hung = {
+            (handle.process, n) for n, b in news.report.busy.items() if b[1] > worker.HUNG_AFTER
+        }
+        for _, name in hung - self._warned:
+            _log.warning("'%s' may hang: %s() has run for %.0f s", name, *news.report.busy[name])
+        self._warned = {known for known in self._warned if known[0] != handle.process} | hung
+        if news.report.done:
+            self._unfinished.discard(part)
+
+    def _settle_broken_edge(self, *processes: int) -> None:
+        """Both ends live, but cannot reach each other. One must go, as if it had died."""
+        ends = [h for h in self._crew.handles.copy().values() if h.process in processes]
+        if len(ends) == 2:
+            ends.sort(key=lambda h: (self._may_restart(h.plan), h.host is not None))
+            in_thread("fence", ends[-1].fence)
+
+    def _on_fault(self, handle: Handle, failure: Failure) -> None:
+        name = failure.node
+        life = self._begin_restart(name, failure.reason, failure.traceback)
+        pause = _RETRY_PAUSE if name in self._reviving else 0
+        self._reviving.add(name)
+        self._after(
+            pause, lambda: self._when(handle.call("revive", name, life), self._on_revived, name)
+        )
+
+    def _on_revived(self, name: str, future: Future[Any]) -> None:
+        if future.exception() is None and future.result():
+            self._note_recovery([name])
+
+    def _note_recovery(self, names: list[str]) -> None:
+        for name in names:
+            self._reviving.discard(name)
+            self._ledger.note_recovery(name)
+        self._crew.tell_all("forget_questions", self._plan.downstream(names, with_feedback=True))
+
+    def _begin_restart(self, name: str, reason: str, detail: str = "") -> int:
+        life, allowed = self._crew.lives[name].number + 1, self._plan.nodes[name].restarts
+        self._update_life(name, number=life)
+        self._ledger.note_fault(name, reason)
+        text = f"'{name}' failed: {reason}. Restart {life} of at most {allowed}.\n{detail}"
+        _log.warning("%s", text.rstrip())
+        return life
+
+    def _unended(self, part: Plan) -> list[str]:
+        return [name for name in part.nodes if not self._crew.lives[name].has_ended]
+
+    def _may_restart(self, part: Plan) -> bool:
+        lives = self._crew.lives
+        return all(lives[name].number < part.nodes[name].restarts for name in self._unended(part))
+
+    def _on_death(self, part: str, dead: Handle | None, reason: str, detail: str) -> None:
+        plan = self._crew.parts[part]
+        self._has_lost_a_process = True
+        if dead:
+            del self._crew.handles[part]
+            self._crew.tell_all("sever", dead.process)
+        unended = self._unended(plan)
+        if unended and self._may_restart(plan) and "abort" not in self._commands:
+            for name in unended:
+                self._begin_restart(name, reason)
+            self._after(0 if dead else _RETRY_PAUSE, self._replace, part, dead)
+            return
+        if unended:
+            self._fail(Failure(", ".join(unended), reason, now(), detail))
+        self._abandon(part)
+
+    def _replace(self, part: str, dead: Handle | None) -> None:
+        self._when(in_thread("replace", self._crew.replace, part, dead), self._on_replaced, part)
+
+    def _on_replaced(self, part: str, future: Future[Any]) -> None:
+        error = future.exception()
+        if isinstance(error, NodeError):
+            self._on_death(part, None, error.reason, error.traceback)
+        elif error:
+            names = ", ".join(self._crew.parts[part].nodes)
+            self._fail(Failure(names, f"it died, and cannot be restarted: {error}", now()))
+            self._abandon(part)
+        else:
+            handle = future.result()
+            handle.call("abandon", {*self._abandoned})
+            for command in self._commands:
+                handle.call(command)
+            started = in_thread("start", self._start, handle)
+            self._when(started, self._on_started, part, handle)
+
+    def _start(self, handle: Handle) -> list[str]:
+        """Returns the nodes that run. It runs on a thread of its own."""
+        handle.call("start", self._crew.live).result()
+        report = handle.call("report").result()
+        return [name for name, stats in report.nodes.items() if stats.state != "restarting"]
+
+    def _on_started(self, part: str, handle: Handle, future: Future[Any]) -> None:
+        if future.exception() is None:
+            self._note_recovery(future.result())
+        self._listen(part, handle)
+
+    def _abandon(self, part: str) -> None:
+        self._unfinished.discard(part)
+        self._abandoned |= self._crew.parts[part].nodes.keys()
+        self._crew.tell_all("abandon", {*self._abandoned})
 
     def _fail(self, failure: Failure) -> None:
         self.failures.append(failure)
-        self.stop(DRAIN_TIMEOUT)
+        self._stop(DRAIN_TIMEOUT)
 
-    def _tell_all(self, command: str) -> None:
-        for handle in self._handles:
-            handle.call(command)
-
-    def _give_up(self) -> None:
-        self._was_cut_short = True
-        self._refresh()
-        for handle in self._handles:
-            report = self._reports.get(handle)
-            self.hung += report.busy if report else handle.plan.nodes
-
-
-def close_all(handles: list[Handle]) -> None:
-    with contextlib.ExitStack() as stack:
-        for handle in reversed(handles):
-            stack.callback(handle.close)
+    def _update_life(self, name: str, **changes: Any) -> None:
+        with self._lives_lock:
+            self._crew.lives[name] = dataclasses.replace(self._crew.lives[name], **changes)

@@ -3,16 +3,19 @@
 import gc
 import os
 import sys
+import threading
 from dataclasses import dataclass
 from typing import Any
 
 from ray import cloudpickle
 from threadpoolctl import threadpool_limits
 
-from ..transport.linked_worker import LinkedWorker
-from ..transport.wire import Address
+from ..runtime.worker import Orders
+from ..transport.linked_worker import LinkedWorker, Network
+from .lifeline import ActorEnd
 
 _THREAD_SETTINGS = ("OMP", "OPENBLAS", "MKL", "NUMBA")
+_LAST_WORDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,14 @@ class Surroundings:
     module_path: list[str]
     environment: dict[str, str]
     threads: int
+    is_remote: bool
 
     def enter(self) -> None:
-        os.chdir(self.directory)
-        sys.path[:] = dict.fromkeys([*self.module_path, *sys.path])
+        if not self.is_remote or os.path.isdir(self.directory):
+            os.chdir(self.directory)
+        paths = [self.module_path, sys.path]
+        first, second = reversed(paths) if self.is_remote else paths
+        sys.path[:] = dict.fromkeys([*first, *second])
         if self.environment:
             for name in ("HOME", "USERPROFILE"):
                 os.environ.pop(name, None)
@@ -37,10 +44,23 @@ class Surroundings:
 
 
 class Actor:
-    def load(self, surroundings: Surroundings, plan: bytes) -> Address:
+    """Detached, as Ray would kill it without a teardown. It ends itself when its lifeline does."""
+
+    def __init__(self, far: Network | None) -> None:
+        self._worker: LinkedWorker | None = None
+        self._lifeline = ActorEnd(far, self._leave)
+
+    def lifeline(self) -> Any:
+        return self._lifeline.place
+
+    def load(
+        self, surroundings: Surroundings, pickled: bytes, orders: bytes, network: Network | None
+    ) -> None:
         surroundings.enter()
-        self._worker = LinkedWorker(cloudpickle.loads(plan))
-        return self._worker.address()
+        plan, self._message_classes = cloudpickle.loads(pickled)
+        self._lifeline.is_ready.wait()
+        loaded: Orders = cloudpickle.loads(orders)
+        self._worker = LinkedWorker(plan, loaded, network)
 
     def call(self, method: str, *arguments: Any) -> Any:
         result = getattr(self._worker, method)(*arguments)
@@ -49,3 +69,9 @@ class Actor:
             gc.collect()
             gc.freeze()
         return result
+
+    def _leave(self) -> None:
+        threading.Timer(_LAST_WORDS + 0.2, os._exit, [1]).start()
+        if self._worker:
+            self._worker.close(_LAST_WORDS)
+        os._exit(0)

@@ -1,10 +1,11 @@
-"""Starting a Ray instance that touches loopback only and leaves the user's home alone."""
+"""Joining a Ray cluster, or starting a Ray that touches neither network nor the user's home."""
 
 import contextlib
 import logging
 import os
 import secrets
 import site
+import socket
 import sys
 import tempfile
 import threading
@@ -13,16 +14,58 @@ from concurrent.futures import Future
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 
+from ..errors import InputError
+
+_KNOCK_TIMEOUT = 3.0
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means "bind loopback"
     "RAY_worker_niceness": "0",
     "RAY_DEDUP_LOGS": "0",  # or a node's repeated prints are folded into one
+    # Ray dies with the launching process. Its workers must not follow before actuators are safe.
+    "RAY_raylet_death_check_interval_milliseconds": "86400000",
+    "SPT_NOENV": "1",  # or a worker's title overwrites the environment that the janitor reads
 }
-_OBJECT_STORE_BYTES = 100 << 20  # it carries commands only
+_OBJECT_STORE_BYTES = 100 << 20  # it carries commands and snapshots only
 _starting = threading.Lock()
 _janitors: list[Popen[bytes]] = []
 _session: str | None = None
+_joined: list[str] = []
+
+
+def join_cluster(address: str) -> None:
+    """Connect to a running Ray. That starts no Ray process here, so nothing looks outward."""
+    import ray
+
+    with _starting:
+        if ray.is_initialized():
+            current = ray.get_runtime_context().gcs_address
+            if address not in ("auto", current, *_joined):
+                raise InputError(
+                    f"cannot join {address}: this process already uses the Ray at {current}"
+                )
+            return
+        if address != "auto":
+            _knock(address)
+        try:
+            with _environment({"RAY_USAGE_STATS_ENABLED": "0"}):
+                ray.init(address=address, logging_level=logging.ERROR)
+        except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+            raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
+        _joined[:] = [address]
+
+
+def _knock(address: str) -> None:
+    """Ray itself would keep trying for minutes."""
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 1 << 16) or "/" in host:
+        raise InputError(f"address must be the HOST:PORT of a Ray head, or auto, not {address!r}")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _KNOCK_TIMEOUT).close()
+    except OSError as error:
+        raise InputError(
+            f"no Ray cluster answers at {address}: {error.strerror or error}"
+        ) from None
 
 
 def ensure_ray() -> bool:

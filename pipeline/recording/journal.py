@@ -127,7 +127,7 @@ class Journal(Observer):
         self._append(b"".join(map(events.encode, entries)))
 
     def _append(self, data: bytes) -> None:
-        if not self._is_broken:
+        if self._name and not self._is_broken:
             try:
                 self._files.write(self._name, self._size, data)
                 self._size += len(data)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -122,7 +122,7 @@ class NodePlayer(Player, Observer):
         self._stage.publish(self.name, port, stamp, parcel.frozen())
         return True
 
-    def _be_born(self, life: int) -> None:
+    def _be_born(self, life: int, muted: Container[str] = ()) -> None:
         self.retire()
         lock = threading.Lock()
         lock.acquire()
@@ -131,7 +131,9 @@ class NodePlayer(Player, Observer):
         for inbox in self.inboxes.values():
             self.runner.add_inbox(inbox)
         self.runner.begin_life(life)
+        self.runner.muted = muted
         self.runner.setup(len(self._stage.edges) * 1024)
+        self.runner.muted = ()
         self._stage.note_libraries()
 
     def _change(self, recorded: dict[str, Any]) -> None:
@@ -192,7 +194,11 @@ class ExactPlayer(NodePlayer):
     def _take_turn(self, turn: object, values: list[Any]) -> None:
         runner = self.runner
         if isinstance(turn, Born):
-            self._be_born(turn.life)
+            # A restarted node's setup() may not publish over what it had retained.
+            published = {sent.port for sent in self._step.sent} if turn.life else None
+            outputs = self._node._layout.outputs.items()
+            retained = {name for name, port in outputs if port._retain}
+            self._be_born(turn.life, () if published is None else retained - published)
         elif runner is None:
             return
         elif isinstance(turn, events.Handled):
@@ -205,6 +211,7 @@ class ExactPlayer(NodePlayer):
         elif isinstance(turn, events.Restored):
             runner.call(runner.node.restore, self._stage.recording._open(turn.state))
         elif isinstance(turn, events.Flushed):
+            runner.finishing = True
             runner.call(runner.node.flush)
         else:
             self.retire()

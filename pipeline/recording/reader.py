@@ -14,7 +14,7 @@ import numpy as np
 
 from ..errors import RecordingError, suggest
 from ..labels import Classes
-from ..metrics import EdgeStats, Histogram, NodeStats, Stats
+from ..metrics import EdgeStats, Fault, Histogram, NodeStats, Stats
 from ..payload import Array, read_dtype, rebuild
 from ..stamp import Stamp
 from . import events
@@ -179,7 +179,12 @@ def _stats_from(ending: dict[str, Any]) -> Stats:
         for name, edge in ending["edges"].items()
     }
     nodes = {
-        name: NodeStats(node["state"], histogram(*node["busy"]), histogram(*node["latency"]))
+        name: NodeStats(
+            node["state"],
+            histogram(*node["busy"]),
+            histogram(*node["latency"]),
+            [Fault(*fault) for fault in node["faults"]],
+        )
         for name, node in ending["nodes"].items()
     }
     return Stats(edges, nodes)

@@ -6,13 +6,14 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, RecordingError
 from ..metrics import Histogram, Stats
 from ..plan import Plan
 from ..runtime.reports import Failure
 from ..stamp import now
 from . import events
-from .files import Folder
+from .files import Folder, Write
+from .journal import cannot_write
 from .manifest import describe_run
 
 _RESERVE = ".end.json.part"
@@ -25,6 +26,8 @@ class Recorder:
     def __init__(self, where: str | os.PathLike[str], plan: Plan, engine: str) -> None:
         path = Path(where).absolute()
         self.folder = Folder(path)
+        self._delivered = Folder(path)
+        self._has_failed = False
         self._reserved = _RESERVED_PER_NODE * len(plan.nodes)
         manifest = json.dumps(describe_run(plan, engine), indent=1, allow_nan=False)
         taken = InputError(f"{where} holds an earlier recording; choose another folder")
@@ -57,10 +60,22 @@ class Recorder:
         for name in ("run.json", _RESERVE):
             (path / name).unlink(missing_ok=True)
 
+    def take_delivery(self, writes: list[Write]) -> RecordingError | None:
+        """Write what a node on another host has recorded. Only the first error is returned."""
+        if not self._has_failed:
+            try:
+                for name, offset, data in writes:
+                    self._delivered.write(name, offset, data)
+            except OSError as error:
+                self._has_failed = True
+                return cannot_write(self.folder, error)
+        return None
+
     def finish(self, stats: Stats, failures: list[Failure]) -> None:
         """Write `end.json`, once all that it vouches for is on the disk."""
         path = self.folder.path
         self.folder.close_all()
+        self._delivered.close_all()
         ending = {
             "end_time": now(),
             "failures": [{"node": f.node, "reason": f.reason[:1000]} for f in failures],
@@ -69,7 +84,12 @@ class Recorder:
                 for name, e in stats.edges.items()
             },
             "nodes": {
-                name: {"state": n.state, "busy": _plain(n.busy), "latency": _plain(n.latency)}
+                name: {
+                    "state": n.state,
+                    "busy": _plain(n.busy),
+                    "latency": _plain(n.latency),
+                    "faults": [(f.time, f.reason[:200], f.recovery) for f in n.faults],
+                }
                 for name, n in stats.nodes.items()
             },
         }

@@ -17,8 +17,10 @@ from ..graph import Graph
 from ..node import Node
 from ..payload import Parcel, pack
 from ..plan import Edge, Plan
+from ..replicas import copies_of
 from ..runtime.inbox import Sealed
 from ..runtime.outlet import LocalOutlet
+from ..runtime.replica_runner import make_runner
 from ..runtime.runner import Runner
 from ..stamp import Stamp
 from . import events
@@ -62,7 +64,12 @@ def replay(
     Raises RecordingError, InputError for a change that cannot be made, and NodeError if a node
     fails where it had not.
     """
-    recording, changes = Recording(folder), changes or {}
+    recording = Recording(folder)
+    changes = {
+        copy: parameters
+        for name, parameters in (changes or {}).items()
+        for copy in copies_of(name, recording.graph["nodes"])
+    }
     with contextlib.ExitStack() as stack:
         out = Path(out or stack.enter_context(tempfile.TemporaryDirectory())).absolute()
         nodes = make_nodes(recording, graph, changes, out)
@@ -139,7 +146,7 @@ class Stage:
         self._settle(survivors)
 
     def new_runner(self, name: str, node: Node, lock: threading.Lock) -> Runner:
-        runner = Runner(name, node, lock)
+        runner = make_runner(name, node, lock, self.recording.graph["nodes"][name]["split"])
         for key, edge in self.edges.items():
             if edge.source.node == name and self.is_direct(key):
                 runner.add_outlet(LocalOutlet(self.running[edge.target.node].inboxes[key]))

@@ -5,6 +5,7 @@ from collections import deque
 from typing import Any, Protocol
 
 from ..metrics import EdgeStats
+from ..payload import Parcel, repack
 from ..plan import Edge
 from ..policies import Latest
 from ..stamp import Stamp, now
@@ -33,6 +34,12 @@ class Inbox:
         """The serial of the message that `take` gave last."""
         self.sender_ended = False
         self.overflowed = False
+        self.is_down = False
+        """Whether the receiving node is being restarted."""
+        self.keeps_retained = False
+        self._retained: tuple[Stamp, Parcel] | None = None
+        self._newest = -math.inf
+        self._may_repeat = edge.is_retained or bool(edge.resumers)
         self._refusal: str | None = None
         self._heard_through: dict[tuple[str, int], int] = {}
         policy = edge.policy
@@ -46,6 +53,10 @@ class Inbox:
 
     def put(self, stamp: Stamp, message: Sealed) -> None:
         self.received += 1
+        if self._may_repeat and self._is_repeat(stamp, message.serial):
+            message.discard()
+            self.counts.reasons["repeated"] += 1
+            return
         self.mark(stamp)
         self.queue.append((stamp, message))
         if self._refusal:
@@ -53,7 +64,10 @@ class Inbox:
         elif len(self.queue) > self._keeps:
             self._drop_oldest("replaced")
         elif len(self.queue) > self._overflows_past:
-            self.overflowed = True
+            if self.is_down:
+                self._drop_oldest("lost")
+            else:
+                self.overflowed = True
 
     def mark(self, stamp: Stamp) -> None:
         self._heard_through[stamp.origin, stamp.restarts] = stamp.seq
@@ -69,9 +83,18 @@ class Inbox:
 
     def take(self) -> Any:
         """The value of the message that `peek` showed. The caller counts what becomes of it."""
-        message = self.queue.popleft()[1]
+        stamp, message = self.queue.popleft()
         self.last_taken = message.serial
-        return message.unpack()
+        value = message.unpack()
+        if self.keeps_retained:
+            self._retained = stamp, repack(value, message.serial)
+        return value
+
+    def offer_retained_again(self) -> None:
+        """For a node that starts afresh, unless a newer value is waiting."""
+        if self._retained and not self.queue:
+            self.counts.sent += 1
+            self.queue.append(self._retained)
 
     def silent_through(self, stamp: Stamp) -> bool:
         """Whether nothing more can come for this stamp."""
@@ -85,6 +108,17 @@ class Inbox:
         self._refusal = self._refusal or reason
         while self.queue:
             self._drop_oldest(reason)
+
+    def _is_repeat(self, stamp: Stamp, serial: int) -> bool:
+        if serial <= self._newest:
+            return True
+        self._newest = serial
+        if not stamp.restarts or stamp.origin not in self.edge.resumers:
+            return False
+        heard = self._heard_through
+        return any(
+            heard.get((stamp.origin, life), -1) >= stamp.seq for life in range(stamp.restarts)
+        )
 
     def _drop_oldest(self, reason: str) -> None:
         self.queue.popleft()[1].discard()

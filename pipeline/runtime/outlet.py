@@ -16,6 +16,8 @@ class Outlet(ABC):
         self.edge = edge
         self.counts = EdgeStats()
         self.pushes_back = isinstance(edge.policy, Queue) and not edge.feedback
+        self.follows_live = False
+        """Whether a live source feeds it. Waiting out a restart would then cost every branch."""
         self._leaves_process = leaves_process
 
     def send(self, stamp: Stamp, parcel: Parcel, can_wait: bool = True) -> None:
@@ -25,10 +27,16 @@ class Outlet(ABC):
                 "same process=, or copy the array to the host"
             )
         self.counts.sent += 1
-        if not can_wait and self.pushes_back and self.is_full():
+        if (not can_wait or self.sheds()) and self.pushes_back and self.is_full():
             self.counts.reasons["overrun"] += 1
         else:
             self._carry(stamp, parcel)
+
+    def sheds(self) -> bool:
+        return self.follows_live and self.is_receiver_down()
+
+    def is_receiver_down(self) -> bool:
+        return False
 
     @abstractmethod
     def is_full(self) -> bool: ...
@@ -49,6 +57,9 @@ class LocalOutlet(Outlet):
     def __init__(self, inbox: Inbox, leaves_process: bool = False) -> None:
         super().__init__(inbox.edge, leaves_process)
         self._inbox = inbox
+
+    def is_receiver_down(self) -> bool:
+        return self._inbox.is_down
 
     def is_full(self) -> bool:
         return len(self._inbox.queue) >= self.edge.policy.size

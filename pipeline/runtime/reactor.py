@@ -18,13 +18,17 @@ class Reactor:
         self._bell.setblocking(False)
         self._ringer.setblocking(False)
         self.watch(self._bell, lambda: self._bell.recv(4096))
+        self.overdue: list[Callable[[], object]] = []
+        """To be served by the next `poll`, though their sockets will not say so."""
 
-    def watch(self, sock: socket.socket, ready: Callable[[], object], write: bool = False) -> None:
+    def watch(
+        self, sock: socket.socket | int, ready: Callable[[], object], write: bool = False
+    ) -> None:
         events = selectors.EVENT_READ | (selectors.EVENT_WRITE if write else 0)
         watched = sock in self._selector.get_map()
         (self._selector.modify if watched else self._selector.register)(sock, events, ready)
 
-    def forget(self, sock: socket.socket) -> None:
+    def forget(self, sock: socket.socket | int) -> None:
         self._selector.unregister(sock)
 
     def wake(self) -> None:
@@ -34,6 +38,9 @@ class Reactor:
 
     def poll(self, timeout: float) -> None:
         """Serve the sockets that are ready within `timeout` seconds. May return early."""
+        while self.overdue:
+            self.overdue.pop()()
+            timeout = 0
         # The system rounds a wait up to whole milliseconds, so the last one is spent in naps.
         coarse = None if timeout == math.inf else max(timeout - _POLL_RESOLUTION, 0)
         ready = self._selector.select(coarse)

@@ -2,11 +2,13 @@
 
 import pickle
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 from ..errors import NodeError
 from ..metrics import EdgeStats, NodeStats
-from ..stamp import now
+from ..payload import Parcel
+from ..stamp import LauncherClock, Stamp, now
 
 
 @dataclass(frozen=True)
@@ -16,11 +18,13 @@ class Failure:
     time: float
     traceback: str = ""
     cause: BaseException | None = None
+    awaits_restart: bool = False
 
     @staticmethod
     def of(node: str, error: BaseException) -> "Failure":
         text = "".join(traceback.format_exception(error))
-        return Failure(node, str(error) or type(error).__name__, now(), text, error)
+        time = now() + LauncherClock.offset
+        return Failure(node, str(error) or type(error).__name__, time, text, error)
 
     def as_error(self) -> NodeError:
         error = NodeError(self.node, self.reason, self.traceback)
@@ -32,16 +36,63 @@ class Failure:
             cause = pickle.loads(pickle.dumps(self.cause))
         except Exception:  # not every exception can be rebuilt; its traceback tells the same
             cause = None
-        return Failure, (self.node, self.reason, self.time, self.traceback, cause)
+        return Failure, (
+            self.node,
+            self.reason,
+            self.time,
+            self.traceback,
+            cause,
+            self.awaits_restart,
+        )
+
+
+class Share(NamedTuple):
+    """Names the counts that one process keeps at one end of an edge. They only ever grow."""
+
+    edge: str
+    end: Literal["sender", "receiver"]
+    process: int
 
 
 @dataclass(frozen=True)
 class Report:
+    process: int
+    """Each process that a run starts has a number of its own."""
+    time: float
     nodes: dict[str, NodeStats]
-    edges: dict[str, EdgeStats]
-    """This process's share of each edge's counts."""
-    witnessed: dict[str, EdgeStats]
-    """What it saw of the other end's share, which stands in if that process dies."""
-    busy: dict[str, float]
-    """The node whose code is running, and for how many seconds it has been."""
+    shares: dict[Share, EdgeStats]
+    """Its own, and what it has seen of its peers', which stands in for them if they die."""
+    unanswered: dict[str, int]
+    """By edge, the messages that were on their way to a process when it died."""
+    busy: dict[str, tuple[str, float]]
+    """The node whose code is running, the method, and for how many seconds it has been."""
+    live: set[str]
     done: bool
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    state: Parcel
+    minted: int
+    retained: dict[str, tuple[Stamp, Parcel]]
+
+
+@dataclass(frozen=True)
+class News:
+    report: Report
+    snapshots: dict[str, Snapshot]
+    writes: list[tuple[str, int, bytes]]
+    """From a host that does not have the recording's folder."""
+    out_of_reach: set[int]
+    """Processes to which an edge has broken."""
+    is_last: bool
+
+
+@dataclass(frozen=True)
+class Life:
+    """What a node's next process must know of its past."""
+
+    number: int = 0
+    snapshot: Snapshot | None = None
+    changes: dict[str, Any] = field(default_factory=dict)
+    has_ended: bool = False

@@ -4,11 +4,11 @@ import copy
 import math
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
-from ..errors import GraphError
-from ..handlers import OnTimer
+from ..errors import GraphError, PayloadError
+from ..handlers import OnMessage, OnTimer
 from ..metrics import NodeStats
 from ..node import Node
 from ..payload import Parcel, pack
@@ -18,6 +18,7 @@ from .inbox import Inbox
 from .join import Join, Side
 from .observer import Observer
 from .outlet import Outlet
+from .reports import Snapshot
 from .tasks import EdgeTask, JoinTask, Task, TimerTask
 
 _SERIAL_BITS = 40
@@ -30,15 +31,21 @@ class Runner:
 
     def __init__(self, name: str, node: Node, lock: threading.Lock) -> None:
         self.name = name
-        self.node = copy.copy(node)
-        vars(self.node)["_runner"] = self
+        self._original = node
+        self._start_afresh()
         self.stats = NodeStats()
         self.life = 0
+        self.restarts = 0
+        """How many are allowed."""
+        self.is_down = False
+        self.has_published = False
+        """Whether a retained output has sent since the last snapshot."""
+        self.changes: dict[str, Any] = {}
         self.is_live = False
         self.finishing = False
         self.ended = False
         self.busy_since: float | None = None
-        self.timers: list[TimerTask] = []
+        self.busy_in: Callable[..., Any] | None = None
         self.journal: Observer | None = None
         self.serials = dict.fromkeys(node._layout.outputs, 0)
         """The serial of each output's next message."""
@@ -49,6 +56,14 @@ class Runner:
         self._outlets: dict[str, list[Outlet]] = {port: [] for port in node._layout.outputs}
         self._blocking: list[Outlet] = []
         self._retained: dict[str, tuple[Stamp, Parcel]] = {}
+        self._retaining = {name for name, port in node._layout.outputs.items() if port._retain}
+        self.muted: Container[str] = ()
+        self._joins: dict[OnMessage, Join] = {}
+
+    def _start_afresh(self) -> None:
+        self.node = copy.copy(self._original)
+        vars(self.node)["_runner"] = self
+        self.timers: list[TimerTask] = []
         self._feedback: list[EdgeTask] = []
         self._turns: deque[Task] = deque()
         self._answers: dict[str, Answers] = {}
@@ -58,6 +73,7 @@ class Runner:
 
     def add_inbox(self, inbox: Inbox) -> None:
         self._inboxes.append(inbox)
+        inbox.keeps_retained = inbox.edge.is_retained and self.restarts > 0
         if not inbox.edge.feedback:
             self._forward.append(inbox)
 
@@ -72,10 +88,16 @@ class Runner:
         if is_new_edge:
             for value in outlet.edge.initial:
                 outlet.send(Stamp(self.name, -1, now(), sender=self.name), pack(value))
-            if port in self._retained:
-                outlet.send(*self._retained[port])
+            self.send_retained(outlet)
         if self.ended:
             outlet.end()
+
+    def send_retained(self, outlet: Outlet) -> None:
+        if retained := self._retained.get(outlet.edge.source.port):
+            outlet.send(*retained)
+
+    def inherit_retained(self, snapshot: Snapshot) -> None:
+        self._retained |= snapshot.retained
 
     def begin_life(self, life: int) -> None:
         """`life` counts the restarts so far."""
@@ -96,13 +118,59 @@ class Runner:
                 elif len(cue.ports) > 1:
                     sides = [self._side(port._name) for port in cue.ports]
                     join = Join(sides, cue.within, capacity_upstream + JOIN_SLACK)
-                    self._turns.append(JoinTask(self, method, join))
+                    self._turns.append(JoinTask(self, method, self._joins.setdefault(cue, join)))
                 else:
                     for inbox in self._inboxes_of(cue.ports[0]._name):
                         tasks = self._feedback if inbox.edge.feedback else self._turns
                         tasks.append(EdgeTask(self, method, inbox))
         self._stamp = None
         self.stats.state = "running"
+
+    def take_snapshot(self) -> Snapshot:
+        states: list[Parcel] = []
+        self.call(self._pack_state, states)
+        self.has_published = False
+        return Snapshot(states[0], self._minted, dict(self._retained))
+
+    def _pack_state(self, states: list[Parcel]) -> None:
+        states.append(pack(self.node.snapshot()).frozen())
+        if states[0].on_device:
+            raise PayloadError(f"{self.name}.snapshot() holds a CUDA array; copy it to the host")
+
+    def suspend(self) -> None:
+        """After a failure, tear the node down but leave its edges open."""
+        self._set_down(True)
+        self.stats.state = "restarting"
+        try:
+            self.tear_down()
+        finally:
+            self._start_afresh()
+
+    def revive(self, life: int, snapshot: Snapshot | None, capacity_upstream: int) -> None:
+        self.begin_life(life)
+        # What setup() publishes is older than what the receivers have had since.
+        self.muted = set(self._retained)
+        try:
+            self.setup(capacity_upstream)
+        finally:
+            self.muted = ()
+        if self.changes:
+            self.set(self.changes)
+        if snapshot:
+            self._minted = snapshot.minted
+            if snapshot.state.tree is not None:
+                if self.journal:
+                    self.journal.restoring(snapshot.state)
+                self.call(self.node.restore, snapshot.state.unpack())
+        self._stamp = None
+        self._set_down(False)
+        for inbox in self._inboxes:
+            inbox.offer_retained_again()
+
+    def _set_down(self, is_down: bool) -> None:
+        self.is_down = is_down
+        for inbox in self._inboxes:
+            inbox.is_down = is_down
 
     def step(self, with_timers: bool = True) -> bool:
         """Handle waiting feedback, then one message or tick. False if there was nothing to do."""
@@ -145,6 +213,7 @@ class Runner:
 
     def set(self, changes: dict[str, Any]) -> None:
         self.node._set(self.name, changes)
+        self.changes = self.changes | changes
         if self.journal:
             self.journal.changed(changes)
 
@@ -159,9 +228,9 @@ class Runner:
         self.ended = True
         for inbox in self._inboxes:
             inbox.refuse(reason)
-        for task in self._turns:
-            if isinstance(task, JoinTask):
-                task.join.drop_all("unmatched" if reason == "ended" else reason)
+        self._set_down(False)
+        for join in self._joins.values():
+            join.drop_all("unmatched" if reason == "ended" else reason)
         for outlets in self._outlets.values():
             for outlet in outlets:
                 outlet.end()
@@ -182,6 +251,7 @@ class Runner:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> float:
         """Run the node's own code, and return when it began."""
+        self.busy_in = function
         self.busy_since = began = now()
         self._lock.release()
         try:
@@ -190,6 +260,15 @@ class Runner:
             self._lock.acquire()
             self.busy_since = None
         return began
+
+    def busy_with(self) -> tuple[str, float] | None:
+        """The method that is running, and for how many seconds. Safe from any thread."""
+        if (began := self.busy_since) is None:
+            return None
+        owner, name = getattr(self.busy_in, "__self__", None), getattr(self.busy_in, "__name__", "")
+        if isinstance(owner, TimerTask):
+            name = owner.method
+        return "snapshot" if owner is self else name, now() - began
 
     def handle(self, stamp: Stamp, handler: Callable[..., Any], *values: Any) -> None:
         self._stamp, self._tick_time = stamp, None
@@ -222,6 +301,8 @@ class Runner:
     def send(self, port: str, value: object, stamp: Stamp | None) -> None:
         stamp = self._outgoing(port, stamp)
         parcel = pack(value)
+        if port in self.muted:
+            return
         parcel.serial = self.serials[port]
         self.serials[port] += 1
         if self.journal and not self.journal.sending(port, stamp, parcel):
@@ -230,8 +311,9 @@ class Runner:
         with self._lock:
             for outlet in self._outlets[port]:
                 outlet.send(stamp, parcel, not self.is_live)
-            if self.node._layout.outputs[port]._retain:
+            if port in self._retaining:
                 self._retained[port] = stamp, parcel.frozen()
+                self.has_published = True
 
     def mark(self, port: str, stamp: Stamp | None) -> None:
         stamp = self._outgoing(port, stamp)
@@ -282,7 +364,7 @@ class Runner:
     def _may_run(self) -> bool:
         if not self.is_live:
             for outlet in self._blocking:
-                if outlet.is_full():
+                if outlet.is_full() and not outlet.sheds():
                     return False
         return not self.finishing
 

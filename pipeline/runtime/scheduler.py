@@ -1,5 +1,7 @@
 """One process's loop over its nodes."""
 
+import dataclasses
+import functools
 import math
 import queue
 import threading
@@ -13,6 +15,7 @@ from ..stamp import now
 from .reactor import Reactor
 from .reports import Failure
 from .runner import Runner
+from .snapshots import Snapshots
 
 T = TypeVar("T")
 _LONG_HANDLER = 0.008
@@ -38,9 +41,13 @@ class Scheduler:
         self.chores: list[Callable[[], None]] = []
         """What is put off until no handler has work."""
         self.events: queue.SimpleQueue[Failure | None] = queue.SimpleQueue()
-        """Each failure, then None when all nodes have ended and all links have settled."""
+        """Each failure, and None whenever there is other news for the launching process."""
+        self.snapshots: Snapshots | None = None
+        self.external: set[str] = set()
         self.started = False
         self.done = False
+        """Whether all nodes have ended and all links have settled."""
+        self._is_ending = False
         self._commands: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._commands_lock = threading.Lock()
         self._closing = threading.Event()
@@ -63,28 +70,57 @@ class Scheduler:
         if self.links:
             threading.Thread(target=self._serve_links, name="ranvier-links", daemon=True).start()
 
+    @property
+    def is_closed(self) -> bool:
+        return not self._thread.is_alive()
+
     def close(self, timeout: float) -> None:
         """End whatever still runs and release everything, as soon as no handler is running."""
         with self._commands_lock:
             self._closing.set()
         self.reactor.wake()
-        self._thread.join(timeout)
+        self._thread.join(timeout / 2)
+        if self._thread.is_alive():
+            threading.Thread(target=self._rescue, name="ranvier-rescue", daemon=True).start()
+            self._thread.join(timeout / 2)
+
+    def _rescue(self) -> None:
+        """A handler hangs, and an actuator in the same process must go safe all the same."""
+        with self.lock:
+            for name, runner in self.runners.items():
+                if name in self.external and runner.busy_since is None:
+                    self.guarded(runner, functools.partial(runner.end, "stopped"))
 
     def guarded(self, runner: Runner, action: Callable[[], object]) -> bool:
-        """Report what `action` raises as the node's failure, and end the node."""
+        """Report what `action` raises as the node's failure, and end or suspend the node."""
         try:
             return bool(action())
         except BaseException as error:  # sys.exit() in a node must reach the caller too
-            runner.stats.state = "failed"
             if runner.journal:
                 runner.journal.failed(error)
-            self.events.put(Failure.of(runner.name, error))
-            self.guarded(runner, lambda: runner.end("stopped"))
+            has_begun = self.started or runner.life > 0
+            if (
+                runner.life < runner.restarts
+                and has_begun
+                and not (runner.ended or self._is_ending)
+            ):
+                try:
+                    runner.suspend()
+                except BaseException as second:
+                    error.add_note(f"Then teardown() failed too: {second!r}")
+                failure = Failure.of(runner.name, error)
+                self.events.put(dataclasses.replace(failure, awaits_restart=True))
+            else:
+                runner.stats.state = "failed"
+                self.events.put(Failure.of(runner.name, error))
+                self.guarded(runner, lambda: runner.end("stopped"))
             return True
 
     def end_all(self) -> None:
-        for runner in self.runners.values():
-            self.guarded(runner, lambda runner=runner: runner.end("stopped"))  # type: ignore[misc]
+        self._is_ending = True
+        # Actuators first, since a writer's teardown may be slow.
+        for name in sorted(self.runners, key=lambda name: name not in self.external):
+            self.guarded(self.runners[name], functools.partial(self.runners[name].end, "stopped"))
 
     def _loop(self) -> None:
         with self.lock:
@@ -103,15 +139,18 @@ class Scheduler:
             for runner in self.runners.values():
                 if runner.journal:
                     runner.journal.close()
-            self._announce_done()
+            self.done = True
+            self.events.put(None)
 
     def _turn(self) -> None:
         worked, running = False, not self.started
         if self.started:
             for runner in self.runners.values():
-                if not runner.ended:
+                if not (runner.ended or runner.is_down):
                     worked |= self.guarded(runner, runner.step)
-                    running |= not runner.ended
+                    if runner.ended and runner.restarts:
+                        self.events.put(None)  # or it would run again if the process died
+                running |= not runner.ended
         if self._commands:
             self._run_commands()
             worked = True
@@ -120,6 +159,8 @@ class Scheduler:
             settled &= link.sync()
         if settled and not running:
             self._announce_done()
+        if self.snapshots and self.started:
+            self.snapshots.take_if_due(is_idle=not worked)
         if worked:
             if self.links:
                 self.reactor.poll(0)
@@ -134,6 +175,8 @@ class Scheduler:
             for runner in self.runners.values():
                 if not runner.ended:
                     due = min(due, runner.next_due())
+            if self.snapshots:
+                due = min(due, self.snapshots.next_due())
         return max(due - now(), 0)
 
     def _run_commands(self) -> None:

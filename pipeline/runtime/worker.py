@@ -1,10 +1,12 @@
 """One process's part of a run, as the launching process commands it.
 
-Its methods may be called from any thread. They block, except for `stop` and `abort`.
+Its methods may be called from any thread. They block, except where they say otherwise.
 """
 
 import functools
-from collections.abc import Callable
+import queue
+from collections.abc import Callable, Set
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import GraphError
@@ -13,86 +15,130 @@ from ..plan import Edge, Plan
 from ..stamp import now
 from .inbox import Inbox
 from .outlet import LocalOutlet, Outlet
-from .reports import Failure, Report
-from .runner import Runner
+from .replica_runner import make_runner
+from .reports import Failure, Life, News, Report, Share
 from .scheduler import Scheduler
+from .snapshots import Snapshots, has_state
 
 if TYPE_CHECKING:
     from ..recording.files import Files
 
 T = TypeVar("T")
+HUNG_AFTER = 30.0
+_PULSE, _SHIPPING_PULSE = 1.0, 0.1
+
+
+@dataclass(frozen=True)
+class Orders:
+    process: int
+    lives: dict[str, Life]
+    files: "Files | None" = None
+    """Where the recording goes, if there is one."""
 
 
 class Worker:
     """Runs a plan whose edges all stay in this process."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, orders: Orders) -> None:
         self._plan = plan
-        self._scheduler = Scheduler()
+        self._orders = orders
+        self._scheduler = scheduler = Scheduler()
         self._runners = {
-            name: Runner(name, placed.node, self._scheduler.lock)
+            name: make_runner(name, placed.node, scheduler.lock, placed.split)
             for name, placed in plan.nodes.items()
         }
-        self._scheduler.runners = self._runners
         self._inboxes = {e.name: Inbox(e) for e in plan.edges if e.target.node in plan.nodes}
         self._outlets: dict[str, Outlet] = {}
-        for inbox in self._inboxes.values():
-            self._runners[inbox.edge.target.node].add_inbox(inbox)
-
-    def record(self, folder: "Files") -> None:
-        """Give each node a journal, before its `setup()`."""
-        from ..recording.journal import Journal
-
-        for runner in self._runners.values():
-            journal = Journal(runner, self._plan, folder, self._scheduler.events.put)
-            runner.journal = journal
-            self._scheduler.chores.append(journal.catch_up)
+        self._out_of_reach: set[int] = set()
+        self._take_writes: Callable[[], Any] | None = getattr(orders.files, "take", None)
+        self._hung_since: set[tuple[str, float | None]] = set()
+        self._between_handlers(self._assemble)
 
     def setup(self) -> Failure | None:
-        """Connect the edges and run each node's `setup()`. Returns the first failure."""
+        """Run each node's `setup()`. At launch, returns the first failure."""
         return self._between_handlers(self._setup)
 
-    def start(self) -> None:
+    def start(self, live: Set[str]) -> None:
+        """`live` names the graph's live sources."""
+        followers = self._plan.downstream(live, with_feedback=False)
+        for outlet in self._outlets.values():
+            outlet.follows_live = outlet.edge.source.node in followers
         self._between_handlers(self._scheduler.start)
 
-    def set(self, name: str, changes: dict[str, Any]) -> Exception | None:
-        """Returns the refusal, if any, which keeps its type that way on both engines."""
+    def revive(self, name: str, life: int) -> bool:
+        """Start a node that has failed afresh. True if it now runs."""
+        return self._between_handlers(lambda: self._revive(name, life))
 
-        def apply() -> None:
-            if self._runners[name].ended:
+    def forget_questions(self, names: Set[str]) -> None:
+        """Wait for no answer that a restart may have lost. Does not block."""
+        for name in self._runners.keys() & names:
+            self._scheduler.submit(self._runners[name].forget_questions)
+
+    def set(self, name: str, changes: dict[str, Any]) -> Exception | bool:
+        """False while the node is down. A refusal is returned, so as to keep its type on Ray."""
+
+        def apply() -> bool:
+            runner = self._runners[name]
+            if runner.ended:
                 raise GraphError(f"'{name}' has ended, so its parameters cannot change")
-            self._runners[name].set(changes)
+            is_running = runner.stats.state == "running"
+            if is_running:
+                runner.set(changes)
+            return is_running
 
-        error = self._scheduler.submit(apply).exception()
-        return error if isinstance(error, Exception) else None
+        future = self._scheduler.submit(apply)
+        error = future.exception()
+        return error if isinstance(error, Exception) else future.result()
 
     def attach(self, outlet: Outlet) -> None:
         """Add an outlet that is no edge of the graph: a tap."""
         self._between_handlers(lambda: self._runners[outlet.edge.source.node].add_outlet(outlet))
 
     def stop(self) -> None:
-        """End the sources, and let the rest drain."""
+        """End the sources, and let the rest drain. Does not block."""
         for runner in self._runners.values():
             self._scheduler.submit(runner.stop)
 
     def abort(self) -> None:
-        """End every node now, dropping what waits."""
+        """End every node now, dropping what waits. Does not block."""
         self._scheduler.submit(self._scheduler.end_all)
 
-    def next_event(self) -> Failure | Report:
-        """Each failure as it happens, and last the final report."""
-        return self._scheduler.events.get() or self.report()
+    def next_event(self) -> Failure | News:
+        """Each failure as it happens, and news when there is some or it may be the last."""
+        scheduler = self._scheduler
+        may_restart = any(runner.restarts for runner in self._runners.values())
+        is_regular = not scheduler.done and (may_restart or self._take_writes)
+        while True:
+            try:
+                pulse = _SHIPPING_PULSE if self._take_writes else _PULSE
+                if failure := scheduler.events.get(timeout=pulse):
+                    return failure
+                if scheduler.events.empty():  # or news of the end would overtake a failure
+                    break
+            except queue.Empty:
+                if is_regular or scheduler.is_closed or self._is_newly_hung():
+                    break
+        is_closed = scheduler.is_closed
+        report = self.report(is_done=scheduler.done and scheduler.events.empty())
+        unshipped = scheduler.snapshots.unshipped if scheduler.snapshots else {}
+        snapshots = dict(unshipped.popitem() for _ in range(len(unshipped)))
+        writes = self._take_writes() if self._take_writes else []
+        broken = {self._out_of_reach.pop() for _ in range(len(self._out_of_reach))}
+        return News(report, snapshots, writes, broken, is_closed)
 
-    def report(self) -> Report:
+    def report(self, is_done: bool = False) -> Report:
         """Answers even while a handler hangs."""
-        done = self._scheduler.done
-        edges = {name: inbox.counts.copy() for name, inbox in self._inboxes.items()}
-        for name, outlet in self._outlets.copy().items():
-            edges[name] = edges.get(name, EdgeStats()) + outlet.counts.copy()
-        nodes = {name: runner.stats.copy() for name, runner in self._runners.items()}
-        began = {name: runner.busy_since for name, runner in self._runners.items()}
-        busy = {name: now() - at for name, at in began.items() if at is not None}
-        return Report(nodes, edges, self._witnessed(), busy, done)
+        runners, process = self._runners.items(), self._orders.process
+        return Report(
+            process,
+            now(),
+            {name: runner.stats.copy() for name, runner in runners},
+            self._shares(),
+            self._unanswered(),
+            {name: busy for name, runner in runners if (busy := runner.busy_with())},
+            {name for name, runner in runners if runner.is_live},
+            is_done,
+        )
 
     def close(self, timeout: float) -> None:
         self._scheduler.close(timeout)
@@ -100,20 +146,71 @@ class Worker:
     def _between_handlers(self, command: Callable[[], T]) -> T:
         return self._scheduler.submit(command).result()
 
-    def _setup(self) -> Failure | None:
-        for edge in self._plan.edges:
-            if edge.source.node in self._runners:
-                self._outlets[edge.name] = self._open_outlet(edge)
-                self._runners[edge.source.node].add_outlet(self._outlets[edge.name])
+    def _is_newly_hung(self) -> bool:
+        before, self._hung_since = self._hung_since, set()
         for name, runner in self._runners.items():
-            runner.begin_life(0)
-            setup = functools.partial(runner.setup, self._plan.capacity_upstream(name))
-            if self._scheduler.guarded(runner, setup):
-                return self._scheduler.events.get()
+            if (began := runner.busy_since) is not None and now() - began > HUNG_AFTER:
+                self._hung_since.add((name, began))
+        return bool(self._hung_since - before)
+
+    def _assemble(self) -> None:
+        plan, scheduler, lives = self._plan, self._scheduler, self._orders.lives
+        scheduler.runners = self._runners
+        scheduler.external = {name for name in plan.nodes if plan.is_external(name)}
+        for name, runner in self._runners.items():
+            runner.restarts, runner.changes = plan.nodes[name].restarts, lives[name].changes
+            if self._orders.files:
+                from ..recording.journal import Journal
+
+                journal = Journal(runner, plan, self._orders.files, scheduler.events.put)
+                runner.journal = journal
+                scheduler.chores.append(journal.catch_up)
+        for inbox in self._inboxes.values():
+            self._runners[inbox.edge.target.node].add_inbox(inbox)
+            inbox.is_down = lives[inbox.edge.target.node].number > 0
+        if kept := [r for r in self._runners.values() if r.restarts and has_state(r)]:
+            announce = functools.partial(scheduler.events.put, None)
+            scheduler.snapshots = Snapshots(kept, len(plan.nodes) == 1, scheduler.guarded, announce)
+            for runner in kept:
+                if snapshot := lives[runner.name].snapshot:
+                    scheduler.snapshots.latest[runner.name] = snapshot
+                    runner.inherit_retained(snapshot)
+        for edge in plan.edges:
+            if sender := self._runners.get(edge.source.node):
+                self._outlets[edge.name] = outlet = self._open_outlet(edge)
+                is_first = not (lives[sender.name].number or lives[sender.name].has_ended)
+                sender.add_outlet(outlet, is_new_edge=is_first or edge.target.node in plan.nodes)
+
+    def _setup(self) -> Failure | None:
+        for name, runner in self._runners.items():
+            life = self._orders.lives[name]
+            if life.has_ended:
+                runner.end("ended")
+            elif life.number:
+                self._revive(name, life.number)
+            else:
+                runner.begin_life(0)
+                setup = functools.partial(runner.setup, self._plan.capacity_upstream(name))
+                if self._scheduler.guarded(runner, setup):
+                    return self._scheduler.events.get()
         return None
+
+    def _revive(self, name: str, life: int) -> bool:
+        runner, snapshots = self._runners[name], self._scheduler.snapshots
+        snapshot = snapshots.latest.get(name) if snapshots else None
+        capacity = self._plan.capacity_upstream(name)
+        revive = functools.partial(runner.revive, life, snapshot, capacity)
+        return not runner.ended and not self._scheduler.guarded(runner, revive)
 
     def _open_outlet(self, edge: Edge) -> Outlet:
         return LocalOutlet(self._inboxes[edge.name], self._plan.leaves_process(edge))
 
-    def _witnessed(self) -> dict[str, EdgeStats]:
+    def _shares(self) -> dict[Share, EdgeStats]:
+        process = self._orders.process
+        shares = {Share(n, "receiver", process): i.counts.copy() for n, i in self._inboxes.items()}
+        for name, outlet in self._outlets.items():
+            shares[Share(name, "sender", process)] = outlet.counts.copy()
+        return shares
+
+    def _unanswered(self) -> dict[str, int]:
         return {}

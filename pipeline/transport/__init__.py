@@ -1,1 +1,1 @@
-"""Edges between processes on one host: a shared-memory ring, and a socket for headers."""
+"""Edges between processes: a shared-memory ring and a socket on one host, ZeroMQ between hosts."""

@@ -1,22 +1,22 @@
-"""The receiving end of an edge from another process."""
+"""The receiving end of an edge from another process, for as long as that process lives."""
 
-import socket
 import weakref
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from ray import cloudpickle
 
+from ..labels import find_class
 from ..metrics import EdgeStats
 from ..payload import ReadOnlyMemory, rebuild
 from ..runtime.inbox import Inbox
-from ..runtime.reactor import Reactor
-from ..stamp import Stamp
+from ..stamp import CLOCK, LauncherClock, Stamp
 from .ring import LENDABLE, map_ring, read_arrays
-from .sender import CLASS, FILLED, MARK, MESSAGE, RING
-from .wire import Wire
+from .sender import CLASS, END, FILLED, MARK, MESSAGE, RING, TALLY
+from .wire import Opener
 
 
 class _MappedRing(NamedTuple):
@@ -26,30 +26,38 @@ class _MappedRing(NamedTuple):
 
 
 class Receiver:
-    def __init__(self, inbox: Inbox, sock: socket.socket, reactor: Reactor) -> None:
+    def __init__(self, inbox: Inbox, open_line: Opener, on_break: Callable[[], None]) -> None:
         self.inbox = inbox
-        self.dropped_by_sender = 0
+        self.witnessed = EdgeStats()
+        """The sender's counts, as it last told them."""
         self.classes: dict[int, type] = {}
         self.returned: deque[tuple[int, int]] = deque()
         """Slots to give back, as (ring, slot). Any thread may let go of an array."""
         self.lent: dict[int, tuple[weakref.ref[Any], int, int]] = {}
-        self._wire = Wire(sock, reactor, self._on_message, self._on_lost)
+        self._on_break = on_break
+        self._wire: Any = open_line(self._on_message, on_break)
         self._ring: _MappedRing | None = None
+        self._received_before = inbox.received
         self._acknowledged = 0
+        self._told: tuple[int, dict[str, int], bool] | None = None
+        self._was_down: bool | None = None
         self._filling: tuple[Stamp, _Arrival]
-
-    @property
-    def witnessed(self) -> EdgeStats:
-        return EdgeStats(sent=self.inbox.received + self.dropped_by_sender)
 
     def sync(self) -> bool:
         inbox = self.inbox
-        taken = inbox.received - len(inbox.queue)
-        if (taken != self._acknowledged or self.returned) and not inbox.sender_ended:
-            self._acknowledged = taken
+        taken = inbox.received - self._received_before - len(inbox.queue)
+        if taken > self._acknowledged or self.returned or inbox.is_down is not self._was_down:
+            self._acknowledged, self._was_down = max(taken, self._acknowledged), inbox.is_down
             returned = [self.returned.popleft() for _ in range(len(self.returned))]
-            self._wire.send(taken, inbox.counts.delivered, returned)
+            rarer = inbox.counts.sent, dict(inbox.counts.reasons), inbox.is_down
+            news, self._told = None if rarer == self._told else rarer, rarer
+            self._wire.send(self._acknowledged, inbox.counts.delivered, returned, news)
         return inbox.sender_ended
+
+    def disconnect(self) -> None:
+        """Take in the sender's last words."""
+        self._wire.serve()
+        self.close()
 
     def close(self) -> None:
         self._wire.close()
@@ -62,7 +70,10 @@ class Receiver:
     def _on_message(self, message: list[Any]) -> None:
         kind = message[0]
         if kind == MESSAGE:
-            _, stamp, serial, self.dropped_by_sender, tree, layout, place = message
+            _, stamp, serial, self.witnessed.sent, tree, layout, place = message
+            if self._wire.is_remote:
+                stamp[2:4] = stamp[2] - LauncherClock.offset, CLOCK
+                place = self._wire.read_block() if place is None else place
             arrival = _Arrival(self, self._ring, serial, tree, layout, place)
             if isinstance(place, bytes):
                 self.inbox.put(tuple.__new__(Stamp, stamp), arrival)
@@ -75,20 +86,21 @@ class Receiver:
             self._wire.expects_more = False
         elif kind == MARK:
             self.inbox.mark(Stamp._make(message[1]))
+        elif kind == TALLY:
+            self.witnessed.sent, self.witnessed.reasons = message[1], Counter(message[2])
+        elif kind == END:
+            self.inbox.sender_ended = True
+        elif self._wire.is_remote:
+            self.classes[message[1]] = find_class(message[2])
         elif kind == RING:
             try:
                 self._ring = _MappedRing(message[1], map_ring(message[2]), message[3])
             except (FileNotFoundError, ProcessLookupError):  # the sender has died since
                 self._wire.close()
-                self._on_lost()
+                self._on_break()
         elif kind == CLASS:
             # Only a process of this run, on this host, holds the key to this socket.
             self.classes[message[1]] = cloudpickle.loads(message[2])
-        else:
-            self.inbox.sender_ended = True
-
-    def _on_lost(self) -> None:
-        self.inbox.sender_ended = True
 
 
 @dataclass(slots=True)

@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import RanvierError
 from ..payload import Array, ReadOnlyMemory, describe_dtype, read_dtype
 
 Layout = Sequence[Sequence[Any]]
@@ -41,6 +43,14 @@ def _has_anonymous_files() -> bool:
     return sys.platform == "linux"
 
 
+def _too_little(size: int, message_bytes: int, cause: str) -> RanvierError:
+    return RanvierError(
+        f"an edge needs {-(-size >> 20)} MB of shared memory for messages of "
+        f"{message_bytes / (1 << 20):.1f} MB, but {cause}. Make room, use a shorter Queue, or give "
+        "both nodes the same process=."
+    )
+
+
 class Ring:
     """The sender's side. Slots cost memory only once they have been used."""
 
@@ -51,14 +61,23 @@ class Ring:
         self.free = list(reversed(range(self._slots)))
         """A stack, so that the slot used next is one that the cache still holds."""
         self._is_named = not _has_anonymous_files()
+        size = self._slots * self.slot_bytes
         if self._is_named:
+            # Found out now, since a write into a mapping that has no room kills the process.
+            folder = tempfile.gettempdir()
+            if (free := shutil.disk_usage(folder).free) < size:
+                raise _too_little(size, message_bytes, f"{folder} has {free >> 20} MB free")
             self._descriptor, self.path = tempfile.mkstemp(prefix="ranvier-")
         else:
             # It has no name to leak, and does not count against the size of /dev/shm.
             self._descriptor = os.memfd_create("ranvier")
             self.path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
-        os.ftruncate(self._descriptor, self._slots * self.slot_bytes)
-        self.memory = mmap.mmap(self._descriptor, self._slots * self.slot_bytes)
+        try:
+            os.ftruncate(self._descriptor, size)
+            self.memory = mmap.mmap(self._descriptor, size)
+        except OSError as error:
+            os.close(self._descriptor)
+            raise _too_little(size, message_bytes, f"the system says: {error.strerror}") from None
 
     def close(self) -> None:
         """The receiver's arrays stay valid: it has a mapping of its own."""

@@ -1,39 +1,46 @@
-"""The sending end of an edge to another process.
+"""The sending end of an edge to another process. It outlasts that process's restarts.
 
 At most a window of messages is unacknowledged. The rest wait here, under the edge's policy.
 """
 
-import socket
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from ray import cloudpickle
 
+from ..labels import label_of
 from ..metrics import EdgeStats
 from ..payload import RECORD_CLASSES, Parcel
 from ..plan import Edge
 from ..policies import Latest
 from ..runtime.outlet import Outlet
-from ..runtime.reactor import Reactor
-from ..stamp import Stamp
+from ..stamp import LauncherClock, Stamp
 from .ring import Ring, lay_out, write_arrays
-from .wire import Wire
+from .wire import Line, Opener
 
-MESSAGE, FILLED, MARK, RING, CLASS, END = range(6)
+MESSAGE, FILLED, MARK, RING, CLASS, END, TALLY = range(7)
 _SLACK = 8
 """Lets an edge that never pushes back run on while acknowledgements are on their way."""
 _INLINE_BYTES = 4096
 
 
 class Sender(Outlet):
-    def __init__(self, edge: Edge, sock: socket.socket, reactor: Reactor) -> None:
+    def __init__(self, edge: Edge, on_break: Callable[[], None]) -> None:
         super().__init__(edge, leaves_process=True)
         self.witnessed = EdgeStats()
-        self._wire = Wire(sock, reactor, self._on_acknowledgement, self._on_lost)
+        """The receiver's counts, as it last told them."""
+        self.unanswered = 0
+        self.backlog: deque[tuple[Stamp, Parcel]] = deque()
+        self._on_break = on_break
+        self._wire: Line | None = None
+        self._is_abandoned = False
+        self._is_down = True
         self._window = edge.policy.size + (0 if self.pushes_back else _SLACK)
         self._transmitted = 0
         self._taken = 0
-        self._backlog: deque[tuple[Stamp, Parcel]] = deque()
+        self._tallied = 0
         self._held_marks: dict[str, Stamp] = {}
         self._ring: Ring | None = None
         self._ring_number = 0
@@ -43,13 +50,39 @@ class Sender(Outlet):
         self._ending = False
         self._ended = False
 
+    def connect(self, open_line: Opener) -> None:
+        self.disconnect()
+        self.witnessed = EdgeStats()
+        self._wire = open_line(self._on_acknowledgement, self._on_lost)
+        self._tally()
+        self._flush()
+
+    def disconnect(self) -> None:
+        """Hear the receiver's last words, and keep what is sent from now on for the next one."""
+        if wire := self._wire:
+            wire.serve()
+            wire.close()
+        self._forget_receiver()
+
+    def close(self) -> None:
+        """There will be no next receiver."""
+        self.disconnect()
+        self._is_abandoned = True
+        self.counts.reasons.update(["lost"] * len(self.backlog))
+        self.backlog.clear()
+
+    def is_receiver_down(self) -> bool:
+        return self._is_down
+
     def is_full(self) -> bool:
-        return self._transmitted - self._taken + len(self._backlog) >= self.edge.policy.size
+        return self._transmitted - self._taken + len(self.backlog) >= self.edge.policy.size
 
     def send(self, stamp: Stamp, parcel: Parcel, can_wait: bool = True) -> None:
-        if self._transmitted - self._taken >= self._window:
+        if self._transmitted - self._taken >= self._window and self._wire:
             self._wire.serve()  # room may have come while the handler ran
         super().send(stamp, parcel, can_wait)
+        if self._tallied != self.counts.sent:
+            self._tally()
 
     def mark(self, stamp: Stamp) -> None:
         self._held_marks[stamp.origin] = stamp
@@ -62,85 +95,121 @@ class Sender(Outlet):
     def sync(self) -> bool:
         if self._held_marks:
             self._flush()
-        return self._wire.closed or (self._ended and not self._wire.unsent)
+        if self._tallied != self.counts.sent:
+            self._tally()
+        return not self._wire.unsent and self._ended if self._wire else self._is_abandoned
 
-    def close(self) -> None:
-        self._wire.close()
-        self._on_lost()
+    def _tally(self) -> None:
+        """Tell of messages that were dropped or held here, so that none can die unseen."""
+        if self._wire and not self._wire.unsent:
+            self._tallied = self.counts.sent
+            self._wire.send(TALLY, self.counts.sent, self.counts.reasons)
 
     def _carry(self, stamp: Stamp, parcel: Parcel) -> None:
-        if self._wire.closed:
+        if self._is_abandoned:
             self.counts.reasons["lost"] += 1
-        elif self._backlog or not self._transmit(stamp, parcel):
-            self._backlog.append((stamp, parcel.frozen()))
-            if isinstance(self.edge.policy, Latest) and len(self._backlog) > self.edge.policy.size:
-                self._backlog.popleft()
-                self.counts.reasons["replaced"] += 1
+        elif self.backlog or not self._transmit(stamp, parcel):
+            self.backlog.append((stamp, parcel.frozen()))
+            is_lossy = isinstance(self.edge.policy, Latest)
+            is_bounded = is_lossy or (self.edge.feedback and self._is_down)
+            if is_bounded and len(self.backlog) > self.edge.policy.size:
+                self.backlog.popleft()
+                self.counts.reasons["replaced" if is_lossy else "lost"] += 1
+        elif self._tallied == self.counts.sent - 1:
+            self._tallied += 1
 
     def _flush(self) -> None:
-        while self._backlog and self._transmit(*self._backlog[0]):
-            self._backlog.popleft()
-        if self._backlog:
+        while self.backlog and self._transmit(*self.backlog[0]):
+            self.backlog.popleft()
+        if self.backlog or not (wire := self._wire):
             return
-        if not self._wire.unsent or self._ending:
+        if not wire.unsent or self._ending:
             while self._held_marks:
-                self._wire.send(MARK, self._held_marks.popitem()[1])
+                wire.send(MARK, self._held_marks.popitem()[1])
         if self._ending and not self._ended:
             self._ended = True
-            self._wire.send(END)
+            wire.send(TALLY, self.counts.sent, self.counts.reasons)
+            wire.send(END)
 
     def _transmit(self, stamp: Stamp, parcel: Parcel) -> bool:
-        if self._transmitted - self._taken >= self._window:
-            return False
         arrays, wire = parcel.arrays, self._wire
+        if self._transmitted - self._taken >= self._window or wire is None:
+            return False
         layout, size = lay_out(arrays)
         ring = None
-        if size > _INLINE_BYTES:
-            ring = self._ring if self._ring and size <= self._ring.slot_bytes else self._grow(size)
+        if size > _INLINE_BYTES and not wire.is_remote:
+            fits = self._ring and size <= self._ring.slot_bytes
+            ring = self._ring if self._ring and fits else self._grow(wire, size)
             if not ring.free:
                 return False
         if parcel.records:
             for number in parcel.records - self._announced:
                 self._announced.add(number)
-                wire.send(CLASS, number, cloudpickle.dumps(RECORD_CLASSES[number]))
+                describe = label_of if wire.is_remote else cloudpickle.dumps
+                wire.send(CLASS, number, describe(RECORD_CLASSES[number]))
         self._transmitted += 1
-        dropped = self.counts.dropped if self.counts.reasons else 0
-        if ring is None:
-            inline = bytearray(size)
-            write_arrays(arrays, layout, inline, 0)
-            wire.send(MESSAGE, stamp, parcel.serial, dropped, parcel.tree, layout, inline)
-        else:
+        header = MESSAGE, stamp, parcel.serial, self.counts.sent, parcel.tree, layout
+        if ring is not None:
             # The header goes first, so that the receiver wakes and reads it during the copy.
             slot = ring.free.pop()
-            wire.send(MESSAGE, stamp, parcel.serial, dropped, parcel.tree, layout, slot)
+            wire.send(*header, slot)
             write_arrays(arrays, layout, ring.memory, slot * ring.slot_bytes)
             wire.send(FILLED)
+        elif wire.is_remote:
+            _send_abroad(wire, header, arrays, size)
+        else:
+            inline = bytearray(size)
+            write_arrays(arrays, layout, inline, 0)
+            wire.send(*header, inline)
         return True
 
-    def _grow(self, size: int) -> Ring:
+    def _grow(self, wire: Line, size: int) -> Ring:
+        ring = Ring(size, self._window)
         if self._ring is not None:
             self._old_rings.append((self._transmitted, self._ring))
-        self._ring = Ring(size, self._window)
+        self._ring = ring
         self._ring_number += 1
-        self._wire.send(RING, self._ring_number, self._ring.path, self._ring.slot_bytes)
-        return self._ring
+        wire.send(RING, self._ring_number, ring.path, ring.slot_bytes)
+        return ring
 
     def _on_acknowledgement(self, message: list[Any]) -> None:
-        self._taken, self.witnessed.delivered, returned = message
+        self._taken, self.witnessed.delivered, returned, rarer = message
+        if rarer:
+            self.witnessed.sent, reasons, self._is_down = rarer
+            self.witnessed.reasons = Counter(reasons)
         for number, slot in returned:
             if self._ring is not None and number == self._ring_number:
                 self._ring.free.append(slot)
         while self._old_rings and self._old_rings[0][0] <= self._taken:
             self._old_rings.popleft()[1].close()
-        if self._backlog:
+        if self.backlog:
             self._flush()
 
     def _on_lost(self) -> None:
-        self.counts.reasons.update(["lost"] * len(self._backlog))
-        self._backlog.clear()
-        self._taken = self._transmitted
+        self._forget_receiver()
+        self._on_break()
+
+    def _forget_receiver(self) -> None:
+        self.unanswered += self._transmitted - self._taken
+        self._wire, self._is_down, self._ended = None, True, False
+        self._transmitted = self._taken = 0
+        self._announced.clear()
         while self._old_rings:
             self._old_rings.popleft()[1].close()
         if self._ring is not None:
             self._ring.close()
             self._ring = None
+
+
+def _send_abroad(wire: Any, header: tuple[Any, ...], arrays: list[Any], size: int) -> None:
+    """Its time goes on the launching host's clock, and the receiver takes it to its own."""
+    kind, (origin, seq, time, *rest), *fields = header
+    stamp = origin, seq, time + LauncherClock.offset, *rest
+    if len(arrays) == 1 and size and arrays[0].flags.c_contiguous:
+        block = arrays[0].reshape(-1).view(np.uint8).data
+    else:
+        write_arrays(arrays, fields[-1], block := bytearray(size), 0)
+    if size > _INLINE_BYTES:
+        wire.send(kind, stamp, *fields, None, block=block)
+    else:
+        wire.send(kind, stamp, *fields, block)

@@ -1,12 +1,13 @@
 """Short messages over a local stream socket, without ever blocking."""
 
+import contextlib
 import hmac
 import secrets
 import socket
 import struct
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -14,7 +15,7 @@ from ..runtime.reactor import Reactor
 
 _LENGTH = struct.Struct("<I")
 _CHUNK = 1 << 16
-_HELLO = struct.Struct("<32sI")
+_HELLO = struct.Struct("<32sII")
 _HELLO_TIMEOUT = 5.0
 
 
@@ -47,33 +48,58 @@ class Listener:
         bound = location if isinstance(location, str) else self._socket.getsockname()
         self.address = Address(bound, secrets.token_bytes(32))
 
-    def accept(self, timeout: float) -> tuple[int, socket.socket]:
-        """The next caller that holds the key, and the number of the edge that it calls for."""
+    def accept(self, timeout: float | None) -> tuple[int, int, socket.socket]:
+        """The next caller that holds the key: the edge that it calls for, and its process."""
         self._socket.settimeout(timeout)
         while True:
             sock, _ = self._socket.accept()
             sock.settimeout(_HELLO_TIMEOUT)
             try:
-                key, number = _HELLO.unpack(sock.recv(_HELLO.size))
+                key, number, process = _HELLO.unpack(sock.recv(_HELLO.size))
             except (OSError, struct.error):
                 key = b""
             if hmac.compare_digest(key, self.address.key):
-                return number, sock
+                return number, process, sock
             sock.close()
 
     def close(self) -> None:
+        with contextlib.suppress(OSError):  # on Linux, only this ends a wait in accept()
+            self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
 
 
-def dial(address: Address, number: int) -> socket.socket:
+def dial(address: Address, number: int = 0, process: int = 0) -> socket.socket:
     sock = _new_socket(address.location)
-    sock.connect(address.location)
-    sock.sendall(_HELLO.pack(address.key, number))
+    try:
+        sock.connect(address.location)
+        sock.sendall(_HELLO.pack(address.key, number, process))
+    except OSError:
+        sock.close()
+        raise
     return sock
+
+
+class Line(Protocol):
+    """A connection to another process, on this host or on another."""
+
+    closed: bool
+    is_remote: bool
+    expects_more: bool
+    unsent: bytearray
+
+    def send(self, *message: object) -> None: ...
+    def serve(self) -> None: ...
+    def close(self) -> None: ...
+
+
+Opener = Callable[[Callable[[list[Any]], None], Callable[[], None]], Line]
+"""Makes a line, given what to call for each message and what to call if the peer goes away."""
 
 
 class Wire:
     """Calls `on_message` for each message that arrives, and `on_lost` if the peer goes away."""
+
+    is_remote = False
 
     def __init__(
         self,

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import select
+import shutil
 import signal
 import socket
 import subprocess
@@ -10,14 +11,15 @@ import sys
 import textwrap
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 from graph_kit import PATIENCE, Count, Relay, run_to_end, until
 
-from ranvier.pipeline import Graph, Items, Map, Node, NodeError, Output, every, launch
-from ranvier.pipeline.transport import wire
+from ranvier.pipeline import Graph, Items, Map, Node, NodeError, Output, RanvierError, every, launch
+from ranvier.pipeline.transport import ring, wire
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks at /proc and /dev/shm")
 
@@ -114,7 +116,7 @@ def test_a_caller_without_the_key_is_turned_away(monkeypatch):
         wire.dial(listener.address._replace(key=bytes(32)), 1) as stranger,
         wire.dial(listener.address, 2),
     ):
-        number, accepted = listener.accept(PATIENCE)
+        number, _, accepted = listener.accept(PATIENCE)
         assert (number, stranger.recv(1), accepted.family) == (2, b"", socket.AF_INET)
     accepted.close()
     listener.close()
@@ -194,6 +196,7 @@ def test_ray_touches_loopback_only_and_a_killed_parent_leaves_nothing(script, tm
     mapped = {m.path for p in family if not is_gone(p) for m in p.memory_maps()}
     process.kill()
     until(lambda: all(map(is_gone, family)), patience=30)  # left alone, Ray's agents take 60 s
+    assert (tmp_path / "log").read_text() == "torn down\n"
     assert not private_home.exists()
     assert not {str(path) for path in set(Path("/dev/shm").iterdir()) - segments} & mapped
     assert not list((tmp_path / "home").iterdir())
@@ -220,6 +223,23 @@ def test_the_callers_own_ray_is_used_and_a_forgotten_run_is_stopped_at_exit(scri
     )
     assert process.wait(PATIENCE) == 0
     assert (tmp_path / "log").read_text() == "torn down\n"
+
+
+def test_a_containers_small_shared_memory_is_enough(tmp_path):
+    private = ["unshare", "--mount", "--map-root-user"]
+    if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
+        pytest.skip("needs a mount namespace")
+    (tmp_path / "script.py").write_text(SCRIPT.replace("300, 300", "2048, 2048") + "start().stop()")
+    steps = 'mount -t tmpfs -o size=64m none /dev/shm && "$@"'
+    command = [*private, "sh", "-c", steps, "_", sys.executable, "script.py"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).endswith("running\n")
+
+
+def test_too_little_shared_memory_is_named_with_the_size_needed(monkeypatch):
+    monkeypatch.setattr(ring, "_has_anonymous_files", lambda: False)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=64 << 20))
+    with pytest.raises(RanvierError, match=r"needs 104 MB of shared memory.*has 64 MB free"):
+        ring.Ring(2048 * 2048 * 2, window=8)
 
 
 def test_an_interrupted_launch_leaves_no_actor(tmp_path):

@@ -1,0 +1,137 @@
+"""The launching process's hold on one Ray actor."""
+
+import concurrent.futures
+import contextlib
+import functools
+import math
+import threading
+from concurrent.futures import Future, InvalidStateError
+from typing import Any
+
+import ray
+
+from ..errors import NodeError
+from ..plan import Edge, Plan
+from ..runtime.inbox import Inbox
+from ..runtime.reactor import Reactor
+from ..tap import Tap
+from ..transport.linked_worker import CONNECT_TIMEOUT, Network, opener, reach
+from ..transport.receiver import Receiver
+from .actor import Actor
+from .handle import CLOSE_TIMEOUT, in_thread
+from .lifeline import LAUNCHER_PATIENCE, LauncherEnd
+from .placement import Machine
+
+_CONCURRENT_CALLS = 32
+_LAUNCHER = 0
+"""Its number as a process. Workers count from 1."""
+_TAP_POLL = 1.0
+_RemoteActor = functools.cache(lambda: ray.remote(Actor))
+
+
+class ActorHandle:
+    def __init__(
+        self, plan: Plan, process: int, machine: Machine, network: Network | None, *load: Any
+    ) -> None:
+        self.plan = plan
+        self.process = process
+        self.host = None if machine.is_here else machine.id
+        self._far = None if machine.is_here else network
+        self._tap_readers: list[Future[None]] = []
+        self._pending: set[Future[Any]] = set()
+        self._lifeline: LauncherEnd | None = None
+        self._is_gone = threading.Event()
+        self._loaded: Future[Any] = Future()
+        self._actor: Any = (
+            _RemoteActor()
+            .options(
+                num_cpus=0,  # Ray would hold them for life and make further actors wait
+                num_gpus=plan.placement.gpus or None,
+                max_concurrency=_CONCURRENT_CALLS,
+                label_selector={"ray.io/node-id": machine.id},
+                lifetime="detached",
+            )
+            .remote(self._far)
+        )
+        in_thread("lifeline", self._hold, (*load, network))
+
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        return self._track(Future(), self._actor.call, method, *arguments)
+
+    def await_loading(self) -> None:
+        if error := self._loaded.exception():
+            cause = getattr(error, "cause", error)
+            reason = f"its process did not start: {str(cause).strip() or type(cause).__name__}"
+            raise NodeError(", ".join(self.plan.nodes), reason, str(error))
+
+    def tap(self, edge: Edge, tap: Tap[Any]) -> None:
+        number = self.call("add_tap", edge).result()
+        asked = self.call("offer", number, _LAUNCHER) if self._far else self.call("address")
+        sock = reach(asked.result(), number, _LAUNCHER, self._far)
+        self._tap_readers.append(in_thread("tap", self._read_tap, edge, sock, tap))
+        self.call("await_links", {number: _LAUNCHER}, CONNECT_TIMEOUT).result()
+
+    def fence(self) -> None:
+        if self._lifeline:
+            self._lifeline.dismiss()
+            self._is_gone.wait(2 * LAUNCHER_PATIENCE)
+        self._kill()
+
+    def close(self) -> None:
+        if self._loaded.done():
+            concurrent.futures.wait(self._tap_readers, CLOSE_TIMEOUT)
+            concurrent.futures.wait([self.call("close", CLOSE_TIMEOUT)], 2 * CLOSE_TIMEOUT)
+        self._kill()
+
+    def _kill(self) -> None:
+        if ray.is_initialized():  # or it has died with its Ray, and this would start another
+            ray.kill(self._actor)
+
+    def _hold(self, load: tuple[Any, ...]) -> None:
+        try:
+            place = self._actor.lifeline.remote().future().result(CONNECT_TIMEOUT)
+            self._lifeline = LauncherEnd(place, self._far)
+            self._track(self._loaded, self._actor.load, *load)
+            self._lifeline.hold()
+        except Exception as error:
+            _settle(self._loaded, error)
+        finally:
+            # Ray can take a minute to notice a host that is cut off.
+            self._is_gone.set()
+            for future in self._pending.copy():
+                _settle(future, ConnectionError("the process no longer answers"))
+
+    def _track(self, future: Future[Any], method: Any, *arguments: Any) -> Future[Any]:
+        self._pending.add(future)
+        future.add_done_callback(self._pending.discard)
+        if self._is_gone.is_set() or not ray.is_initialized():
+            _settle(future, ConnectionError("the process no longer answers"))
+        else:
+            method.remote(*arguments).future().add_done_callback(
+                lambda done: _settle(future, done.exception() or [done.result()])
+            )
+        return future
+
+    def _read_tap(self, edge: Edge, sock: Any, tap: Tap[Any]) -> None:
+        reactor, inbox, missed, breaks = Reactor(), Inbox(edge), 0, list[bool]()
+        receiver = Receiver(inbox, opener(sock, reactor), lambda: breaks.append(True))
+        try:
+            while not (receiver.sync() or breaks or (self._far and self._is_gone.is_set())):
+                reactor.poll(_TAP_POLL if self._far else math.inf)
+                missed, before = inbox.counts.dropped + receiver.witnessed.dropped, missed
+                tap._count_missed(missed - before)
+                while stamp := inbox.peek():
+                    tap._put(stamp, inbox.take())
+            if inbox.sender_ended:  # otherwise the node's next process may carry on
+                tap._end()
+        finally:
+            receiver.close()
+            reactor.close()
+
+
+def _settle(future: Future[Any], outcome: BaseException | list[Any]) -> None:
+    with contextlib.suppress(InvalidStateError):  # Ray and the lifeline both told of a death
+        if isinstance(outcome, BaseException):
+            future.set_exception(outcome)
+        else:
+            future.set_result(*outcome)

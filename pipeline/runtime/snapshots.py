@@ -1,0 +1,76 @@
+"""When a process's nodes are snapshotted: between frames, and never for long."""
+
+import functools
+import math
+from collections.abc import Callable
+
+from ..node import Node
+from ..stamp import now
+from .reports import Snapshot
+from .runner import Runner
+
+PERIOD = 1.0
+_GRACE = 0.5
+"""How long a snapshot that is due waits for the lull after a frame."""
+_SHORTEST_GAP = 0.02
+_SHARE_OF_TIME, _SHARE_WHEN_PUBLISHING = 0.02, 0.1
+
+
+def has_state(runner: Runner) -> bool:
+    retains = any(port._retain for port in runner.node._layout.outputs.values())
+    return retains or type(runner.node).snapshot is not Node.snapshot
+
+
+class Snapshots:
+    """Takes them of all the nodes together, so that those of one process fit each other."""
+
+    def __init__(
+        self,
+        runners: list[Runner],
+        is_alone: bool,
+        guarded: Callable[[Runner, Callable[[], object]], bool],
+        announce: Callable[[], None],
+    ) -> None:
+        self.latest: dict[str, Snapshot] = {}
+        self.unshipped: dict[str, Snapshot] = {}
+        self._runners = runners
+        self._is_alone = is_alone
+        self._guarded = guarded
+        self._announce = announce
+        self._calls = 0
+        self._due = now() + PERIOD
+        self._earliest = 0.0
+
+    def take_if_due(self, is_idle: bool) -> None:
+        time = now()
+        if time < self._earliest:
+            return
+        # Receivers now act on what was published, so a restart should not go back behind it.
+        is_urgent = (is_idle or self._is_alone) and self._has_published()
+        if is_urgent or (time >= self._due + (0 if is_idle else _GRACE) and self._has_changed()):
+            self._calls = self._count_calls()
+            for runner in self._runners:
+                if not (runner.ended or runner.is_down):
+                    self._guarded(runner, functools.partial(self._take, runner))
+                runner.has_published = False
+            cost = now() - time
+            self._earliest = time + max(_SHORTEST_GAP, cost / _SHARE_WHEN_PUBLISHING)
+            self._due = time + max(PERIOD, cost / _SHARE_OF_TIME)
+            self._announce()
+
+    def next_due(self) -> float:
+        if self._has_published():
+            return self._earliest
+        return self._due + _GRACE if self._has_changed() else math.inf
+
+    def _take(self, runner: Runner) -> None:
+        self.latest[runner.name] = self.unshipped[runner.name] = runner.take_snapshot()
+
+    def _has_published(self) -> bool:
+        return any(runner.has_published for runner in self._runners)
+
+    def _has_changed(self) -> bool:
+        return self._count_calls() != self._calls
+
+    def _count_calls(self) -> int:
+        return sum(runner.stats.busy.count for runner in self._runners)

@@ -1,0 +1,181 @@
+"""Lines between hosts: ZeroMQ with CURVE, open only to those who hold the run's key."""
+
+import functools
+import hmac
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+import zmq
+from zmq.utils import z85
+
+from ..runtime.reactor import Reactor
+
+Socket = zmq.Socket[bytes]
+_HEARTBEAT = 0.5
+EDGE_SILENCE = 20.0
+"""Seconds without a sign of life after which an edge is broken. A large frame must fit in it."""
+_EVENTS, _READABLE, _WRITABLE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.POLLOUT)
+_NO_WAIT, _MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
+
+
+class Keys(NamedTuple):
+    """Made for one run. Both ends of each of its lines use the pair."""
+
+    public: bytes
+    secret: bytes
+
+
+def new_keys() -> Keys:
+    return Keys(*zmq.curve_keypair())
+
+
+_making = threading.Lock()
+
+
+def _context() -> zmq.Context[Socket]:
+    with _making:
+        return _guarded_context()
+
+
+@functools.cache
+def _guarded_context() -> zmq.Context[Socket]:
+    context = zmq.Context()
+    doorman = context.socket(zmq.REP)
+    doorman.bind("inproc://zeromq.zap.01")
+    threading.Thread(target=_admit, args=[doorman], name="ranvier-doorman", daemon=True).start()
+    return context
+
+
+def _admit(doorman: Socket) -> None:
+    """CURVE alone lets in anyone who knows the public key. A socket's domain names its key."""
+    while True:
+        version, request, domain, _, _, mechanism, *shown = doorman.recv_multipart()
+        is_ours = mechanism == b"CURVE" and hmac.compare_digest(z85.encode(shown[0]), domain)
+        doorman.send_multipart([version, request, b"200" if is_ours else b"400", b"", b"", b""])
+
+
+def _new_socket(keys: Keys, silence: float, ip: str) -> Socket:
+    sock = _context().socket(zmq.DEALER)
+    sock.curve_publickey, sock.curve_secretkey = keys
+    sock.ipv6 = ":" in ip
+    sock.linger = 0
+    sock.sndhwm = sock.rcvhwm = 0  # an edge's own window bounds what is on its way
+    # With these, a socket can be written to exactly as long as its one connection lasts.
+    sock.immediate, sock.reconnect_ivl = True, -1
+    sock.heartbeat_ivl, sock.heartbeat_timeout = int(1e3 * _HEARTBEAT), int(1e3 * silence)
+    return sock
+
+
+def _url(ip: str) -> str:
+    return f"tcp://[{ip}]" if ":" in ip else f"tcp://{ip}"
+
+
+class Door(NamedTuple):
+    ip: str
+    port: int
+
+
+def listen(keys: Keys, ip: str, silence: float = EDGE_SILENCE) -> tuple[Socket, Door]:
+    """A socket for one caller. Pass it to `await_caller`."""
+    sock = _new_socket(keys, silence, ip)
+    sock.curve_server, sock.zap_domain = True, keys.public
+    sock.bind(f"{_url(ip)}:*")
+    return sock, Door(ip, int(sock.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2]))
+
+
+def await_caller(sock: Socket, timeout: float) -> None:
+    """Raises TimeoutError, and has then closed the socket."""
+    if not sock.poll(int(1e3 * timeout)):
+        sock.close()
+        raise TimeoutError("nobody called")
+    sock.recv()
+
+
+def call(keys: Keys, door: Door, timeout: float, silence: float = EDGE_SILENCE) -> Socket:
+    """Raises TimeoutError."""
+    sock = _new_socket(keys, silence, door.ip)
+    sock.curve_serverkey = keys.public
+    sock.connect(f"{_url(door.ip)}:{door.port}")
+    if not (sock.poll(int(1e3 * timeout), zmq.POLLOUT) and send_or_fail(sock, b"hello")):
+        sock.close()
+        raise TimeoutError(
+            f"{door.ip} does not answer on port {door.port}; is it behind a firewall?"
+        )
+    return sock
+
+
+def send_or_fail(sock: Socket, data: bytes) -> bool:
+    """False if the connection is gone."""
+    try:
+        sock.send(data, _NO_WAIT)
+    except zmq.Again:
+        return False
+    return True
+
+
+def is_connected(sock: Socket) -> bool:
+    return bool(sock.get(_EVENTS))
+
+
+class RemoteWire:
+    """As `Wire`, but to another host. A message may bring a block of bytes with it."""
+
+    is_remote = True
+
+    def __init__(
+        self,
+        sock: Socket,
+        reactor: Reactor,
+        on_message: Callable[[list[Any]], None],
+        on_lost: Callable[[], None],
+    ) -> None:
+        self.closed = False
+        self.expects_more = False
+        self.unsent = bytearray()
+        self._socket: Any = sock
+        self._descriptor = sock.fileno()
+        self._reactor = reactor
+        self._on_message = on_message
+        self._on_lost = on_lost
+        self._encode = msgspec.msgpack.Encoder().encode
+        self._decode = msgspec.msgpack.Decoder().decode
+        reactor.watch(self._descriptor, self.serve)
+        reactor.overdue.append(self.serve)
+
+    def send(self, *message: object, block: Any = None) -> None:
+        if self.closed:
+            return
+        try:
+            if block is None:
+                self._socket.send(self._encode(message), _NO_WAIT)
+            else:
+                self._socket.send(self._encode(message), _MORE)
+                self._socket.send(block, _NO_WAIT)
+        except zmq.Again:  # the peer is gone, which `serve` finds after its last words
+            pass
+        # ZeroMQ's descriptor signals a change only once, and a send may have swallowed that.
+        if self._socket.get(_EVENTS) != _WRITABLE and self.serve not in self._reactor.overdue:
+            self._reactor.overdue.append(self.serve)
+
+    def serve(self) -> None:
+        while not self.closed:
+            events = self._socket.get(_EVENTS)
+            if events & _READABLE:
+                self._on_message(self._decode(self._socket.recv()))
+            elif events:
+                return
+            else:
+                self.close()
+                self._on_lost()
+
+    def read_block(self) -> bytes:
+        block: bytes = self._socket.recv()
+        return block
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._reactor.forget(self._descriptor)
+            self._socket.close()
