@@ -192,10 +192,14 @@ class Runner:
             for _ in range(len(self._turns)):
                 turn = self._turns[0]
                 self._turns.rotate(-1)
-                skipped = self._is_held(turn) or (not with_timers and turn in self.timers)
+                if isinstance(turn, TimerTask):
+                    # One that is always due would keep the node from ever ending.
+                    skipped = not with_timers or self._has_drained()
+                else:
+                    skipped = self._is_held(turn)
                 if not skipped and turn.run():
                     return True
-            if self._forward and all(inbox.exhausted for inbox in self._forward):
+            if self._has_drained():
                 self.finishing = True
         if self.finishing:
             if self.journal:
@@ -360,6 +364,12 @@ class Runner:
     def _side(self, port: str) -> Side:
         inbox = next(iter(self._inboxes_of(port)), None)
         return Side(inbox, self.node._layout.inputs[port]._optional)
+
+    def _has_drained(self) -> bool:
+        for inbox in self._forward:
+            if not inbox.exhausted:
+                return False
+        return bool(self._forward)
 
     def _may_run(self) -> bool:
         if not self.is_live:

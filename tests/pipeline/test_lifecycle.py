@@ -64,6 +64,17 @@ def test_flush_may_send_and_teardown_comes_last(engine, tmp_path):
     assert (tmp_path / "a").read_text().split() == ["setup", "handler", "flush", "teardown"]
 
 
+def test_a_free_running_timer_does_not_outlive_the_nodes_inputs():
+    class Learner(Relay):
+        @every(0)
+        def train(self):
+            pass
+
+    graph = Graph()
+    graph.chain(Count(5), last := Learner())
+    assert run_to_end(graph, "inline", last.out)[1] == list(range(5))
+
+
 def test_sources_start_after_every_setup(engine, tmp_path):
     class SlowStart(Relay):
         def setup(self):
