@@ -32,8 +32,8 @@ def main():
 
     with launch(graph, engine=options.engine) as run:
         for progress in run.tap(learner.progress):
-            bound = progress.information["global_local"]
-            print(f"frame {progress.frames}, update {progress.updates}: at least {bound:.2f} nats")
+            bounds = {term: round(nats, 2) for term, nats in progress.information.items()}
+            print(f"frame {progress.frames}, update {progress.updates}: information {bounds}")
         run.wait()
     last = run.tap(encoder.features).get()
     print(f"frame {last.index} became {last.values.size} features, after {last.updates} updates")

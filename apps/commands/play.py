@@ -1,10 +1,12 @@
+import dataclasses
+import shutil
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from ..games.options import THREADS, Device, Game, Threads
-from ..options import Engine, Out, Seed, positive
+from ..options import Engine, Out, Record, Seed, positive
 
 _MINUTES = 15.0
 _ENCODER_SHARE = 0.2
@@ -33,14 +35,14 @@ def command(
     threads: Threads = THREADS,
     out: Out = None,
     engine: Engine = "ray",
+    record: Record = None,
     seed: Seed = 0,
 ) -> None:
     """Learn to play a game from reward alone, or load a policy; play in real time; save a clip."""
+    from ranvier.pipeline import InputError
     from ranvier.pipeline.extras import require_extra
 
     require_extra("games", "gymnasium", "ale_py", "torch")
-
-    import shutil
 
     from ranvier.sources.games import find_game
 
@@ -53,6 +55,8 @@ def command(
 
     if encoder and load:
         raise typer.BadParameter("a policy needs its own encoder; give --encoder or --load")
+    if record and (record.is_file() or (record / "run.json").exists()):
+        raise InputError(f"--record {record} is taken; choose another folder")
     game = find_game(game)
     placement = Placement(engine, device, threads)
     given = Player.find(game, load) if load else Player(game, encoder) if encoder else None
@@ -87,8 +91,9 @@ def command(
             shutil.copyfile(player.policy, folder / POLICY)
         player = player._replace(policy=folder / POLICY)
 
+        recorded = dataclasses.replace(placement, record=record)
         loop = playing.real_time_loop(player, seconds)
-        play = playing.play_in_real_time(loop, folder / "clip.gif", placement)
+        play = playing.play_in_real_time(loop, folder / "clip.gif", recorded)
         tally, stats = play.tally, play.stats
         summary["real_time"] = {
             "actions": tally.steps,

@@ -1,6 +1,7 @@
 """Where a game's graph runs, as the commands' options give it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, TypeVar
 
 import torch
@@ -16,6 +17,7 @@ class Placement:
     engine: Literal["ray", "inline"] = "ray"
     device: str = "cpu"
     threads: int = 1
+    record: Path | None = None
 
     def __post_init__(self) -> None:
         find_device(self.device)
@@ -25,4 +27,4 @@ class Placement:
 
     def launch(self, graph: Graph) -> Run:
         torch.set_num_threads(self.threads)  # for the inline engine, and for a probe afterwards
-        return launch(graph, engine=self.engine)
+        return launch(graph, engine=self.engine, record=self.record)

@@ -1,6 +1,7 @@
 """The probe's scores as a summary, a table and a plot."""
 
 import csv
+import math
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -77,8 +78,13 @@ def plot(path: Path, title: str, learning: Learning, evaluation: Evaluation | No
 def _plot_training(axes: Axes, learning: Learning) -> None:
     updates, last = [each.updates for each in learning.progress], learning.progress[-1]
     for term in last.information:
-        bounds = [each.information[term] for each in learning.progress]
-        axes.plot(updates, bounds, ".-", label=f"{term.replace('_', '-')} information bound, nats")
+        bounds = [each.information.get(term, math.nan) for each in learning.progress]
+        axes.plot(
+            updates,
+            bounds,
+            ".-",
+            label=f"{term.replace('_', '-')} held-out information bound, nats",
+        )
     if "pixels" in last.losses:
         errors = [each.losses["pixels"] for each in learning.progress]
         axes.plot(updates, errors, ".-", label="pixel error over pixel variance")

@@ -17,25 +17,24 @@ from .archive import require_folder
 from .devices import Precision, find_device, reuse_freed_memory
 from .encoder import Architecture, EncoderWeights
 from .images import shrink
-from .infonce import information_bound
-from .replay import PairMemory
+from .replay import HELD_OUT, TRAINING, UNPAIRED, PairMemory
 from .streams import Continuity, images_of
 from .trainer import BATCH, LEARNING_RATE, Objective, Trainer
 
 _SAVE_EVERY = 60.0
+_HOLD_OUT_EVERY = 16
 _POLL = 0.05
 _SNAPSHOT_BYTES = 8e6
 
 
 @dataclass(frozen=True)
 class Progress:
-    """Means over the updates since the last report."""
-
     updates: int
     frames: int
     losses: dict[str, float]
+    """Means over the updates since the last report."""
     information: dict[str, float]
-    """Each contrastive term's lower bound on mutual information, in nats."""
+    """Each contrastive term's lower bound on mutual information, in nats, on held-out pairs."""
 
 
 class EncoderLearner(Node):
@@ -107,13 +106,15 @@ class EncoderLearner(Node):
                 seed=self.seed,
             )
         self._trainer.encoder.require_shape(frames.shape[1:])
-        self._memory.add(frames, self._continuity.follows(message, self.stamp))
-        if self._memory.capacity < self.batch:
+        self._messages += 1
+        role = TRAINING if self._messages % _HOLD_OUT_EVERY else HELD_OUT
+        follows = self._continuity.follows(message, self.stamp)
+        self._memory.add(frames, np.where(follows, role, UNPAIRED))
+        if self._memory.capacity < 2 * self.batch:
             raise InputError(
                 f"memory_mb={self.memory_mb:g} holds {self._memory.capacity} pairs of these "
-                f"frames, less than a batch of {self.batch}; allow more"
+                f"frames, less than two batches of {self.batch}; allow more"
             )
-        self._messages += 1
         self._frames += len(frames)
         self._has_new_frame = True
         if self.train_every and self._messages % self.train_every == 0 and self._is_ready():
@@ -135,7 +136,7 @@ class EncoderLearner(Node):
             if self._trainer is None or not self._trainer.updates:
                 raise InputError(
                     f"nothing was learned to save in {self.save}: the stream ended after "
-                    f"{self._frames} frames and {self._memory.pairs} consecutive pairs, and "
+                    f"{self._frames} frames and {self._memory.pairs[TRAINING]} pairs, and "
                     f"training begins at {self.warm_up} frames and {self.batch} pairs"
                 )
             self._trainer.save(self.save)
@@ -150,17 +151,17 @@ class EncoderLearner(Node):
         trainer, recent, (self._messages, self._frames, self._losses, self._continuity.last) = state
         if trainer is not None:
             self._trainer = Trainer.resume(trainer, device=self.device, precision=self.precision)
-        for frames, follows in zip(*recent, strict=True):
-            self._memory.add(frames, follows)
+        for frames, roles in zip(*recent, strict=True):
+            self._memory.add(frames, roles)
 
     def _is_ready(self) -> bool:
-        return self._memory.pairs >= self.batch and self._frames >= self.warm_up
+        return int(self._memory.pairs[TRAINING]) >= self.batch and self._frames >= self.warm_up
 
     def _update(self) -> None:
         trainer = self._trainer
         assert trainer is not None
         rng = np.random.default_rng([self.seed, trainer.updates])
-        pairs = self._memory.sample(self.batch, rng)
+        pairs = self._memory.sample(self.batch, TRAINING, rng)
         self._losses.append(trainer.update(*pairs, self.learning_rate))
         if trainer.updates % self.publish_every == 0:
             self._publish()
@@ -171,7 +172,15 @@ class EncoderLearner(Node):
     def _publish(self) -> None:
         assert self._trainer is not None
         losses = {name: fmean(each[name] for each in self._losses) for name in self._losses[0]}
-        bounds = {n: information_bound(x, self.batch) for n, x in losses.items() if n != "pixels"}
         self._losses = []
         self.weights.send(self._trainer.encoder.export())
+        bounds = self._information(self._trainer)
         self.progress.send(Progress(self._trainer.updates, self._frames, losses, bounds))
+
+    def _information(self, trainer: Trainer) -> dict[str, float]:
+        """On held-out pairs: a network that has learned its memory by heart bounds nothing."""
+        count = min(int(self._memory.pairs[HELD_OUT]), self.batch)
+        if count < 2:
+            return {}
+        rng = np.random.default_rng([self.seed, trainer.updates, HELD_OUT])
+        return trainer.information(*self._memory.sample(count, HELD_OUT, rng))

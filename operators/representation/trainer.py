@@ -14,6 +14,7 @@ from ranvier.pipeline import InputError
 from . import archive
 from .devices import Precision, find_device, seeded, training_dtype
 from .encoder import Architecture, Encoder
+from .infonce import information_bound
 from .objectives import GlobalGlobal, GlobalLocal, LocalLocal, PixelPrediction, by_position
 
 Objective = Literal["stdim", "pixel-pred", "hybrid", "global-only"]
@@ -95,6 +96,15 @@ class Trainer:
         self._optimiser.step()
         self.encoder.updates += 1
         return {name: loss.item() for name, loss in losses.items()}
+
+    @torch.no_grad()
+    def information(self, frames: NDArray[Any], successors: NDArray[Any]) -> dict[str, float]:
+        """Each contrastive term's lower bound on mutual information. Give it unseen pairs."""
+        if self.objective == "pixel-pred":
+            return {}
+        losses = self.losses(*(torch.tensor(x, device=self._device) for x in (frames, successors)))
+        losses.pop("pixels", None)
+        return {name: information_bound(loss.item(), len(frames)) for name, loss in losses.items()}
 
     def state(self) -> archive.State:
         """Everything that training needs to carry on."""

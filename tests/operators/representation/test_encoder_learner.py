@@ -8,7 +8,7 @@ from game_kit import SIDE, dots, frame_messages, make_step
 from graph_kit import run_to_end
 
 from ranvier.operators.representation import Encoder, EncoderLearner, FrameEncoder, Trainer
-from ranvier.operators.representation.replay import PairMemory
+from ranvier.operators.representation.replay import TRAINING, PairMemory
 from ranvier.pipeline import Frame, Graph, InputError, Items, Queue, Stamp
 from ranvier.pipeline.testing import check_node, drive
 
@@ -25,7 +25,7 @@ def test_pairs_cross_neither_an_episodes_end_nor_a_lost_step_nor_a_restart():
             step = make_step(index, images, first=[index in (0, 2), index in (0, 7)])
             driver.feed(Stamp("game", index, 0.0, restarts=int(index > 8)), frames=step)
         memory = driver.node._memory
-        before, after = memory.sample(memory.pairs, np.random.default_rng(0))
+        before, after = memory.sample(memory.pairs[TRAINING], TRAINING, np.random.default_rng(0))
     assert np.array_equal(before + 1, after)
     assert sorted(after.ravel()) == [1, 3, 6, 7, 8, 101, 102, 103, 106, 108]
 
@@ -33,8 +33,8 @@ def test_pairs_cross_neither_an_episodes_end_nor_a_lost_step_nor_a_restart():
 def test_the_memory_is_bounded_and_never_pairs_its_newest_frame_with_its_oldest():
     memory = PairMemory(megabytes=80e-6)
     for number in range(25):
-        memory.add(np.full((1, 1, 1), number), np.array([True]))
-        before, after = memory.sample(memory.pairs, np.random.default_rng(0))
+        memory.add(np.full((1, 1, 1), number), np.array([TRAINING]))
+        before, after = memory.sample(memory.pairs[TRAINING], TRAINING, np.random.default_rng(0))
         assert np.array_equal(before + 1, after)
         assert sorted(after.ravel()) == list(range(max(number - 8, 1), number + 1))
 
@@ -55,7 +55,24 @@ def test_a_free_learner_takes_waiting_frames_before_it_trains():
         driver.tick(3)
         reports = driver.take("progress")
     assert [report.updates for report in reports] == [1, 2, 3]
-    assert reports[0].information.keys() == {"global_local", "local_local"}
+
+
+def test_a_free_learner_ends_with_its_stream():
+    graph, _ = learning_graph(small_learner(train_every=None), None)
+    stats, *_ = run_to_end(graph, "inline")
+    assert stats.edges["source.out->learner.frames"].delivered == 40
+
+
+def test_noise_that_is_learned_by_heart_is_not_reported_as_information():
+    noise = np.random.default_rng(0).random((65, 24, 24))
+    with drive(small_learner(train_every=None, publish_every=150)) as driver:
+        for index, pixels in enumerate(noise):
+            driver.feed(frames=Frame(pixels, index))
+        driver.tick(151)
+        (report,) = driver.take("progress")
+    assert report.information.keys() == {"global_local", "local_local"}
+    assert max(report.losses.values()) < 0.5
+    assert max(report.information.values()) < 0.3
 
 
 def learning_graph(learner, lag):
@@ -135,7 +152,7 @@ def test_bad_files_are_named_and_run_no_code(tmp_path):
         ({"device": "cuda:99"}, [], "no device cuda:99"),
         ({"save": "no/such/folder/e.npz"}, [], "cannot be written"),
         ({"save": "e.npz"}, [Frame(np.ones((9, 9)))], "nothing was learned"),
-        ({"memory_mb": 0.001}, [Frame(np.ones((9, 9)))], "less than a batch"),
+        ({"memory_mb": 0.001}, [Frame(np.ones((9, 9)))], "less than two batches"),
         ({}, [Frame(np.ones((9, 9)))] * 2, "number them"),
         ({}, [Frame(np.ones((9, 9))), Frame(np.ones((9, 8)), 1)], "9x9 .* not 9x8"),
         ({}, [np.ones((9, 9))], "takes a Frame"),
