@@ -12,10 +12,12 @@ from .actuators.serial_ttl import SerialTtl
 from .actuators.zeromq import ZmqActuator
 from .calcium.results import read_results
 from .calcium.writer import CalciumResults
+from .clip import Clip
 from .zeromq import ZmqSink
 
 __all__ = [
     "Actuator",
+    "Clip",
     "CalciumResults",
     "MicroManagerDac",
     "MicroManagerGalvo",

@@ -12,10 +12,10 @@ from ranvier.pipeline import InputError
 from .archive import State, nest, part, read_adam, read_module, write_adam, write_module
 from .devices import find_device, seeded
 
-LEARNING_RATE = 5e-4
+LEARNING_RATE = 1e-3
 _HIDDEN = 256
-_DISCOUNT, _TRACE, _CLIP = 0.99, 0.9, 0.2
-_EPOCHS, _MINIBATCH = 3, 256
+_DISCOUNT, _TRACE, _CLIP = 0.97, 0.8, 0.2
+_EPOCHS, _MINIBATCH = 4, 256
 _ENTROPY_WEIGHT, _VALUE_WEIGHT, _LONGEST_GRADIENT = 0.01, 0.5, 0.5
 
 
