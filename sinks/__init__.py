@@ -17,8 +17,8 @@ from .zeromq import ZmqSink
 
 __all__ = [
     "Actuator",
-    "Clip",
     "CalciumResults",
+    "Clip",
     "MicroManagerDac",
     "MicroManagerGalvo",
     "MicroManagerShutter",

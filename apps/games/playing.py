@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 
 from ranvier.operators.representation import FrameEncoder, Policy, PolicyLearner
 from ranvier.pipeline import Graph, Latest, Queue, Stats
-from ranvier.sinks.clip import Clip
+from ranvier.sinks import Clip
 from ranvier.sources.games import AtariGame, Environment, Tally
 from ranvier.sources.games.atari import STEPS_PER_SECOND
 

@@ -23,7 +23,7 @@ from .trainer import BATCH, LEARNING_RATE, Objective, Trainer
 
 _SAVE_EVERY = 60.0
 _HOLD_OUT_EVERY = 16
-_POLL = 0.05
+_POLL, _REST = 0.05, 0.001
 _SNAPSHOT_BYTES = 8e6
 
 
@@ -89,7 +89,7 @@ class EncoderLearner(Node):
         self._memory = PairMemory(self.memory_mb)
         self._continuity = Continuity()
         self._messages = self._frames = self._backlog = 0
-        self._has_new_frame = False
+        self._has_new_frame = self._rests = False
         self._losses: list[dict[str, float]] = []
         self._saved_at = time.monotonic()
 
@@ -121,13 +121,25 @@ class EncoderLearner(Node):
             self._update()
         self.weights.mark()
 
-    @every(lambda self: math.inf if self.train_every else 0 if self._is_ready() else _POLL)
+    @every(lambda self: self._pause())
     def train_freely(self) -> None:
         # Ticks and frames take turns. Giving a turn up after each frame lets the queue drain.
         self._backlog = self._backlog + 1 if self._has_new_frame else 0
         self._has_new_frame = False
-        if not self.train_every and self._backlog % self.batch == 0 and self._is_ready():
+        if self._pause() == 0 and self._backlog % self.batch == 0:
             self._update()
+            self._rests = True
+        else:
+            self._rests = False
+
+    def _pause(self) -> float:
+        """Seconds from this tick to the next. Only a tick without a pause trains."""
+        if self.train_every:
+            return math.inf
+        if not self._is_ready():
+            return _POLL
+        # A node whose timer is always due would never see its stream end.
+        return _REST if self._rests else 0
 
     def flush(self) -> None:
         if self._losses:

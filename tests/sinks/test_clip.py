@@ -4,7 +4,7 @@ from PIL import Image, ImageSequence
 
 from ranvier.pipeline import Frame, InputError
 from ranvier.pipeline.testing import check_node, drive
-from ranvier.sinks.clip import Clip
+from ranvier.sinks import Clip
 
 PICTURES = 60 * np.random.default_rng(0).integers(4, size=(15, 6, 8, 3), dtype=np.uint8)
 

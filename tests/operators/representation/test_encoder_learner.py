@@ -52,7 +52,7 @@ def test_a_free_learner_takes_waiting_frames_before_it_trains():
             driver.feed(**message)
             driver.tick()
         assert driver.take("progress") == []
-        driver.tick(3)
+        driver.tick(6)
         reports = driver.take("progress")
     assert [report.updates for report in reports] == [1, 2, 3]
 
@@ -68,7 +68,7 @@ def test_noise_that_is_learned_by_heart_is_not_reported_as_information():
     with drive(small_learner(train_every=None, publish_every=150)) as driver:
         for index, pixels in enumerate(noise):
             driver.feed(frames=Frame(pixels, index))
-        driver.tick(151)
+        driver.tick(301)
         (report,) = driver.take("progress")
     assert report.information.keys() == {"global_local", "local_local"}
     assert max(report.losses.values()) < 0.5

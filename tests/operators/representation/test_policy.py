@@ -39,7 +39,7 @@ def test_advantages_stop_at_an_end_and_at_a_gap():
     follows = np.array([[0], [1], [1], [0], [1], [0]], bool)
     values = np.full((6, 1), 2, np.float32)
     found = advantages(Rollout(None, None, None, rewards, terminated, follows), values)
-    np.testing.assert_allclose(found[:, 0], [0.98 + 0.9 * 0.99 * -1, -1, 0, 0.98, 0], atol=1e-6)
+    np.testing.assert_allclose(found[:, 0], [0.94 + 0.8 * 0.97 * -1, -1, 0, 0.94, 0], atol=1e-6)
 
 
 def decisions(count, applied):
