@@ -1,0 +1,26 @@
+"""The reference movie at 30 Hz on Ray: drops, and the time from a frame to the trigger's decision."""
+
+import tempfile
+
+from movies import REFERENCE
+
+from ranvier.apps.calcium import add_calcium
+from ranvier.apps.session import milliseconds
+from ranvier.operators.calcium import Trigger
+from ranvier.pipeline import Graph, launch
+from ranvier.sources import Movie
+
+with tempfile.TemporaryDirectory() as out:
+    graph = Graph()
+    movie = graph.add("movie", Movie(REFERENCE.files()[0], fps=REFERENCE.fps, pace=True))
+    branch = add_calcium(graph, movie.frames, fps=REFERENCE.fps, out=out)
+    trigger = graph.add("trigger", Trigger(cells=(0, 1, 2)), process=branch.process)
+    graph.connect(branch.activity, trigger.activity)
+    with launch(graph) as run:
+        run.wait()
+stats = run.stats()
+frames = stats.edges["movie.frames->motion.frames"]
+print(f"{frames.sent} frames, {frames.dropped} dropped")
+print("frame to trigger, ms:", milliseconds(stats.nodes["trigger"].latency))
+for name, node in stats.nodes.items():
+    print(f"{name}: {1e3 * node.busy.total / frames.sent:.2f} ms a frame;", milliseconds(node.busy))
