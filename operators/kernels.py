@@ -39,7 +39,8 @@ Mask = Annotated[NDArray[np.bool_], _array(numba.boolean, 1, True)]
 OutMask = Annotated[NDArray[np.bool_], _array(numba.boolean, 1, False)]
 
 _SCALARS = {int: numba.int64, float: numba.float32, bool: numba.boolean}
-# Sums may be reordered, so that they vectorise, but NaN keeps its meaning.
+# Sums may be reordered, so that they vectorise. Comparisons with NaN still hold, but isfinite()
+# is optimised away: test `abs(x) < math.inf` instead.
 _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "nogil": True}
 
 

@@ -1,4 +1,4 @@
-"""The reference movie at 30 Hz on Ray: drops, and the time from a frame to the trigger's decision."""
+"""The reference movie at 30 Hz on Ray: drops, and the time from frame to trigger."""
 
 import tempfile
 

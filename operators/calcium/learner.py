@@ -182,7 +182,7 @@ class Learner:
         return Demixing.of(*self._shapes(), self.background, tolerance)
 
     def _publish(self) -> Footprints:
-        self.problem = problem = self._pose(0.05 * self.detector.typical_noise)
+        self.problem = problem = self._pose(0.15 * self.detector.typical_noise)
         count = len(self.census.components)
         light = problem.at_rest[:count] / problem.diagonal[:count] - np.float32(
             self.background.offset

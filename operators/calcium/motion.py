@@ -14,7 +14,7 @@ from .motion_kernels import blend, level_and_noise, resample
 from .template import Match, Template
 
 SMALLEST_SIDE = 16
-_MEMORY = 400  # frames in the template's mean
+_MEMORY = 1200  # frames in the template's mean
 _REBUILD_EVERY = 128
 _CLEAR_PEAK = 6.0  # noise alone does not reach this many standard deviations in a wide search
 
@@ -135,9 +135,9 @@ class MotionCorrector:
 
     def _learn(self, moved: Floats) -> None:
         self._learned = count = self._learned + 1
-        stride = 1 if count < _MEMORY else 2
+        stride = min(1 + count // 100, 4)  # a settled template needs only some of the frames
         if count % stride == 0:
-            weight = 1 / min(count, _MEMORY)
+            weight = stride / min(count, _MEMORY)
             blend(self._mean, 1 - weight, moved, weight)
         if count & (count - 1) == 0 or count % _REBUILD_EVERY == 0:
             self._template = Template.of(self._mean, self.cell_diameter)

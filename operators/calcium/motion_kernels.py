@@ -20,7 +20,7 @@ def level_and_noise(image: Image) -> tuple[float, float]:
             row_squares += step * step
         total += float(row_total)
         squares += float(row_squares)
-    if not math.isfinite(total + squares):
+    if not abs(total + squares) < math.inf:
         return math.nan, math.nan
     return total / image.size, math.sqrt(squares / (2 * image.size))
 

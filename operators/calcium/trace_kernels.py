@@ -57,11 +57,11 @@ def step_dff(
     dff = np.full(len(values), np.nan, np.float32)
     for k in range(len(values)):
         value, row, blocks = values[k], state[k], ring[k]
-        if not math.isfinite(value + background[k]):
+        if not abs(value + background[k]) < math.inf:
             continue
         if not row[0]:
             row[8] = background[k]
-            if math.isfinite(guess[k]):
+            if abs(guess[k]) < math.inf:
                 row[5] = row[6] = len(blocks) // 8
                 row[7] = guess[k]
                 blocks[:] = guess[k]
@@ -93,7 +93,7 @@ def step_oasis(
     for k in range(len(values)):
         row, own = state[k], pools[k]
         top = int(row[3])
-        if math.isfinite(values[k]):
+        if abs(values[k]) < math.inf:
             _track_noise(row, values[k])
             value, weight = values[k] - penalty * row[2], 1.0
         elif top:  # a missing sample lets the decay run on

@@ -1,0 +1,135 @@
+"""Each kernel against plain NumPy or SciPy."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import ndimage, optimize
+
+from ranvier.operators.calcium import background_kernels, filters, motion_kernels, patches, shapes
+from ranvier.operators.calcium.background import Background
+from ranvier.operators.calcium.component import baselines
+from ranvier.operators.calcium.demixing import Demixing
+
+SHAPE = 45, 70
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def images(random, count):
+    return random.random((count, *SHAPE), np.float32)
+
+
+def dense(corners, stack):
+    full = np.zeros((len(stack), *SHAPE))
+    for image, (y, x), patch in zip(full, corners, stack, strict=True):
+        image[y : y + len(patch), x : x + len(patch)] = patch
+    return full
+
+
+def test_convolve_and_shrink(random):
+    [image], taps = images(random, 1), filters.gaussian_taps(2)
+    expected = ndimage.convolve(image, np.outer(taps, taps), mode="nearest")
+    assert_allclose(filters.convolve(image, taps), expected, atol=1e-5)
+    blocks = image[:44, :68].reshape(11, 4, 17, 4)
+    assert_allclose(filters.shrink(image, 4), blocks.mean((1, 3)), atol=1e-5)
+
+
+def test_level_and_noise(random):
+    image = random.normal(7, 2, (200, 200)).astype(np.float32)
+    assert motion_kernels.level_and_noise(image) == pytest.approx((7, 2), rel=0.02)
+    image[100, 3] = np.inf
+    assert np.isnan(motion_kernels.level_and_noise(image)).all()
+
+
+@pytest.mark.parametrize("shift", [(0, 0), (5, -9), (-17, 1)])
+def test_correlate_around(random, shift):
+    image, pattern = images(random, 2)
+    padded = np.pad(image - 0.5, 20, constant_values=np.nan)
+    offsets = [(20 + shift[0] + i, 20 + shift[1] + j) for i in (-1, 0, 1) for j in (-1, 0, 1)]
+    products = np.array([padded[y:, x:][: SHAPE[0], : SHAPE[1]] * pattern for y, x in offsets])
+    expected = products[:, np.isfinite(products).all(0)].sum(1).reshape(3, 3)
+    assert_allclose(
+        motion_kernels.correlate_around(image, 0.5, pattern, *shift), expected, atol=2e-3
+    )
+
+
+@pytest.mark.parametrize("shift", [(0, 0), (0.5, -0.5), (-0.6, 0.4), (7.25, -11.8), (-3, 20.5)])
+def test_resample_moves_a_smooth_image_and_fills_the_rest(shift):
+    def scene(y, x):
+        return (np.sin(y / 5) * np.cos(x / 7)).astype(np.float32)
+
+    y, x = np.indices(SHAPE)
+    out, fill = np.empty(SHAPE, np.float32), np.full(SHAPE, 9, np.float32)
+    motion_kernels.resample(scene(y, x), *shift, fill, out)
+    y, x = y + shift[0], x + shift[1]
+    inside = np.minimum(np.minimum(y, SHAPE[0] - 1 - y), np.minimum(x, SHAPE[1] - 1 - x))
+    assert_allclose(out[inside >= 1], scene(y, x)[inside >= 1], atol=1e-3)
+    assert_allclose(out[inside > -0.5], scene(y, x)[inside > -0.5], atol=0.15)
+    assert (out[inside < -0.5] == 9).all()
+
+
+def test_knots(random):
+    image, texture = images(random, 2)
+    down, across = (background_kernels.tents(side, 12) for side in SHAPE)
+    assert_allclose(down.sum(0), 1, atol=1e-6)
+    knots = background_kernels.gather_knots(image, texture, down, across)
+    assert_allclose(knots, down @ (image * texture) @ across.T, rtol=1e-5)
+    spread = background_kernels.spread_knots(knots, down, across)
+    assert_allclose(spread, down.T @ knots @ across, rtol=1e-5)
+
+
+def test_patches_on_an_image_and_on_a_movie(random):
+    movie, stack = images(random, 3), random.random((3, 12, 12), np.float32)
+    corners, amounts = np.array([[0, 0], [33, 58], [5, 7]]), np.float32([2, 0, -1])
+    full = dense(corners, stack)
+    assert_allclose(patches.project(movie[0], corners, stack), (full * movie[0]).sum((1, 2)), 1e-5)
+    assert_allclose(
+        patches.project_movie(movie, 5, 7, stack[2]), (full[2] * movie).sum((1, 2)), 1e-5
+    )
+    weighed = np.tensordot(amounts, movie, 1)[5:17, 7:19]
+    assert_allclose(patches.weigh_movie(movie, 5, 7, 12, amounts), weighed, atol=1e-5)
+    painted = movie.copy()
+    patches.paint_movie(painted, 5, 7, stack[2], amounts)
+    assert_allclose(painted, movie + amounts[:, None, None] * full[2], atol=1e-5)
+    expected = movie[0] + np.tensordot(amounts, full, 1)
+    patches.paint(movie[0], corners, stack, amounts)
+    assert_allclose(movie[0], expected, atol=1e-5)
+
+
+def test_demixing_solves_the_bounded_least_squares_problem(random):
+    image, resting, texture = images(random, 3)
+    corners = np.array([[0, 0], [33, 58], [5, 7], [9, 12], [20, 30], [18, 36]])
+    stack = random.random((6, 12, 12), np.float32) ** 4
+    background = Background(resting, texture, texture, 0.0, 1.0, 20)
+    problem = Demixing.of(corners, stack, background, 1e-6)
+    down, across = (background_kernels.tents(side, 20) for side in SHAPE)
+    knots = np.einsum("iy,jx,yx->ijyx", down, across, texture).reshape(-1, *SHAPE)
+    full = dense(corners, stack)
+    design = np.concatenate([full, knots]).reshape(-1, image.size).T
+    lowest = [0] * 6 + [-np.inf] * len(knots)
+    expected = optimize.lsq_linear(design, (image - resting).ravel(), (lowest, np.inf), "bvls").x
+    assert 0 < np.count_nonzero(expected[:6]) < 6
+    solution = problem.solve(image)
+    assert_allclose(solution, expected, atol=1e-3)
+    glow = np.tensordot(expected[6:], knots, 1)
+    under = (full * glow).sum((1, 2)) / (full * full).sum((1, 2))
+    assert_allclose(problem.background_under(solution), under, atol=1e-3)
+
+
+def test_a_shape_keeps_its_own_island_and_is_measured_as_an_ellipse():
+    y, x = np.indices((32, 32))
+    ellipse = (np.hypot((y - 12) / 5, (x - 14) / 9) <= 1).astype(np.float32)
+    both = ellipse + 5 * (np.hypot(y - 27, x - 27) < 3).astype(np.float32)
+    assert_allclose(shapes.keep_connected(both, both, ellipse, 0.25, 0), ellipse)
+    assert shapes.measure(ellipse) == pytest.approx((12, 14, 18, 10, 1), rel=0.04)
+
+
+def test_baselines_find_an_offset_under_transients_but_not_in_steady_activity(random):
+    noise = random.normal(0, 1, 48).astype(np.float32)
+    offset = noise - 5 + np.float32(30) * (np.arange(48) % 6 == 0)
+    assert_allclose(baselines(offset, 47, 1), -5, atol=0.7)
+    assert not baselines(noise, 47, 1).any()
+    assert not baselines(noise + 10 + 4 * (np.arange(48, dtype=np.float32) % 8), 47, 1).any()

@@ -1,0 +1,107 @@
+import doctest
+import importlib
+
+import numpy as np
+import pytest
+from calcium_kit import FPS, film
+
+from ranvier.operators.calcium import Demix, InferSpikes, LearnCells, Register, Trigger
+from ranvier.pipeline import Activity, Frame, InputError, Stamp, Stimulus
+from ranvier.pipeline.testing import check_node, drive
+
+
+@pytest.fixture(scope="module")
+def steps():
+    """What each node gets in a short run."""
+    fed = {name: [] for name in ("motion", "demix", "learner", "spikes", "trigger")}
+    with (
+        drive(Register()) as motion,
+        drive(Demix(FPS)) as demix,
+        drive(LearnCells()) as learner,
+        drive(InferSpikes(FPS)) as spikes,
+    ):
+
+        def feed(name, driver, port, values):
+            for value in values:
+                fed[name].append({port: value})
+                driver.feed(**{port: value})
+
+        for index, pixels in enumerate(film().frames[:240]):
+            feed("motion", motion, "frames", [Frame(pixels * (index != 200), index)])
+            feed("demix", demix, "footprints", learner.take("footprints"))
+            feed("demix", demix, "registered", motion.take("registered"))
+            feed("learner", learner, "bins", demix.take("bins"))
+            feed("spikes", spikes, "traces", demix.take("traces"))
+            fed["trigger"] += [{"activity": value} for value in spikes.take("activity")]
+    return fed
+
+
+@pytest.mark.parametrize(
+    ("name", "node"),
+    [
+        ("motion", Register()),
+        ("demix", Demix(FPS)),
+        ("learner", LearnCells()),
+        ("spikes", InferSpikes(FPS)),
+        ("trigger", Trigger(threshold=0.1, fps=FPS)),
+    ],
+)
+def test_conformance(steps, name, node):
+    check_node(node, steps[name])
+
+
+def test_a_flagged_frame_repeats_the_last_values_and_has_no_spikes(steps):
+    before, blank = (steps["trigger"][index]["activity"] for index in (199, 200))
+    assert blank.flagged and len(blank.dff) > 5 and not blank.spikes.any()
+    assert np.array_equal(blank.traces, before.traces) and np.array_equal(blank.dff, before.dff)
+
+
+def activity(dff, index=0, flagged=False):
+    dff = np.float32(dff)
+    centres = np.float32([(10 * cell, 5) for cell in range(len(dff))])
+    return Activity(index, dff, dff, 0 * dff, 0 * dff, 2, centres, (1.0, -2.0), 1.0, flagged)
+
+
+def fired(driver, rows, first=0):
+    frames = []
+    for index, row in enumerate(rows, first):
+        driver.feed(Stamp("scope", index, index / 10), activity=activity(row))
+        frames += [index for _ in driver.take("stimuli")]
+    return frames
+
+
+def test_a_trigger_fires_once_a_rise_and_heeds_live_changes():
+    pulses = [[0], [1], [1], [0], [1], [0], [0], [1]]
+    with drive(Trigger(threshold=0.5, refractory=0.5)) as driver:
+        assert fired(driver, pulses) == [1, 7]
+        driver.set(refractory=0.0)
+        assert fired(driver, pulses, 10) == [11, 14, 17]
+        driver.set(threshold=2.0)
+        assert fired(driver, pulses, 20) == []
+        with pytest.raises(InputError, match="refractory"):
+            driver.set(refractory=-1.0)
+
+
+def test_an_ensemble_needs_its_mean_and_all_of_its_cells():
+    with drive(Trigger(cells=(0, 2), threshold=0.5, refractory=0.0)) as driver:
+        assert fired(driver, [[9, 9], [9, 0, np.nan], [0.8, 9, 0], [0.6, 0, 0.5]]) == [3]
+
+
+def test_a_trigger_aims_in_the_raw_frame_and_ignores_flagged_ones():
+    with drive(Trigger(targets=[1])) as driver:
+        driver.feed(activity=activity([1, 0], flagged=True))
+        assert driver.take("stimuli") == []
+        driver.feed(activity=activity([1, 0]))
+        assert driver.take("stimuli") == [Stimulus(((9.0, 7.0),))]
+
+
+@pytest.mark.parametrize("cells", [(), -1, (0.5,)])
+def test_a_trigger_refuses_what_is_no_id(cells):
+    with pytest.raises(InputError, match="whole numbers"):
+        Trigger(cells)
+
+
+@pytest.mark.parametrize("name", ["dff", "motion", "oasis", "trigger"])
+def test_docstring_examples(name):
+    result = doctest.testmod(importlib.import_module(f"ranvier.operators.calcium.{name}"))
+    assert result.attempted and not result.failed

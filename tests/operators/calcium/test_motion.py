@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from calcium_kit import film
+
+from ranvier.operators.calcium import MotionCorrector
+from ranvier.pipeline import InputError
+
+
+def register(frames):
+    correct = MotionCorrector()
+    return [correct(pixels) for pixels in frames]
+
+
+def errors(registered, true_shifts):
+    error = np.array([frame.shift for frame in registered]) + true_shifts
+    return np.hypot(*(error - np.median(error, axis=0)).T)
+
+
+@pytest.mark.parametrize(
+    "convert", [np.asarray, lambda f: f / 1e4, lambda f: f.astype(">i2") - 900]
+)
+def test_it_follows_motion_to_a_fraction_of_a_pixel_at_any_gain(convert):
+    registered = register(convert(film().frames))
+    assert np.sqrt(np.mean(errors(registered, film().shifts) ** 2)) < 0.12
+    assert all(f.confidence > 0.7 and np.isfinite(f.pixels).all() for f in registered)
+
+
+@pytest.mark.parametrize("jump", [(30, 0), (-21, 21), (30, -30)])
+def test_it_recovers_from_a_jump_in_the_same_frame_and_returns(jump):
+    movie = film(60, 160, 30)
+    offsets = np.array([(0, 0)] * 30 + [jump] * 15 + [(0, 0)] * 15)
+    frames = [
+        f[32 - y :, 32 - x :][:96, :96] for f, (y, x) in zip(movie.frames, offsets, strict=True)
+    ]
+    registered = register(frames)
+    assert errors(registered, movie.shifts + offsets).max() < 0.5
+    assert not any(frame.flagged for frame in registered)
+
+
+@pytest.mark.parametrize("fault", ["nan", "one inf", "zeros", "saturated", "dark noise"])
+def test_a_bad_frame_is_flagged_and_changes_nothing_after_it(fault):
+    frames = list(film().frames[:60].astype(np.float32))
+    bad = {
+        "nan": frames[0] * np.nan,
+        "one inf": np.where(np.arange(96 * 96).reshape(96, 96) == 500, np.inf, frames[0]),
+        "zeros": frames[0] * 0,
+        "saturated": frames[0] * 0 + 65535,
+        "dark noise": np.random.default_rng(0).normal(200, 8, (96, 96)),
+    }[fault]
+    disturbed = register([*frames[:40], bad, *frames[40:]])
+    flagged = disturbed.pop(40)
+    assert flagged.flagged and flagged.confidence == 0 and np.isfinite(flagged.pixels).all()
+    assert [f.shift for f in disturbed] == [f.shift for f in register(frames)]
+
+
+def test_confidence_falls_with_the_match():
+    frames = film().frames[:41].astype(np.float32)
+    frames[40, :60] = np.random.default_rng(0).permutation(frames[40, :60].ravel()).reshape(60, -1)
+    *_, clean, spoiled = register(frames)
+    assert 0 < spoiled.confidence < 0.6 < clean.confidence
+
+
+def test_frames_before_the_shutter_opens_do_not_become_the_template():
+    dark = np.random.default_rng(0).normal(200, 8, (40, 96, 96))
+    registered = register([*dark, *film().frames[:50]])[40:]
+    assert errors(registered, film().shifts[:50]).max() < 0.5
+
+
+def test_wrong_shapes_are_refused():
+    correct = MotionCorrector()
+    for shape in [(96, 96, 3), (8, 96)]:
+        with pytest.raises(InputError, match="2-D and at least 16"):
+            correct(np.ones(shape))
+    correct(film().frames[0])
+    with pytest.raises(InputError, match=r"changed size from \(96, 96\) to \(64, 96\)"):
+        correct(film().frames[1, :64])

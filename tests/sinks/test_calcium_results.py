@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from ranvier.pipeline import Activity, Cells, InputError
+from ranvier.pipeline.testing import check_node, drive
+from ranvier.sinks import CalciumResults, read_results
+
+NAN = np.nan
+
+
+def activity(index, ids):
+    values = np.full(ids, index, np.float32)
+    signals = values, values / 10, values + 100, values + 200
+    return Activity(2 * index, *signals, 2, np.zeros((ids, 2)), (index, -1.0), 0.5, index == 3)
+
+
+def fill(driver):
+    """Id 1 is retired, and id 3 is found too late for a trace."""
+    patches = np.float32([[[1, 0], [0, 2]], [[0, 3], [0, 0]], [[4, 4], [4, 4]]])
+    corners = np.array([[0, 1], [2, 3], [0, 0]])
+    image = np.ones((4, 5), np.float32)
+    driver.feed(cells=Cells(7, np.array([0, 2, 3]), np.float32(corners), corners, patches, image))
+    for index, ids in enumerate([0, 1, 1, 3, 3, 3]):
+        driver.feed(activity=activity(index, ids))
+
+
+def test_results_hold_the_final_cells_with_spikes_on_their_own_frames(tmp_path):
+    with drive(CalciumResults(tmp_path, 30)) as driver:
+        fill(driver)
+        while_running = read_results(tmp_path)
+    with np.load(tmp_path / "results.npz") as stored:
+        results = dict(stored)
+    np.testing.assert_equal(results, while_running)
+    assert results["format_version"] == 1
+    assert (results["ids"].tolist(), results["added_at"].tolist()) == ([0, 2], [1, 3])
+    assert_array_equal(results["traces"], [[NAN, 1, 2, 3, 4, 5], [NAN, NAN, NAN, 3, 4, 5]])
+    assert_array_equal(
+        results["spikes"], [[NAN, 203, 204, 205, 104, 105], [NAN] * 3 + [205, 104, 105]]
+    )
+    assert results["frame_index"].tolist() == [0, 2, 4, 6, 8, 10]
+    assert results["shifts"][4].tolist() == [4, -1] and results["flagged"].argmax() == 3
+    parts = [results[f"footprint_{part}"] for part in ("data", "indices", "indptr")]
+    footprints = sparse.csr_array(tuple(parts), (2, 20)).toarray().reshape(2, 4, 5)
+    assert np.argwhere(footprints).tolist() == [[0, 0, 1], [0, 1, 2], [1, 2, 4]]
+
+
+def test_a_store_cut_at_any_byte_opens_with_its_whole_rows(tmp_path):
+    with drive(CalciumResults(tmp_path, 30)) as driver:
+        fill(driver)
+    rows = tmp_path / "store" / "activity.bin"
+    content, lengths = rows.read_bytes(), []
+    for size in range(0, len(content), 7):
+        rows.write_bytes(content[:size])
+        lengths.append(read_results(tmp_path)["traces"].shape[1])
+    assert lengths == sorted(lengths) and set(lengths) == set(range(6))
+
+
+def test_earlier_results_and_later_formats_are_refused(tmp_path):
+    with pytest.raises(InputError, match="not a store"):
+        read_results(tmp_path)
+    with drive(CalciumResults(tmp_path, 30)):
+        pass
+    with pytest.raises(InputError, match="earlier"), drive(CalciumResults(tmp_path, 30)):
+        pass
+    (tmp_path / "store" / "store.json").write_text('{"format_version": 2}')
+    with pytest.raises(InputError, match="later Ranvier"):
+        read_results(tmp_path)
+
+
+def test_conformance(tmp_path):
+    class InNewFolder(CalciumResults):
+        def setup(self):
+            self.folder = tmp_path / str(len(list(tmp_path.iterdir())))
+            super().setup()
+
+    check_node(InNewFolder(tmp_path, 30), [{"activity": activity(n, 400)} for n in range(200)])
