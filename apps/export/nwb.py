@@ -13,7 +13,7 @@ import numpy as np
 
 from ranvier.pipeline import InputError
 from ranvier.pipeline.extras import require_extra
-from ranvier.sinks.calcium.results import _columns as columns
+from ranvier.sinks.calcium.results import columns
 
 from .experiment import Command, Experiment, Plane
 

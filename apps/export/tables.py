@@ -12,7 +12,7 @@ from ranvier.pipeline import Frame
 from ranvier.pipeline.payload import pack
 from ranvier.pipeline.recording import Recording
 from ranvier.sinks.actuators.log import as_text
-from ranvier.sinks.calcium.results import _columns as columns
+from ranvier.sinks.calcium.results import columns
 
 from .experiment import Experiment, Plane
 

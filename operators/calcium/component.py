@@ -61,9 +61,10 @@ class Component:
         return min(self.past + _SEED_EVIDENCE * self.seeded, _LONGEST_MEMORY)
 
     def is_due(self, now: int) -> bool:
-        """Whether it has much new to learn from, or its baseline may be wrong."""
+        """Whether it has much new to learn from, or its shape or baseline is in doubt."""
         has_news = self.fresh > 0.4 * min(self.evidence, _LONGEST_MEMORY)
-        return has_news or self.busy % 8 == 7 or now - self.born in _CHECKUPS
+        in_doubt = self.is_cell and self.strikes == 1
+        return has_news or in_doubt or self.busy % 8 == 7 or now - self.born in _CHECKUPS
 
     @classmethod
     def start(cls, top: int, left: int, patch: Floats, slots: int, noise: float, born: int) -> Self:

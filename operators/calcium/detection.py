@@ -25,13 +25,14 @@ class Detector:
     strongest: Floats = field(init=False)
     strongest_slot: Floats = field(init=False)
     gain: float = field(init=False)
+    least_variance: float = field(init=False)
     seen: int = 0
 
     @property
     def step(self) -> int:
         return max(round(self.diameter / 4), 1)
 
-    def calibrate(self, residuals: Floats) -> None:
+    def calibrate(self, residuals: Floats, least_noise: float) -> None:
         """Take the noise from changes between bins, which slow activity hardly touches."""
         responses = np.stack([self._respond(image) for image in residuals])
         squares = np.diff(responses, axis=0) ** 2 / 2
@@ -42,9 +43,10 @@ class Detector:
         impulse = np.zeros((16 * self.step + 1,) * 2, np.float32).repeat(3, 0).repeat(3, 1)
         impulse[len(impulse) // 2, len(impulse) // 2] = 1
         self.gain = float(np.linalg.norm(self._respond(impulse))) * self.step
-        # A movie without noise still needs a scale for its rounding errors.
-        least = (1e-4 * float(np.abs(responses).max())) ** 2 + 1e-20
-        self.variance = np.maximum(variance, np.float32(max(least, 0.01 * variance.mean())))
+        self.least_variance = max(
+            (least_noise * self.gain) ** 2, 0.01 * float(variance.mean()), 1e-30
+        )
+        self.variance = np.maximum(variance, self.least_variance)
         self.evidence, self.strongest, self.strongest_slot = np.zeros((3, *variance.shape), "f4")
 
     def noise_at(self, y: float, x: float) -> float:
@@ -70,7 +72,7 @@ class Detector:
         self.seen += 1
         clipped = np.minimum(response * response, 4 * self.variance) / np.float32(0.92)
         self.variance += (blur(clipped, 1.0) - self.variance) / min(self.seen + 20, 100)
-        np.maximum(self.variance, 0.01 * self.variance.mean(), out=self.variance)
+        np.maximum(self.variance, self.least_variance, out=self.variance)
 
     def take_candidates(self) -> list[tuple[float, float, int]]:
         """(y, x, slot of the best flash) for each peak of the evidence, the strongest first."""

@@ -19,6 +19,7 @@ from .seeds import Seed
 
 _WINDOW_BYTES = 100 << 20
 _WINDOW_SLOTS = (24, 240)
+_DENSEST = 6  # components per square of a cell's diameter, which bounds memory and time
 _WORTH_TRYING = 3.0  # standard deviations left of a flash once stronger candidates have had theirs
 _WORTH_KEEPING = 25.0
 
@@ -49,7 +50,9 @@ class Learner:
         bare, residuals = learner._pose(1e-6 * background.brightness), movie.copy()
         for image in residuals:
             background.remove(image, bare.solve(image), np.zeros_like(image))
-        learner.detector.calibrate(residuals)
+        # In a movie without noise, the errors of rounding and resampling must not pass for cells.
+        least_noise = 0.01 * float(background.resting.std()) + 1e-4 * background.brightness
+        learner.detector.calibrate(residuals, least_noise)
         background.expect_noise(learner.detector.typical_noise)
         for seed in seeds:
             learner._plant(*seed)
@@ -120,7 +123,8 @@ class Learner:
 
     def _grow(self) -> list[Component]:
         newborn = []
-        for y, x, slot in self.detector.take_candidates():
+        room = int(_DENSEST * self.ring[0].size / self.diameter**2) - len(self.census.components)
+        for y, x, slot in self.detector.take_candidates()[: max(room, 0)]:
             top, left = corner_for(y, x, self.side, self.ring.shape[1:])
             rows, columns = np.ogrid[top : top + self.side, left : left + self.side]
             distance = np.hypot(rows - y, columns - x) / (0.3 * self.diameter)

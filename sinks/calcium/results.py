@@ -44,14 +44,14 @@ def write_results(folder: Path) -> None:
                     continue
                 layout = {"descr": "<f4", "fortran_order": True, "shape": shape}
                 npy.write_array_header_1_0(entry, layout)
-                for column in _columns(store, name, arrays["ids"]):
+                for column in columns(store, name, arrays["ids"]):
                     entry.write(column.tobytes())
     os.replace(partial, folder / RESULTS)
 
 
 def signal(store: Store, name: str, ids: NDArray[np.int64]) -> NDArray[np.float32]:
-    columns = list(_columns(store, name, ids))
-    return np.array(columns, np.float32).reshape(len(columns), len(ids)).T
+    frames = list(columns(store, name, ids))
+    return np.array(frames, np.float32).reshape(len(frames), len(ids)).T
 
 
 def describe(store: Store) -> dict[str, NDArray[Any]]:
@@ -83,7 +83,7 @@ def describe(store: Store) -> dict[str, NDArray[Any]]:
     }
 
 
-def _columns(store: Store, name: str, ids: NDArray[np.int64]) -> Iterator[NDArray[np.float32]]:
+def columns(store: Store, name: str, ids: NDArray[np.int64]) -> Iterator[NDArray[np.float32]]:
     """Each frame's values. Spikes are the settled ones, moved back to their own frame."""
     unsettled: deque[NDArray[np.float32]] = deque()
     for row in store.rows():

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,6 +41,7 @@ class StoreWriter:
         folder.mkdir(parents=True)
         self._folder = folder
         about = {"format": "ranvier calcium", "format_version": FORMAT_VERSION, "fps": fps}
+        about["started"] = datetime.now().astimezone().isoformat()
         (folder / "store.json").write_text(json.dumps(about) + "\n", encoding="utf-8")
         self._rows = (folder / "activity.bin").open("xb")
 
@@ -71,6 +73,7 @@ class Store:
         if about["format_version"] > FORMAT_VERSION:
             raise InputError(f"{folder} was written by a later Ranvier; upgrade to read it")
         self.fps: float = about["fps"]
+        self.started = datetime.fromisoformat(about["started"])
         self._size = (folder / "activity.bin").stat().st_size
 
     def cells(self) -> Cells:

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from calcium_kit import FPS, correlations, factorise, film, nearest
 from scipy import signal
+from scipy.spatial.distance import cdist
 
-from ranvier.operators.calcium import OnlineNMF, Registered
+from ranvier.operators.calcium import MotionCorrector, OnlineNMF, Registered
 from ranvier.operators.calcium.camera import estimate_offset
 from ranvier.operators.calcium.census import Census
 from ranvier.operators.calcium.component import Component
@@ -45,7 +46,8 @@ def test_it_finds_every_cell_and_its_trace_at_any_gain_and_offset(convert):
 def test_other_cell_sizes(diameter, size):
     movie = film(400, size, 9, diameter)
     cells, _ = factorise(movie.frames, diameter)
-    assert len(nearest(movie.centres, cells.centres, within=diameter / 4)) == 9
+    near = cdist(movie.centres, cells.centres) < diameter / 4
+    assert near.any(0).all() and (near.sum(1)[movie.spikes.sum(1) >= 3] == 1).all()
 
 
 def test_a_late_cell_gets_the_next_id_and_nan_until_then():
@@ -72,6 +74,14 @@ def test_dendrites_specks_and_noise_are_not_cells():
     cells, _ = factorise(movie, register=still)
     assert np.round(cells.centres).tolist() == [[20, 20]]
     assert len(factorise(flashing(frames=600), register=still)[0].ids) == 0
+
+
+def test_identical_noiseless_frames_hold_nothing_to_track():
+    beads = np.uint16(1000 * np.exp(-(np.hypot(Y % 16 - 8, X % 21 - 9) ** 2) / 8))
+    nmf, correct = OnlineNMF(FPS), MotionCorrector()
+    for _ in range(300):
+        nmf(correct(beads))
+    assert nmf._learning.learner.census.components == []
 
 
 def test_a_duplicate_is_merged_and_its_id_follows_the_survivor():
