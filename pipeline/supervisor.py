@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from .crew import Crew
 from .engines.handle import Handle, in_thread
-from .errors import GraphError, NodeError
+from .errors import GraphError, NodeError, RanvierError
 from .ledger import Ledger
 from .metrics import Stats
 from .plan import Endpoint, Plan
@@ -196,7 +196,9 @@ class Supervisor:
     def _on_news(self, part: str, handle: Handle, news: News) -> None:
         self._ledger.file(news.report)
         for name, snapshot in news.snapshots.items():
-            self._update_life(name, snapshot=snapshot)
+            last = self._crew.lives[name].snapshot
+            state = snapshot.state.plus(last.state) if last else snapshot.state
+            self._update_life(name, snapshot=dataclasses.replace(snapshot, state=state))
         for name, stats in news.report.nodes.items():
             if stats.state in ("ended", "failed"):
                 self._update_life(name, has_ended=True)
@@ -222,7 +224,9 @@ class Supervisor:
 
     def _on_fault(self, handle: Handle, failure: Failure) -> None:
         name = failure.node
-        life = self._begin_restart(name, failure.reason, failure.traceback)
+        is_self_explaining = isinstance(failure.cause, RanvierError | OSError)
+        detail = "" if is_self_explaining else failure.traceback
+        life = self._begin_restart(name, failure.reason, detail)
         pause = _RETRY_PAUSE if name in self._reviving else 0
         self._reviving.add(name)
         self._after(

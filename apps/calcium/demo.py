@@ -32,6 +32,7 @@ def run_demo(
     engine: Literal["ray", "inline"],
     seed: int,
     record: Path | None,
+    address: str | None,
 ) -> None:
     folder = prepare_folder(out, "demo", RESULTS, STORE)
     graph = Graph()
@@ -55,7 +56,7 @@ def run_demo(
         note = f"{stimuli} stimuli" if protocol else "finding cells"
         return Status(frames, round(seconds * _FPS), note)
 
-    with launch(graph, engine=engine, record=record) as run:
+    with launch(graph, engine=engine, address=address, record=record) as run:
         completed = follow(run, "frames", status)
     deliveries, stats, results = list(run.tap(scope.deliveries)), run.stats(), read_results(folder)
     lateness = Histogram()

@@ -12,6 +12,7 @@ from ranvier.sinks import CalciumResults
 
 _FRAMES_AHEAD = 32  # a live source's slack, a second at 30 Hz
 _BINS_AHEAD = 64
+_RESTARTS = 3
 _ROWS_AHEAD = 1024  # how long a disk may stall before the loop notices
 
 
@@ -44,7 +45,7 @@ def add_calcium(
     motion = graph.add(f"{prefix}motion", Register(cell_diameter), process=loop)
     demix = graph.add(f"{prefix}demix", Demix(fps, decay, repeatable), process=loop)
     spikes = graph.add(f"{prefix}spikes", InferSpikes(fps, decay), process=loop)
-    learner = graph.add(f"{prefix}learner", LearnCells(cell_diameter, masks))
+    learner = graph.add(f"{prefix}learner", LearnCells(cell_diameter, masks), restarts=_RESTARTS)
     graph.connect(frames, motion.frames, Queue() if repeatable else Queue(_FRAMES_AHEAD))
     graph.connect(motion.registered, demix.registered, Queue(1))
     graph.connect(demix.traces, spikes.traces, Queue(1))

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from ..options import Engine, Out, Record, Seed
+from ..options import Address, Engine, Out, Record, Seed
 
 
 def command(
@@ -13,8 +13,9 @@ def command(
     engine: Engine = "ray",
     seed: Seed = 0,
     record: Record = None,
+    address: Address = None,
 ) -> None:
     """Close a loop on the virtual microscope: when one cell fires, stimulate three others."""
     from ..calcium.demo import run_demo
 
-    run_demo(seconds, out, engine, seed, record)
+    run_demo(seconds, out, engine, seed, record, address)

@@ -9,6 +9,7 @@ from ..errors import NodeError
 from ..metrics import EdgeStats, NodeStats
 from ..payload import Parcel
 from ..stamp import LauncherClock, Stamp, now
+from .saved_state import SavedState
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Snapshot:
-    state: Parcel
+    state: SavedState
     minted: int
     retained: dict[str, tuple[Stamp, Parcel]]
 
@@ -81,6 +82,7 @@ class Snapshot:
 class News:
     report: Report
     snapshots: dict[str, Snapshot]
+    """Each as its difference from the one before."""
     writes: list[tuple[str, int, bytes]]
     """From a host that does not have the recording's folder."""
     out_of_reach: set[int]

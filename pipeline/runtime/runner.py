@@ -19,6 +19,7 @@ from .join import Join, Side
 from .observer import Observer
 from .outlet import Outlet
 from .reports import Snapshot
+from .saved_state import SavedState
 from .tasks import EdgeTask, JoinTask, Task, TimerTask
 
 _SERIAL_BITS = 40
@@ -126,16 +127,17 @@ class Runner:
         self._stamp = None
         self.stats.state = "running"
 
-    def take_snapshot(self) -> Snapshot:
-        states: list[Parcel] = []
-        self.call(self._pack_state, states)
+    def take_snapshot(self, last: Snapshot | None) -> Snapshot:
+        states: list[SavedState] = []
+        self.call(self._save_state, states, last.state if last else None)
         self.has_published = False
         return Snapshot(states[0], self._minted, dict(self._retained))
 
-    def _pack_state(self, states: list[Parcel]) -> None:
-        states.append(pack(self.node.snapshot()).frozen())
-        if states[0].on_device:
+    def _save_state(self, states: list[SavedState], last: SavedState | None) -> None:
+        parcel = pack(self.node.snapshot())
+        if parcel.on_device:
             raise PayloadError(f"{self.name}.snapshot() holds a CUDA array; copy it to the host")
+        states.append(SavedState.of(parcel, last))
 
     def suspend(self) -> None:
         """After a failure, tear the node down but leave its edges open."""
@@ -159,9 +161,10 @@ class Runner:
         if snapshot:
             self._minted = snapshot.minted
             if snapshot.state.tree is not None:
+                state = snapshot.state.as_parcel()
                 if self.journal:
-                    self.journal.restoring(snapshot.state)
-                self.call(self.node.restore, snapshot.state.unpack())
+                    self.journal.restoring(state)
+                self.call(self.node.restore, state.unpack())
         self._stamp = None
         self._set_down(False)
         for inbox in self._inboxes:

@@ -1,5 +1,6 @@
 """When a process's nodes are snapshotted: between frames, and never for long."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -13,7 +14,7 @@ PERIOD = 1.0
 _GRACE = 0.5
 """How long a snapshot that is due waits for the lull after a frame."""
 _SHORTEST_GAP = 0.02
-_SHARE_OF_TIME, _SHARE_WHEN_PUBLISHING = 0.02, 0.1
+_SHARE_OF_TIME, _SHARE_WHEN_PUBLISHING = 0.02, 0.05
 
 
 def has_state(runner: Runner) -> bool:
@@ -32,7 +33,7 @@ class Snapshots:
         announce: Callable[[], None],
     ) -> None:
         self.latest: dict[str, Snapshot] = {}
-        self.unshipped: dict[str, Snapshot] = {}
+        self._shipped: dict[str, Snapshot] = {}
         self._runners = runners
         self._is_alone = is_alone
         self._guarded = guarded
@@ -58,13 +59,26 @@ class Snapshots:
             self._due = time + max(PERIOD, cost / _SHARE_OF_TIME)
             self._announce()
 
+    def inherit(self, name: str, snapshot: Snapshot) -> None:
+        self.latest[name] = self._shipped[name] = snapshot
+
+    def ship(self) -> dict[str, Snapshot]:
+        """What the launching process does not have yet. Safe from one other thread."""
+        news = {}
+        for name, snapshot in self.latest.copy().items():
+            last, self._shipped[name] = self._shipped.get(name), snapshot
+            if snapshot is not last:
+                state = snapshot.state.minus(last.state) if last else snapshot.state
+                news[name] = dataclasses.replace(snapshot, state=state)
+        return news
+
     def next_due(self) -> float:
         if self._has_published():
             return self._earliest
         return self._due + _GRACE if self._has_changed() else math.inf
 
     def _take(self, runner: Runner) -> None:
-        self.latest[runner.name] = self.unshipped[runner.name] = runner.take_snapshot()
+        self.latest[runner.name] = runner.take_snapshot(self.latest.get(runner.name))
 
     def _has_published(self) -> bool:
         return any(runner.has_published for runner in self._runners)

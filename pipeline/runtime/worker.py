@@ -120,8 +120,7 @@ class Worker:
                     break
         is_closed = scheduler.is_closed
         report = self.report(is_done=scheduler.done and scheduler.events.empty())
-        unshipped = scheduler.snapshots.unshipped if scheduler.snapshots else {}
-        snapshots = dict(unshipped.popitem() for _ in range(len(unshipped)))
+        snapshots = scheduler.snapshots.ship() if scheduler.snapshots else {}
         writes = self._take_writes() if self._take_writes else []
         broken = {self._out_of_reach.pop() for _ in range(len(self._out_of_reach))}
         return News(report, snapshots, writes, broken, is_closed)
@@ -173,7 +172,7 @@ class Worker:
             scheduler.snapshots = Snapshots(kept, len(plan.nodes) == 1, scheduler.guarded, announce)
             for runner in kept:
                 if snapshot := lives[runner.name].snapshot:
-                    scheduler.snapshots.latest[runner.name] = snapshot
+                    scheduler.snapshots.inherit(runner.name, snapshot)
                     runner.inherit_retained(snapshot)
         for edge in plan.edges:
             if sender := self._runners.get(edge.source.node):

@@ -28,8 +28,10 @@ from ranvier.pipeline import (
     live,
     on,
 )
+from ranvier.pipeline.payload import pack
 from ranvier.pipeline.recording import replay
 from ranvier.pipeline.runtime import snapshots, worker
+from ranvier.pipeline.runtime.saved_state import SavedState
 
 WAYS = [("inline", "raise"), ("ray", "raise"), ("ray", "kill")]
 
@@ -225,6 +227,16 @@ def test_snapshots_wait_for_a_lull_and_take_little_time(monkeypatch):
     began = time.perf_counter()
     finish(graph, "inline", last.out)
     assert 1 <= events.count("snapshot") <= 1 + (time.perf_counter() - began) / 0.2
+
+
+def test_a_snapshot_carries_only_what_has_changed():
+    ring, other = np.zeros((40, 100_000), np.float32), np.arange(6).reshape(2, 3).T
+    first = SavedState.of(pack({"cells": [], "ring": ring}), None)
+    ring[7] = 1
+    state = {"cells": [other, other + 1, np.zeros(0), np.float32(2)], "ring": ring}
+    difference = SavedState.of(pack(state), first).minus(first)
+    assert sum(len(p) for parts in difference.pieces.values() for p in parts) < ring.nbytes / 15
+    np.testing.assert_equal(difference.plus(first).as_parcel().unpack(), state)
 
 
 def test_a_hung_handler_is_reported_while_the_run_goes_and_its_neighbour_goes_safe(
