@@ -53,6 +53,7 @@ def analyse(
     masks: Path | None,
     out: Path | None,
     engine: Literal["ray", "inline"],
+    address: str | None,
     record: Path | None,
 ) -> None:
     chosen, fps, lengths, notes = _survey(source, planes, fps)
@@ -93,7 +94,7 @@ def analyse(
         return Status(done, sum(lengths) or None, note)
 
     failure = None
-    with launch(graph, engine=engine, record=record) as run:
+    with launch(graph, engine=engine, address=address, record=record) as run:
         try:
             completed = follow(run, "frames", status)
         except NodeError as error:  # what came before it is still accounted for

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from .. import input_options as options
-from ..options import Engine, Out, Record, positive
+from ..options import Address, Engine, Out, Record, positive
 
 
 def command(
@@ -51,6 +51,7 @@ def command(
     ] = None,
     out: Out = None,
     engine: Engine = "ray",
+    address: Address = None,
     record: Record = None,
 ) -> None:
     """Find cells, traces and spikes in a movie or a live stream, frame by frame."""
@@ -81,5 +82,6 @@ def command(
         masks=masks,
         out=out,
         engine=engine,
+        address=address,
         record=record,
     )

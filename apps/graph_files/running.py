@@ -25,6 +25,7 @@ def run_file(
     out: Path | None,
     record: Path | None,
     engine: Literal["ray", "inline"],
+    address: str | None,
 ) -> str:
     """Returns the lines for the user. The summary is written even if a node fails."""
     read_graph(file, settings)  # a faulty file leaves no folder behind
@@ -34,7 +35,7 @@ def run_file(
     plan = graph._plan()
     fed = {edge.target.node for edge in plan.edges if not edge.feedback}
     from_sources = {e.source: e.name for e in plan.edges if e.source.node not in fed}.values()
-    run = launch(graph, engine=engine, record=record)
+    run = launch(graph, engine=engine, address=address, record=record)
     started = time.monotonic()
 
     def status(stats: Stats) -> Status:

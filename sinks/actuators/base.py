@@ -121,13 +121,18 @@ class Actuator(Node):
         self._has_ended = False
         self._held = contextlib.ExitStack()
         stem = f"{self._running.name}-{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06}"
-        self._log = CommandLog(Path(self.log or Path("ranvier-out", f"{stem}.commands.csv")))
+        path = Path(self.log or Path("ranvier-out", f"{stem}.commands.csv"))
+        is_restart = self._running.life > 0
+        self._log = CommandLog(path, is_restart)
         self._held.callback(self._log.close)
         if not self.dry_run:
             self.open_device()
             self._held.callback(self.close_device)
         self._held.callback(self._end)
-        self._go_safe("start")
+        self._go_safe("restart" if is_restart else "start")
+        if is_restart:  # what it did before is forgotten, so assume the most that was allowed
+            self._accepted_at = now()
+            self._duty.add(now() - self.duty_window, now())
         threading.Thread(target=self._keep_watch, name="ranvier-actuator", daemon=True).start()
 
     @on(commands)

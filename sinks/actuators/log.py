@@ -39,15 +39,16 @@ def as_text(command: object) -> str:
 
 
 class CommandLog:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, is_resumed: bool) -> None:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = path.open("x", encoding="utf-8", newline="")
+            self._file = path.open("a" if is_resumed else "x", encoding="utf-8", newline="")
         except FileExistsError:
             raise InputError(f"the log {path} is there already; choose another name") from None
         self._rows = csv.writer(self._file)
-        self._rows.writerow(COLUMNS)
-        self._file.flush()
+        if not self._file.tell():
+            self._rows.writerow(COLUMNS)
+            self._file.flush()
 
     def write(self, outcome: Outcome, cause: Stamp | None) -> None:
         wall = datetime.datetime.now().astimezone()

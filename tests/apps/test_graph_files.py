@@ -209,6 +209,14 @@ def test_devices_that_would_not_share_a_core(file, config, words):
         read_graph(file)
 
 
+def test_replicas_and_restarts(file, capsys):
+    tables = GRAPH.partition("[nodes.laser]")[0].replace('process = "loop"', "")
+    file.write_text(f'{tables}replicas = 2\n[[edges]]\nfrom = "movie.frames"\nto = "bright.frames"')
+    options = "--set", "movie.restarts=1", "--engine", "inline", "--out", "o"
+    assert ranvier("check", file, "--draw", "a.png") == ranvier("run", file, *options) == 0
+    assert "6 messages" in capsys.readouterr().err
+
+
 def test_the_examples_are_valid(file):
     examples = sorted((Path(__file__).parents[2] / "examples").glob("*.toml"))
     assert examples and all(read_graph(example) for example in examples)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graph_kit import PATIENCE, Count, until
+from graph_kit import PATIENCE, Count, run_to_end, until
 
-from ranvier.pipeline import Graph, InputError, Map, NodeError, Stamp, Stimulus, launch
+from ranvier.pipeline import Graph, InputError, Items, Map, NodeError, Stamp, Stimulus, launch
 from ranvier.pipeline.stamp import now
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sinks import Actuator, SerialTtl
@@ -134,6 +134,14 @@ def test_a_device_that_fails_is_made_safe_and_stops_the_run():
         lamp.feed(commands=True)
         until(lambda: lamp.tick())
     assert lamp.node.history == ["off", "on", "off", "off"]
+
+
+def test_a_restart_keeps_the_log_and_does_not_renew_the_duty():
+    graph = Graph()
+    lamp = graph.add("lamp", Lamp(max_duty=0.5, duty_window=600, log="a.csv"), restarts=1)
+    graph.chain(Items(["explode", True]), lamp)
+    run_to_end(graph, "inline")
+    assert results(Path("a.csv")) == ["start", "OSError", "end", "restart", "duty", "end"]
 
 
 def test_limits_that_cannot_work_and_an_earlier_log_are_refused():
