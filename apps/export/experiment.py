@@ -67,8 +67,7 @@ def open_experiment(folder: Path, clock: Clock | None, scratch: Path) -> Experim
     planes = _planes(stores, clock or ("arrival" if is_live else "frames"))
     logs = sorted(folder.glob("*.commands.csv"))
     commands = {log.name.removesuffix(".commands.csv"): _read_log(log) for log in logs}
-    began = min(path.stat().st_mtime for path in folder.glob(f"**/{STORE}/store.json"))
-    return Experiment(planes, commands, datetime.datetime.fromtimestamp(began).astimezone())
+    return Experiment(planes, commands, min(store.started for store in stores.values()))
 
 
 def _planes(stores: dict[str, Store], clock: Clock) -> list[Plane]:
