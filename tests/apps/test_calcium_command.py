@@ -7,26 +7,12 @@ import numpy as np
 import pytest
 import tifffile
 from calcium_kit import FPS, correlations, factorise, film, nearest
+from command_kit import ranvier
 from scipy.spatial.distance import cdist
 
-from ranvier.apps import cli
 from ranvier.apps.calcium import add_calcium
 from ranvier.pipeline import Frame, Graph, Input, Items, Node, Queue, launch, on
 from ranvier.sinks import read_results
-
-
-@pytest.fixture
-def ranvier(monkeypatch, capsys):
-    """Runs the command in this process, and returns what it said if it failed."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["ranvier", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
-            cli.main()
-        code = ending.value.code
-        return capsys.readouterr().err if code == 2 else code
-
-    return run
 
 
 def save(path, frames):
@@ -34,9 +20,7 @@ def save(path, frames):
     return path
 
 
-def test_a_movie_gives_the_same_cells_traces_and_spikes_as_the_plain_classes(
-    ranvier, tmp_path, engine
-):
+def test_a_movie_gives_the_same_cells_traces_and_spikes_as_the_plain_classes(tmp_path, engine):
     movie, out = save(tmp_path / "movie.tif", film().frames), tmp_path / "out"
     assert not ranvier("calcium", movie, "--fps", FPS, "--out", out, "--engine", engine)
     summary = json.loads((out / "summary.json").read_text())
@@ -78,7 +62,7 @@ def test_a_dawdling_learner_changes_nothing_in_a_repeatable_run(tmp_path):
     np.testing.assert_array_equal(results["traces"], traces[results["ids"]])
 
 
-def test_the_real_movie_gives_most_of_the_batch_results_cells(ranvier, tmp_path, shared_data):
+def test_the_real_movie_gives_most_of_the_batch_results_cells(tmp_path, shared_data):
     folder = shared_data / "calcium"
     options = "--fps 10 --decay 0.75 --engine inline --out".split()
     assert not ranvier("calcium", folder / "demoMovie.tif", *options, tmp_path)
@@ -88,7 +72,7 @@ def test_the_real_movie_gives_most_of_the_batch_results_cells(ranvier, tmp_path,
     assert 2 * matched / sum(distances.shape) >= 0.75
 
 
-def test_bad_frames_are_flagged_and_masks_come_first(ranvier, tmp_path):
+def test_bad_frames_are_flagged_and_masks_come_first(tmp_path):
     frames = film().frames.astype(np.float32)
     frames[[0, 200]], frames[300] = np.nan, 0
     y, x = np.indices((96, 96)) - film().centres[5][:, None, None]
@@ -116,7 +100,7 @@ def test_bad_frames_are_flagged_and_masks_come_first(ranvier, tmp_path):
         (lambda: film().frames[:80], "--fps 15 --cell-diameter 90", "too small"),
     ],
 )
-def test_bad_input_gets_one_line(ranvier, tmp_path, content, options, message):
+def test_bad_input_gets_one_line(tmp_path, content, options, message):
     path = tmp_path / "movie.tif"
     if callable(content):
         save(path, content())
@@ -129,8 +113,9 @@ def test_bad_input_gets_one_line(ranvier, tmp_path, content, options, message):
 
 
 @pytest.mark.parametrize("option", ["--fps 0", "--fps nan", "--decay -1", "--cell-diameter 0"])
-def test_a_bad_option_is_named(ranvier, option):
-    assert option.split()[0] in ranvier("calcium", "movie.tif", *option.split())
+def test_a_bad_option_is_named(option, capsys):
+    assert ranvier("calcium", "movie.tif", *option.split()) == 2
+    assert option.split()[0] in capsys.readouterr().err
 
 
 def test_the_demo_closes_the_loop(tmp_path):

@@ -1,0 +1,71 @@
+"""The wheel, and the manual's examples."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import tifffile
+from calcium_kit import FPS, film
+from conftest import ROOT
+
+from ranvier.sinks import read_results
+
+FOLDERS = "apps operators pipeline sinks sources".split()
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    copy = tmp_path_factory.mktemp("source")
+    for folder in FOLDERS:
+        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, copy)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def wheel(source):
+    options = "wheel --quiet --no-deps --no-build-isolation --no-index --wheel-dir dist .".split()
+    subprocess.run([sys.executable, "-m", "pip", *options], cwd=source, check=True)
+    with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as archive:
+        yield archive
+
+
+def test_the_wheel_holds_every_source_and_data_file(source, wheel):
+    files = (path for folder in FOLDERS for path in (source / folder).rglob("*") if path.is_file())
+    expected = {f"ranvier/{path.relative_to(source).as_posix()}" for path in files}
+    assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
+
+
+def test_the_wheel_runs_the_main_job_from_another_folder(wheel, tmp_path):
+    wheel.extractall(tmp_path / "site")
+    tifffile.imwrite(tmp_path / "movie.tif", film().frames[:150])
+    (tmp_path / "pipeline.py").write_text("raise SystemExit('a module of the user was imported')")
+    job = f"-m ranvier.apps calcium movie.tif --fps {FPS} --engine inline --out out".split()
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    subprocess.run([sys.executable, *job], cwd=tmp_path, env=environment, check=True)
+    assert len(read_results(tmp_path / "out")["ids"]) > 6
+    assert list((tmp_path / "site").rglob("*.nbi")), "the kernels came from another install"
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/engine.md", "docs/calcium.md"])
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL
+    )
+    assert blocks
+    monkeypatch.chdir(tmp_path)
+    tifffile.imwrite("movie.tif", film().frames[:200])
+    names = {"__name__": "__main__"}
+    for block in blocks:
+        exec(block.replace("launch(graph)", "launch(graph, engine='inline')"), names)
+
+
+def test_the_links_of_the_manual_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
