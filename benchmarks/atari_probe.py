@@ -14,7 +14,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from ranvier.apps.games import probe_report
-from ranvier.apps.games.evaluation import evaluate, untrained_like
+from ranvier.apps.games.evaluation import PROBE_FRAMES, evaluate, untrained_like
 from ranvier.apps.games.launching import Placement
 from ranvier.apps.games.learning import learn_state
 from ranvier.apps.games.watch import Budget
@@ -47,6 +47,7 @@ def main():
     parser.add_argument("--cpu-minutes", type=float, required=True)
     parser.add_argument("--objectives", nargs="+", default=["stdim"])
     parser.add_argument("--architecture", default="quick")
+    parser.add_argument("--probe-frames", type=int, default=PROBE_FRAMES)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
@@ -54,7 +55,7 @@ def main():
 
     encoders = {objective: train(options, objective) for objective in options.objectives}
     encoders["untrained"] = untrained_like(encoders[options.objectives[0]], options.seed)
-    evaluation = evaluate(options.game, encoders, seed=options.seed)
+    evaluation = evaluate(options.game, encoders, frames=options.probe_frames, seed=options.seed)
     probe_report.write_table(options.out / f"{options.game}.csv", evaluation)
     print(evaluation.frames, "pruned:", evaluation.pruned)
     print(probe_report.as_text(evaluation))
