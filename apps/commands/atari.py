@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from ..games.options import THREADS, Device, Game, Threads
-from ..options import Engine, Out, Record, Seed, positive
+from ..options import Address, Engine, Out, Record, Seed, positive
 
 
 def command(
@@ -29,6 +29,7 @@ def command(
     threads: Threads = THREADS,
     out: Out = None,
     engine: Engine = "ray",
+    address: Address = None,
     record: Record = None,
     seed: Seed = 0,
 ) -> None:
@@ -49,7 +50,7 @@ def command(
     from ..session import prepare_folder, write_summary
 
     game = find_game(game)
-    placement = Placement(engine, device, threads, record)
+    placement = Placement(engine, device, threads, address, record)
     settings: dict[str, Any] = {"objective": "stdim", "architecture": "quick", "seed": seed}
     saved = Trainer.load(resume) if resume else None
     if saved:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ..games.options import THREADS, Device, Game, Threads
-from ..options import Engine, Out, Record, Seed, positive
+from ..options import Address, Engine, Out, Record, Seed, positive
 
 _MINUTES = 15.0
 _ENCODER_SHARE = 0.2
@@ -35,6 +35,7 @@ def command(
     threads: Threads = THREADS,
     out: Out = None,
     engine: Engine = "ray",
+    address: Address = None,
     record: Record = None,
     seed: Seed = 0,
 ) -> None:
@@ -58,7 +59,7 @@ def command(
     if record and (record.is_file() or (record / "run.json").exists()):
         raise InputError(f"--record {record} is taken; choose another folder")
     game = find_game(game)
-    placement = Placement(engine, device, threads)
+    placement = Placement(engine, device, threads, address)
     given = Player.find(game, load) if load else Player(game, encoder) if encoder else None
     if given:
         given.check()

@@ -10,6 +10,7 @@ from ranvier.operators.representation.devices import find_device
 from ranvier.pipeline import Graph, Node, Run, launch
 
 N = TypeVar("N", bound=Node)
+_RESTARTS = 3
 
 
 @dataclass(frozen=True)
@@ -17,14 +18,17 @@ class Placement:
     engine: Literal["ray", "inline"] = "ray"
     device: str = "cpu"
     threads: int = 1
+    address: str | None = None
     record: Path | None = None
 
     def __post_init__(self) -> None:
         find_device(self.device)
 
-    def add_learner(self, graph: Graph, learner: N, name: str = "learner") -> N:
-        return graph.add(name, learner, threads=self.threads)
+    def add_learner(self, graph: Graph, learner: N) -> N:
+        # Inline, a learner has no process of its own to lose.
+        restarts = _RESTARTS if self.engine == "ray" else 0
+        return graph.add("learner", learner, threads=self.threads, restarts=restarts)
 
     def launch(self, graph: Graph) -> Run:
         torch.set_num_threads(self.threads)  # for the inline engine, and for a probe afterwards
-        return launch(graph, engine=self.engine, record=self.record)
+        return launch(graph, engine=self.engine, address=self.address, record=self.record)

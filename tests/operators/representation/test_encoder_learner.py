@@ -1,15 +1,16 @@
 import io
+import itertools
 import json
 import pickle
 
 import numpy as np
 import pytest
 from game_kit import SIDE, dots, frame_messages, make_step
-from graph_kit import run_to_end
+from graph_kit import run_to_end, until
 
 from ranvier.operators.representation import Encoder, EncoderLearner, FrameEncoder, Trainer
 from ranvier.operators.representation.replay import TRAINING, PairMemory
-from ranvier.pipeline import Frame, Graph, InputError, Items, Queue, Stamp
+from ranvier.pipeline import Frame, Graph, InputError, Items, Queue, Stamp, launch
 from ranvier.pipeline.testing import check_node, drive
 
 
@@ -92,6 +93,35 @@ def test_with_a_lag_weights_apply_at_the_same_frames_on_both_engines(engine, tmp
     # Updates come at frames 9, 11, 13 and so on, so the fifth at frame 17.
     assert [each.updates for each in features] == [0] * 20 + [5] * 10 + [10] * 10
     assert Encoder.load(tmp_path / "e.npz").updates == 16
+
+
+class FailsOnce(EncoderLearner):
+    """Fails at the first update after a snapshot that holds some training."""
+
+    def snapshot(self):
+        self._is_safe = self._trainer is not None and self._trainer.updates > 0
+        return super().snapshot()
+
+    def _update(self):
+        if getattr(self, "_is_safe", False) and not (scar := self.save.with_name("scar")).exists():
+            scar.touch()
+            raise RuntimeError("out of order")
+        super()._update()
+
+
+def test_a_restarted_learner_keeps_its_weights(tmp_path):
+    graph = Graph()
+    frames = dots(50)[0]
+    source = graph.add("source", Items(Frame(frames[n % 50], n) for n in itertools.count()))
+    learner = FailsOnce(batch=8, train_every=1, publish_every=1, save=tmp_path / "e.npz")
+    graph.connect(source.out, graph.add("learner", learner, restarts=1).frames)
+    graph.tap(learner.progress, 100_000)
+    with launch(graph, engine="inline") as run:
+        until((tmp_path / "scar").exists)
+        edge = "source.out->learner.frames"
+        so_far = run.stats().edges[edge].delivered
+        until(lambda: run.stats().edges[edge].delivered > so_far + 30)
+    assert [report.updates for report in run.tap(learner.progress)].count(1) == 1
 
 
 def test_training_resumes_from_a_file_as_if_it_had_never_stopped(tmp_path):
