@@ -1,8 +1,10 @@
 """Saving a stream of frames as an animated GIF."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from ranvier.pipeline import Frame, Input, InputError, Node, on
@@ -30,7 +32,8 @@ class Clip(Node):
     def setup(self) -> None:
         if Path(self.path).is_dir() or not Path(self.path).parent.is_dir():
             raise InputError(f"{self.path} must name a file in a folder that exists")
-        self._pictures: list[Image.Image] = []
+        self._pictures: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]] = []
+        """Each one's colour numbers and palette."""
         self._starts: list[int] = []
         self._index = 0
 
@@ -43,11 +46,18 @@ class Clip(Node):
             gap = max(frame.index - self._index, 1)
             self._starts.append(self._starts[-1] + gap if self._starts else 0)
             self._index = frame.index
-            self._pictures.append(Image.fromarray(pixels).quantize())
+            picture = Image.fromarray(pixels).quantize()
+            self._pictures.append((np.array(picture), np.array(picture.getpalette(), np.uint8)))
+
+    def snapshot(self) -> Any:
+        return self._pictures, self._starts, self._index
+
+    def restore(self, state: Any) -> None:
+        self._pictures, self._starts, self._index = state
 
     def teardown(self) -> None:
         # Here and not in flush(), so that a run which fails still leaves its clip.
-        if pictures := getattr(self, "_pictures", None):
+        if pictures := [_painted(*each) for each in getattr(self, "_pictures", [])]:
             # A GIF counts in hundredths of a second; rounding the moments keeps the mean rate.
             moments = np.rint(np.array([*self._starts, self._starts[-1] + 1]) * 100 / self.fps)
             durations = (10 * np.diff(moments)).tolist()
@@ -59,3 +69,9 @@ class Clip(Node):
                 duration=durations if len(pictures) > 1 else durations[0],
                 loop=0,
             )
+
+
+def _painted(numbers: NDArray[np.uint8], palette: NDArray[np.uint8]) -> Image.Image:
+    picture = Image.fromarray(numbers)
+    picture.putpalette(palette.tobytes())
+    return picture

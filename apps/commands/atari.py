@@ -65,6 +65,8 @@ def command(
     learning = learn_state(
         game, budget, placement, decode=is_labelled, load=resume, save=weights, **settings
     )
+    if not learning.progress:
+        raise InputError("stopped before the first update, so nothing was learned")
     last = learning.progress[-1]
     summary: dict[str, Any] = {
         "game": game,
