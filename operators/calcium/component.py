@@ -35,9 +35,9 @@ class Component:
     is_cell: bool = False
     seeded: bool = False
     past: float = 0.0
-    """Summed squares of its activity, in standard deviations, in bins that have left the window."""
+    """Summed squares of its clear flashes, in standard deviations, that have left the window."""
     fresh: float = 0.0
-    """The same, in bins since it was last refined."""
+    """The same of all its activity, in bins since it was last refined."""
     evidence: float = 0.0
     """The same, in all the bins that its shape rests on."""
     peak: float = 0.0

@@ -22,6 +22,7 @@ _WINDOW_SLOTS = (24, 240)
 _DENSEST = 6  # components per square of a cell's diameter, which bounds memory and time
 _WORTH_TRYING = 3.0  # standard deviations left of a flash once stronger candidates have had theirs
 _WORTH_KEEPING = 25.0
+_MEMORABLE = 4.0  # were weaker flashes remembered, noise would add up to a cell in a long run
 
 
 @dataclass(eq=False)
@@ -97,15 +98,15 @@ class Learner:
             traces[:, n] = amounts
         where = np.array(slots)
         leaving = np.array([c.trace[where] for c in components]).reshape(traces.shape)
+        leaving[leaving < _MEMORABLE * noise[:, None]] = 0
         gained, lost = (
             np.square(part / noise[:, None]).sum(1).tolist() for part in (traces, leaving)
         )
         for c, values, more, less in zip(components, traces, gained, lost, strict=True):
             c.busy = c.busy + 1 if more else 0
-            if more or less:
-                c.trace[where] = values
-                c.fresh += more
-                c.past += less
+            c.trace[where] = values
+            c.fresh += more
+            c.past += less
         return glows
 
     def _plant(self, y: int, x: int, box: Floats) -> None:
