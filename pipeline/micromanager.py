@@ -1,6 +1,7 @@
 """One Micro-Manager core to a process, which its camera and its actuators share."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +17,6 @@ _DEMO_EXTRAS = {"DAC": "D-DA", "Galvo": "DGalvo"}
 
 
 class _Shared:
-    core: Any = None
     config = ""
     users = 0
 
@@ -31,26 +31,36 @@ def shared_core(config: Config | None) -> Iterator[Any]:
                 "no Micro-Manager core is loaded in this process: give this node the camera's "
                 "process and connect it downstream of the camera, or give it a config of its own"
             )
-        _Shared.core, _Shared.config = _load(str(name)), str(name)
+        _load(str(name))
+        _Shared.config = str(name)
     elif name not in (None, _Shared.config):
         raise InputError(f"this process has loaded {_Shared.config}, so it cannot load {name}")
     _Shared.users += 1
     try:
-        yield _Shared.core
+        yield _core()
     finally:
         _Shared.users -= 1
         if not _Shared.users:
-            core, _Shared.core = _Shared.core, None
-            core.unloadAllDevices()
+            _core().unloadAllDevices()
 
 
-def _load(config: str) -> Any:
+@functools.cache
+def _core() -> Any:
+    """Kept for good, so that the collector never destroys one on some other thread."""
     require_extra("micromanager", "pymmcore_plus")
+    import pymmcore
     from pymmcore_plus import CMMCorePlus
 
+    core = CMMCorePlus()
+    # Nothing here listens to its events, and they would run Python on the core's own thread.
+    pymmcore.CMMCore.registerCallback(core, None)
+    return core
+
+
+def _load(config: str) -> None:
     if config != "demo" and not Path(config).is_file():
         raise InputError(f"{config}: there is no such file")
-    core = CMMCorePlus()
+    core = _core()
     if not core.getDeviceAdapterSearchPaths():
         raise InputError("Micro-Manager's device adapters were not found; run mmcore install")
     try:
@@ -65,7 +75,6 @@ def _load(config: str) -> Any:
             core.initializeDevice(label)
         core.setGalvoDevice("Galvo")
         core.setProperty("Camera", "Mode", "Fluorescent Beads")
-    return core
 
 
 @contextlib.contextmanager

@@ -332,11 +332,11 @@ def test_nwb_is_time_x_y(tmp_path):
     assert inspect_movie(tmp_path / "a.nwb").fps == 2
 
 
-def test_the_node_counts_what_the_microscope_lost(tmp_path, engine):
+def test_the_node_counts_what_the_microscope_lost(tmp_path):
     write_scanimage(tmp_path / "a.tif", [(n, n) for n in (1, 2, 5, 6)])
     graph = Graph()
     graph.chain(Movie(tmp_path / "a.tif", pace=True), relay := Relay())
-    stats, frames = run_to_end(graph, engine, relay.out)
+    stats, frames = run_to_end(graph, "inline", relay.out)
     assert [frame.index for frame in frames] == [0, 1, 4, 5]
     assert stats.edges["movie.frames->relay.inp"].reasons == {"missed": 2}
 
