@@ -5,17 +5,19 @@ import csv
 import os
 import sys
 import time
-import tomllib
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ranvier.pipeline import InputError, Stamp
+from ranvier.pipeline import Graph, InputError, RecordingError, Stamp
+from ranvier.pipeline.parameters import Parameter
 from ranvier.pipeline.payload import pack
 from ranvier.pipeline.recording import Outcome, Recording, events, replay
-from ranvier.pipeline.recording.cast import graph_of_script
+from ranvier.pipeline.recording.cast import class_of, graph_of_script
 from ranvier.pipeline.recording.manifest import installed_versions
+from ranvier.pipeline.replicas import copies_of
 
+from .graph_files.values import convert, parse_value
 from .session import prepare_folder, write_summary
 
 _PROGRESS_EVERY = 5.0
@@ -26,9 +28,9 @@ def replay_and_report(
 ) -> bool:
     """False if the replay differs from the recording."""
     recording = Recording(folder)
-    changes = _read_changes(settings)
     graph = graph_of_script(script, recording) if script else None
     sys.path.append(os.getcwd())  # where a user's own nodes are likeliest to be
+    changes = _read_changes(settings, recording, graph)
     if out and out.is_dir() and any(out.iterdir()):
         raise InputError(f"--out {out} is not empty; choose another folder")
     out = prepare_folder(out, "replay")
@@ -54,19 +56,35 @@ def replay_and_report(
     return outcome.difference is None
 
 
-def _read_changes(settings: list[str]) -> dict[str, dict[str, Any]]:
+def _read_changes(
+    settings: list[str], recording: Recording, graph: Graph | None
+) -> dict[str, dict[str, Any]]:
     changes: dict[str, dict[str, Any]] = {}
     for setting in settings:
         target, equals, text = setting.partition("=")
         node, _, parameter = target.strip().rpartition(".")
         if not (equals and node and parameter):
             raise InputError(f"--set {setting}: write it as NODE.PARAMETER=VALUE")
+        declared = _parameters_of(node, recording, graph).get(parameter, Parameter())
         try:
-            value = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:  # a word needs no quotes
-            value = text
+            value = parse_value(text, declared.annotation)
+            value = convert(value, declared.annotation, Path.cwd(), Path.cwd())
+        except InputError as error:
+            raise InputError(f"--set {setting}: {error}") from None
         changes.setdefault(node, {})[parameter] = value
     return changes
+
+
+def _parameters_of(node: str, recording: Recording, graph: Graph | None) -> dict[str, Parameter]:
+    """Empty for a node that cannot be changed, of which `replay` gives the reason."""
+    if graph and node in graph._nodes:
+        return graph._nodes[node].node._layout.parameters
+    nodes = recording.graph["nodes"]
+    description = nodes.get(copies_of(node, nodes)[0])
+    if description and not description["is_external"]:
+        with contextlib.suppress(RecordingError):
+            return class_of(description)._layout.parameters
+    return {}
 
 
 def _count_sent(recording: Recording) -> Counter[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import ray
 from ray._private.state import available_resources_per_node
 
-from ..errors import GraphError, suggest
+from ..errors import GraphError, RanvierError, suggest
 from ..plan import Plan
 
 _ANSWER_TIMEOUT = 1.0
@@ -36,6 +36,8 @@ class Machine:
 
 def survey() -> list[Machine]:
     """The living machines, this one first."""
+    if not ray.is_initialized():  # asking Ray anything would start another, without our settings
+        raise RanvierError("Ray has been shut down")
     here, free = ray.get_runtime_context().get_node_id(), available_resources_per_node()
     machines = []
     for node in filter(lambda node: node["Alive"], ray.nodes()):

@@ -86,14 +86,22 @@ def make_nodes(
     return nodes
 
 
+def class_of(description: dict[str, Any]) -> type[Node]:
+    """Raises RecordingError."""
+    if (root := description.get("import_root")) and root not in sys.path:
+        sys.path.append(root)
+    kind = look_up(description["class"])
+    if not (isinstance(kind, type) and issubclass(kind, Node)):
+        raise RecordingError(f"{description['class']} is not a Node class")
+    return kind
+
+
 def _rebuild(
     recording: Recording, name: str, changed: Mapping[str, Any]
 ) -> tuple[Node, dict[str, Any]]:
     description = recording.graph["nodes"][name]
     try:
-        kind = look_up(description["class"])
-        if not (isinstance(kind, type) and issubclass(kind, Node)):
-            raise RecordingError(f"{description['class']} is not a Node class")
+        kind = class_of(description)
         recorded = description["parameters"].items()
         parameters = {key: from_plain(value) for key, value in recorded if key not in changed}
     except RecordingError as error:

@@ -54,6 +54,7 @@ def _describe_node(plan: Plan, name: str) -> dict[str, Any]:
     del placement["node"]
     return {
         "class": name_of(type(node)),
+        "import_root": _import_root(type(node)),
         "parameters": {key: to_plain(getattr(node, key), *room) for key in node._layout.parameters},
         "paths": _paths_of(node),
         "is_external": is_external,
@@ -61,6 +62,15 @@ def _describe_node(plan: Plan, name: str) -> dict[str, Any]:
         "outputs": {key: _type_name(port._type) for key, port in node._layout.outputs.items()},
         **placement,
     }
+
+
+def _import_root(kind: type) -> str | None:
+    """The folder from which a user's own class was imported."""
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    if file is None or kind.__module__.startswith(("ranvier.", "__main__")):
+        return None
+    depth = kind.__module__.count(".") + (Path(file).stem == "__init__")
+    return str(Path(file).absolute().parents[depth])
 
 
 def _type_name(kind: object) -> str:

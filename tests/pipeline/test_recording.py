@@ -18,6 +18,7 @@ from PIL import Image
 from test_joins import Apprentice, erratic_learner
 from test_random_graphs import random_graph
 
+from ranvier.apps.replaying import replay_and_report
 from ranvier.pipeline import (
     Frame,
     Graph,
@@ -245,6 +246,21 @@ def test_a_rerun_with_another_threshold_sees_the_same_frames(recorded, tmp_path)
 def test_a_change_that_cannot_be_made_is_refused(recorded, changes, words):
     with pytest.raises(InputError, match=words):
         replay(recorded[0] / "run", changes=changes)
+
+
+def test_the_command_reruns_with_another_value_and_reports_a_difference(
+    recorded, tmp_path, monkeypatch, capsys
+):
+    run = recorded[0] / "run"
+    assert replay_and_report(run, ["trigger.threshold=2"], None, tmp_path / "a")
+    counts = json.loads((tmp_path / "a/summary.json").read_text())["outputs"]["trigger.pulses"]
+    assert counts["recorded"] > counts["replayed"] == 0
+    for settings, words in [(["threshold"], "NODE.PARAMETER=VALUE"), ([], "is not empty")]:
+        with pytest.raises(InputError, match=words):
+            replay_and_report(run, settings, None, tmp_path / "a")
+    monkeypatch.setattr(Trigger, "decide", lambda self, level: None)
+    assert not replay_and_report(run, [], None, tmp_path / "b")
+    assert "'trigger', at message" in capsys.readouterr().err
 
 
 def test_answers_land_on_the_same_frames_in_a_replay_and_in_a_rerun(tmp_path):

@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import socket
 import threading
 import time
 from pathlib import Path
@@ -194,6 +195,26 @@ def test_nobody_waits_for_ever_for_a_restarted_learners_answer(engine, how, tmp_
     graph.feedback(learner.out, node.answers, Queue())
     stats, served = finish(graph, engine, node.out)
     assert (len(served), served[-1], len(stats.nodes["learner"].faults)) == (61, 50, 1)
+
+
+def test_an_edge_that_breaks_between_two_living_processes_restarts_one(monkeypatch):
+    monkeypatch.setattr("ranvier.pipeline.supervisor._BROKEN_EDGE_PATIENCE", 0.2)
+
+    class Cutter(Relay):
+        def relay(self, message):
+            if message == 20:
+                self._running._outlets["out"][0]._wire._socket.shutdown(socket.SHUT_RDWR)
+            self.out.send(message)
+
+    graph = Graph()
+    source = graph.add("source", Count(60, period=0.005), process="rig")
+    graph.chain(
+        source,
+        graph.add("cutter", Cutter(), process="rig"),
+        last := graph.add("last", Relay(), restarts=1),
+    )
+    stats, seen = finish(graph, "ray", last.out)
+    assert (seen[-30:], len(stats.nodes["last"].faults)) == (list(range(30, 60)), 1)
 
 
 def test_a_node_that_is_down_costs_the_live_path_no_frame(tmp_path):
