@@ -61,6 +61,7 @@ def kills(options):
             seen = Path(folder, "seen")
             process = psutil.Popen([sys.executable, __file__, "victim", folder])
             while not (seen.exists() and seen.stat().st_size):
+                assert process.poll() is None, "the run did not start"
                 time.sleep(0.01)
             family = process.children(recursive=True)
             actors_first = sorted(family, key=lambda member: "ray::" not in member.name())

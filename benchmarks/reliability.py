@@ -180,6 +180,7 @@ def orphans(options):
         with tempfile.TemporaryDirectory() as folder:
             process = psutil.Popen([sys.executable, __file__, "victim", folder])
             while not Path(folder, "running").exists():
+                assert process.poll() is None, "the run did not start"
                 time.sleep(0.1)
             family, killed = process.children(recursive=True), time.perf_counter()
             process.kill()

@@ -73,5 +73,5 @@ class Actor:
     def _leave(self) -> None:
         threading.Timer(_LAST_WORDS + 0.2, os._exit, [1]).start()
         if self._worker:
-            self._worker.close(_LAST_WORDS)
+            self._worker.leave(_LAST_WORDS)
         os._exit(0)

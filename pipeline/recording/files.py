@@ -16,7 +16,10 @@ class Files(Protocol):
     def write(self, name: str, offset: int, *chunks: Any) -> None:
         """Offset 0 makes the file, which appears whole or not at all. Raises OSError."""
 
-    def close(self, name: str) -> None: ...
+    def prepare(self, name: str, offset: int, size: int) -> None:
+        """Make a coming write quicker."""
+
+    def close(self, name: str, size: int) -> None: ...
 
 
 class Folder:
@@ -41,13 +44,20 @@ class Folder:
         self._open[name].seek(offset)
         _write_all(self._open[name], chunks)
 
-    def close(self, name: str) -> None:
+    def prepare(self, name: str, offset: int, size: int) -> None:
+        # Finding fresh pages for the system's cache takes longer than filling them.
+        with contextlib.suppress(OSError):  # the write itself will meet it
+            self.write(name, offset, bytes(size))
+
+    def close(self, name: str, size: int) -> None:
+        """Also cuts off what lies beyond `size`: room that was prepared, or a write that failed."""
         if file := self._open.pop(name, None):
-            file.close()
+            with file, contextlib.suppress(OSError):  # readers ignore it anyway
+                file.truncate(size)
 
     def close_all(self) -> None:
-        for name in list(self._open):
-            self.close(name)
+        while self._open:
+            self._open.popitem()[1].close()
 
     def _create(self, path: Path, chunks: tuple[Any, ...]) -> None:
         if path.exists():
@@ -91,7 +101,10 @@ class Shipment:
             self._writes.append((name, offset, data))
             self._bytes += len(data)
 
-    def close(self, name: str) -> None:
+    def prepare(self, name: str, offset: int, size: int) -> None:
+        """Nobody waits for these writes."""
+
+    def close(self, name: str, size: int) -> None:
         """The launching process closes the files."""
 
     def take(self) -> list[Write]:

@@ -1,9 +1,11 @@
 """Recording one node, in that node's own process.
 
 What a replay cannot do without is written before it happens: each handler call, and each message
-from the outside world. What serves only to check a replay waits until the process is idle.
+from the outside world. What serves only to check a replay waits for the middle of a lull,
+by when the frame has also passed through the other processes.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -30,6 +32,7 @@ KEPT_BYTES = 64 << 10
 _LARGEST_ENTRY = 2 << 30
 _STACKS_PER_OUTPUT = 8
 _PENDING_LIMIT = 64
+_LONGEST_DELAY = 0.012
 _Unwritten = events.Event | tuple[float, str, Stamp, Parcel]
 
 
@@ -50,6 +53,8 @@ class Journal(Observer):
         self._pending: list[_Unwritten] = []
         self._stacks: dict[str, dict[Any, Stack]] = {}
         self._drops_noted: dict[object, Counter[str]] = {}
+        self._last_turn = 0.0
+        self._period = 0.0
         self._name = ""
         self._size = 0
 
@@ -59,10 +64,12 @@ class Journal(Observer):
         self._append(events.MAGIC)
 
     def handling(self, method: str, stamp: Stamp, causes: list[Cause]) -> None:
+        self._note_turn()
         self._write(events.Handled(_time(), method, stamp, causes))
 
     def ticking(self, method: str, timer: int, acquired: float | None) -> None:
         if not self._is_external:
+            self._note_turn()
             self._write(events.Ticked(_time(), method, timer, acquired))
 
     def flushing(self) -> None:
@@ -83,6 +90,7 @@ class Journal(Observer):
             if not self._is_external and KEPT_BYTES < _bytes_in(parcel) < _LARGEST_ENTRY:
                 value = events.value_of(parcel)
                 self._pending.append(events.Retained(_time(), port, parcel.serial, value))
+        self._write_the_rest()
         self._write(events.Ended(_time()))
 
     def minted(self, stamp: Stamp) -> Stamp:
@@ -92,14 +100,28 @@ class Journal(Observer):
 
     def sending(self, port: str, stamp: Stamp, parcel: Parcel) -> bool:
         if self._is_external:
+            self._note_turn()
             self._write_whole(port, stamp, parcel)
             return not (self._is_broken and self._is_source)
         self._pending.append((_time(), port, stamp, parcel.frozen()))
+        self.due = min(self.due, now() + _LONGEST_DELAY)
         if len(self._pending) > _PENDING_LIMIT:
             self._write()
         return True
 
     def catch_up(self) -> None:
+        self._write_the_rest()
+        for stacks in self._stacks.values():
+            for stack in stacks.values():
+                stack.prepare()
+
+    def _note_turn(self) -> None:
+        time = now()
+        self._period = max(min(time - self._last_turn, 1), 0.9 * self._period)
+        self._last_turn, self.due = time, time + min(self._period / 3, _LONGEST_DELAY)
+
+    def _write_the_rest(self) -> None:
+        self.due = math.inf
         for end in self._runner.ends_of_edges():
             reasons = end.counts.reasons
             if reasons and end.edge.target.node:  # a tap has no target
@@ -113,11 +135,11 @@ class Journal(Observer):
 
     def close(self) -> None:
         if self._name:
-            self.catch_up()
-            self._files.close(self._name)
+            self._write_the_rest()
+            self._files.close(self._name, self._size)
         for stacks in self._stacks.values():
             for stack in stacks.values():
-                self._files.close(stack.name)
+                stack.close()
         self._stacks.clear()
 
     def _write(self, *last: events.Event) -> None:

@@ -28,6 +28,8 @@ class Stack:
         self.name = name
         self._files = files
         self._size = 0
+        self._picture_bytes = like.nbytes
+        self._is_prepared = True
         self._link: int | None = None
         height, width = like.shape
         entries = [
@@ -61,4 +63,13 @@ class Stack:
             self._files.write(self.name, self._link, _OFFSET.pack(start))
         self._link = start + self._link_at
         self._size = pixels_at + len(pixels) + -len(pixels) % _ALIGNMENT
+        self._is_prepared = False
         return pixels_at
+
+    def prepare(self) -> None:
+        if not self._is_prepared:
+            self._is_prepared = True
+            self._files.prepare(self.name, self._size, len(self._directory) + self._picture_bytes)
+
+    def close(self) -> None:
+        self._files.close(self.name, self._size)

@@ -1,5 +1,6 @@
 """What a runner tells whoever records or replays its node."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,11 @@ from .join import Cause
 
 class Observer:
     """Each method is called on the node's thread, before the thing that it names."""
+
+    due = math.inf
+    """When `catch_up` should be called, if no handler has work then."""
+
+    def catch_up(self) -> None: ...
 
     def handling(self, method: str, stamp: Stamp, causes: list[Cause]) -> None: ...
 

@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 
 from ..errors import GraphError
 from ..stamp import now
+from .observer import Observer
 from .reactor import Reactor
 from .reports import Failure
 from .runner import Runner
@@ -38,8 +39,7 @@ class Scheduler:
         self.reactor = Reactor()
         self.runners: dict[str, Runner] = {}
         self.links: list[Link] = []
-        self.chores: list[Callable[[], None]] = []
-        """What is put off until no handler has work."""
+        self.journals: list[Observer] = []
         self.events: queue.SimpleQueue[Failure | None] = queue.SimpleQueue()
         """Each failure, and None whenever there is other news for the launching process."""
         self.snapshots: Snapshots | None = None
@@ -47,6 +47,8 @@ class Scheduler:
         self.started = False
         self.done = False
         """Whether all nodes have ended and all links have settled."""
+        self.is_leaving = False
+        """Whether it is taken for dead. A successor may carry on, so no stream may end."""
         self._is_ending = False
         self._commands: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._commands_lock = threading.Lock()
@@ -84,9 +86,15 @@ class Scheduler:
             threading.Thread(target=self._rescue, name="ranvier-rescue", daemon=True).start()
             self._thread.join(timeout / 2)
 
+    def _hang_up_if_leaving(self) -> None:
+        if self.is_leaving:
+            for link in self.links:
+                link.close()
+
     def _rescue(self) -> None:
         """A handler hangs, and an actuator in the same process must go safe all the same."""
         with self.lock:
+            self._hang_up_if_leaving()
             for name, runner in self.runners.items():
                 if name in self.external and runner.busy_since is None:
                     self.guarded(runner, functools.partial(runner.end, "stopped"))
@@ -118,6 +126,7 @@ class Scheduler:
 
     def end_all(self) -> None:
         self._is_ending = True
+        self._hang_up_if_leaving()
         # Actuators first, since a writer's teardown may be slow.
         for name in sorted(self.runners, key=lambda name: name not in self.external):
             self.guarded(self.runners[name], functools.partial(self.runners[name].end, "stopped"))
@@ -136,9 +145,8 @@ class Scheduler:
             for link in self.links:
                 link.close()
             self.reactor.close()
-            for runner in self.runners.values():
-                if runner.journal:
-                    runner.journal.close()
+            for journal in self.journals:
+                journal.close()
             self.done = True
             self.events.put(None)
 
@@ -165,8 +173,9 @@ class Scheduler:
             if self.links:
                 self.reactor.poll(0)
         elif not self._closing.is_set():
-            for chore in self.chores:
-                chore()
+            for journal in self.journals:
+                if journal.due <= now():
+                    journal.catch_up()
             self.reactor.poll(self._time_to_next_tick())
 
     def _time_to_next_tick(self) -> float:
@@ -177,6 +186,8 @@ class Scheduler:
                     due = min(due, runner.next_due())
             if self.snapshots:
                 due = min(due, self.snapshots.next_due())
+        for journal in self.journals:
+            due = min(due, journal.due)
         return max(due - now(), 0)
 
     def _run_commands(self) -> None:

@@ -5,6 +5,7 @@ Its methods may be called from any thread. They block, except where they say oth
 
 import functools
 import queue
+import threading
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -111,7 +112,7 @@ class Worker:
         while True:
             try:
                 pulse = _SHIPPING_PULSE if self._take_writes else _PULSE
-                if failure := scheduler.events.get(timeout=pulse):
+                if (failure := scheduler.events.get(timeout=pulse)) and not scheduler.is_leaving:
                     return failure
                 if scheduler.events.empty():  # or news of the end would overtake a failure
                     break
@@ -123,6 +124,8 @@ class Worker:
         snapshots = scheduler.snapshots.ship() if scheduler.snapshots else {}
         writes = self._take_writes() if self._take_writes else []
         broken = {self._out_of_reach.pop() for _ in range(len(self._out_of_reach))}
+        if scheduler.is_leaving:
+            threading.Event().wait()  # until the process exits
         return News(report, snapshots, writes, broken, is_closed)
 
     def report(self, is_done: bool = False) -> Report:
@@ -141,6 +144,11 @@ class Worker:
 
     def close(self, timeout: float) -> None:
         self._scheduler.close(timeout)
+
+    def leave(self, timeout: float) -> None:
+        """Tear the nodes down, but look to everyone else as if the process had died."""
+        self._scheduler.is_leaving = True
+        self.close(timeout)
 
     def _between_handlers(self, command: Callable[[], T]) -> T:
         return self._scheduler.submit(command).result()
@@ -163,7 +171,7 @@ class Worker:
 
                 journal = Journal(runner, plan, self._orders.files, scheduler.events.put)
                 runner.journal = journal
-                scheduler.chores.append(journal.catch_up)
+                scheduler.journals.append(journal)
         for inbox in self._inboxes.values():
             self._runners[inbox.edge.target.node].add_inbox(inbox)
             inbox.is_down = lives[inbox.edge.target.node].number > 0
