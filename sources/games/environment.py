@@ -33,8 +33,8 @@ class Environment(Node):
 
     `env` is a Gymnasium id, "Atari/" and a game's name for an AtariGame, or a function that returns
     an Env or a VectorEnv. Without a `rate` the node waits for each action. With one it steps that
-    many times a second whatever the agent does: if the last step has had no answer by then, the
-    newest action is held and counted late.
+    many times a second whatever the agent does: the newest action is held, and a step that
+    has had no answer within its period counts as late.
     With `render`, `screen` carries the first copy's picture.
     """
 
@@ -83,9 +83,13 @@ class Environment(Node):
             got.origin != asked.origin or (got.seq, got.restarts) == (asked.seq, asked.restarts)
         )
         self._held = actions
-        self._is_answered |= is_current
-        if is_current and self.rate is None:
+        if asked is None or not is_current:
+            return
+        if self.rate is None:
             self._advance(self.new_stamp())
+        else:
+            # By the clock: an agent in this process holds up the tick, and would never seem late.
+            self._is_answered |= asked.age <= 1 / self.rate
 
     def snapshot(self) -> Any:
         return self._stepper.snapshot(), self._held, self._scores, self._late, self._asked

@@ -1,3 +1,5 @@
+import time
+
 import gymnasium
 import numpy as np
 import pytest
@@ -54,11 +56,17 @@ def test_real_time_does_not_wait_for_a_silent_agent(engine):
     assert (tallies[-1].steps, tallies[-1].late) == (20, 20)
 
 
+def test_a_slow_agent_in_the_games_own_process_is_late_too():
+    game = Environment(Cue, rate=200, max_steps=5)
+    _, tallies = run_to_end(loop(game, Map(lambda _: time.sleep(0.01) or 0)), "inline", game.tally)
+    assert tallies[-1].late == 5
+
+
 def test_a_late_action_is_counted_and_then_applied():
     def answer(seq, action):
         driver.feed(Stamp("node", seq, 0.0), actions=action)
 
-    with drive(Environment(Cue, rate=15)) as driver:
+    with drive(Environment(Cue, rate=0.01)) as driver:
         driver.tick()
         answer(0, 1)
         driver.tick(2)
