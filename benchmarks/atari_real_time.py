@@ -12,6 +12,7 @@ from ranvier.apps.games.player import Player
 from ranvier.apps.games.playing import play_in_real_time, real_time_loop
 from ranvier.apps.session import milliseconds
 from ranvier.operators.representation import EncoderLearner, PolicyLearner, Trainer
+from ranvier.pipeline import Latest
 
 
 def main():
@@ -29,7 +30,7 @@ def main():
         graph.connect(game.steps, learner.frames)
         graph.feedback(learner.weights, encoder.weights)
         coach = graph.add("coach", PolicyLearner(policy.choices, rollout=256))
-        graph.connect(policy.decisions, coach.decisions)
+        graph.connect(policy.decisions, coach.decisions, Latest(64))
         graph.feedback(coach.weights, policy.weights)
         play = play_in_real_time(loop, Path(folder, "clip.gif"), Placement("ray"))
 

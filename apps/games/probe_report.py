@@ -49,7 +49,7 @@ def as_text(evaluation: Evaluation) -> str:
     header, *rows = table(evaluation)
     probes, encoders = zip(*(column.split("_", 1) for column in header[2:]), strict=True)
     lines = [("Probe F1", *probes), ("", *encoders), *(r[1:] for r in rows if r[0] != "variable")]
-    return "\n".join(f"{name:20}" + "".join(f"{c:>10}" for c in cells) for name, *cells in lines)
+    return "\n".join(f"{name:20}" + "".join(f"{c:>12}" for c in cells) for name, *cells in lines)
 
 
 def write_table(path: Path, evaluation: Evaluation) -> None:

@@ -44,6 +44,11 @@ def reuse_freed_memory() -> None:
         libc.mallopt(mmap_threshold, 32 << 20)
 
 
+def load_optimiser() -> None:
+    """Torch imports for a second or more when the first optimiser is made. Do that in setup()."""
+    torch.optim.Adam([torch.zeros(1, requires_grad=True)], fused=True).step()
+
+
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed the layers that are built inside, and leave the caller's generator as it was."""

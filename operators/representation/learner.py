@@ -14,7 +14,7 @@ from ranvier.pipeline.parameters import require_positive
 from ranvier.pipeline.step import Step
 
 from .archive import require_folder
-from .devices import Precision, find_device, reuse_freed_memory
+from .devices import Precision, find_device, load_optimiser, reuse_freed_memory
 from .encoder import Architecture, EncoderWeights
 from .images import shrink
 from .replay import HELD_OUT, TRAINING, UNPAIRED, PairMemory
@@ -76,6 +76,7 @@ class EncoderLearner(Node):
     def setup(self) -> None:
         find_device(self.device)
         reuse_freed_memory()
+        load_optimiser()
         if self.save is not None:
             require_folder(self.save)
         self._trainer: Trainer | None = None

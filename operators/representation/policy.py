@@ -13,7 +13,7 @@ from ranvier.pipeline.parameters import require_positive
 from ranvier.pipeline.step import Step
 
 from . import archive
-from .devices import find_device
+from .devices import find_device, load_optimiser
 from .ppo import LEARNING_RATE, PPO, PolicyNetwork, Rollout
 from .streams import Continuity
 
@@ -147,6 +147,7 @@ class PolicyLearner(Node):
 
     def setup(self) -> None:
         find_device(self.device)
+        load_optimiser()
         if self.save is not None:
             archive.require_folder(self.save)
         self._ppo = None if self.load is None else load_ppo(self.load, self.device)
