@@ -47,10 +47,10 @@ class Witness(Node):
         self.file.close()
 
 
-def _victim(folder):
+def _victim(folder, engine):
     graph = Graph()
     graph.chain(Camera(), Witness(Path(folder, "seen")))
-    launch(graph, record=Path(folder, "run")).wait()
+    launch(graph, engine=engine, record=Path(folder, "run")).wait()
 
 
 def kills(options):
@@ -59,7 +59,7 @@ def kills(options):
     for _ in range(options.rounds or 20):
         with tempfile.TemporaryDirectory() as folder:
             seen = Path(folder, "seen")
-            process = psutil.Popen([sys.executable, __file__, "victim", folder])
+            process = psutil.Popen([sys.executable, __file__, "victim", folder, options.engine])
             while not (seen.exists() and seen.stat().st_size):
                 assert process.poll() is None, "the run did not start"
                 time.sleep(0.01)
@@ -138,11 +138,12 @@ def overhead(options):
 
 
 if __name__ == "__main__" and sys.argv[1:2] == ["victim"]:
-    _victim(sys.argv[2])
+    _victim(*sys.argv[2:])
 elif __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("figure", choices=["kills", "overhead"])
     parser.add_argument("movie", nargs="?", help="a calcium movie, for overhead")
+    parser.add_argument("--engine", choices=["ray", "inline"], default="ray", help="for kills")
     parser.add_argument("--rounds", type=int)
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--seed", type=int, default=1)
