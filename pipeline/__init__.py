@@ -1,6 +1,7 @@
 """Nodes, graphs and the engines that run them."""
 
 from .activity import Activity, Cells
+from .cloud import Boxes, Cloud, Tracks
 from .errors import GraphError, InputError, NodeError, PayloadError, RanvierError, RecordingError
 from .frame import Frame
 from .graph import Graph
@@ -18,7 +19,9 @@ from .tap import Tap
 
 __all__ = [
     "Activity",
+    "Boxes",
     "Cells",
+    "Cloud",
     "EdgeStats",
     "Frame",
     "Graph",
@@ -42,6 +45,7 @@ __all__ = [
     "Stats",
     "Stimulus",
     "Tap",
+    "Tracks",
     "every",
     "launch",
     "live",

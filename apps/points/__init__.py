@@ -1,0 +1,1 @@
+"""What `ranvier lidar` and `ranvier train-point-segmenter` do."""

@@ -1,0 +1,67 @@
+"""What `ranvier train-point-segmenter` does."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ranvier.operators.points.segmenter import PointSegmenter  # first: it asks for the extra
+from ranvier.pipeline import Cloud, InputError
+
+from ..session import prepare_folder, write_summary
+
+WEIGHTS = "weights.npz"
+_REPORTS = 20
+
+
+def teach(
+    tiles: Sequence[Cloud],
+    held_out: Sequence[Cloud],
+    *,
+    minutes: float,
+    attention: bool,
+    start: Path | None,
+    device: str,
+    seed: int,
+    out: Path | None,
+) -> None:
+    import torch
+
+    from ranvier.operators.points.network import PointNetwork
+    from ranvier.operators.points.training import class_ious, train, true_labels
+    from ranvier.operators.representation.devices import find_device, reuse_freed_memory, seeded
+
+    torch.set_num_threads(1)
+    reuse_freed_memory()
+    if start is None:
+        with seeded(seed):
+            segmenter = PointSegmenter(PointNetwork(attention).to(find_device(device)))
+    elif attention:
+        segmenter = PointSegmenter.load(start, device)
+    else:
+        raise InputError("--start sets the network, so it excludes --no-attention")
+    truths = [true_labels(tile) for tile in held_out]
+    folder = prepare_folder(out, "train-point-segmenter", WEIGHTS)
+    reports, losses = 0, []
+    for step in train(segmenter.network, tiles, 60 * minutes, seed):
+        losses.append(step.loss)
+        if int(step.spent * _REPORTS) > reports:
+            reports, loss, losses = int(step.spent * _REPORTS), sum(losses) / len(losses), []
+            segmenter.save(folder / WEIGHTS)
+            print(f"{step.spent:.0%}: step {step.number}, loss {loss:.3f}", file=sys.stderr)
+    scores: dict[str, Any] = {}
+    for tile, truth in zip(held_out, truths, strict=True):
+        if ious := class_ious(segmenter(tile.points), truth):
+            scores[tile.name] = {"miou": sum(ious.values()) / len(ious), "iou": ious}
+            print(f"{tile.name}: mIoU {scores[tile.name]['miou']:.3f}")
+    summary = {
+        "tiles": [tile.name for tile in tiles],
+        "cpu_minutes": minutes,
+        "attention": segmenter.network.attention,
+        "seed": seed,
+        "steps": step.number,
+        "loss": loss,
+        "held_out": scores,
+    }
+    write_summary(folder, summary)
+    print(f"Results are in {folder}: {WEIGHTS}, summary.json")

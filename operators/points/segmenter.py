@@ -1,0 +1,64 @@
+"""Labelling points as ground, vegetation or building. Needs the `torch` extra."""
+
+import os
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ranvier.pipeline.extras import require_extra
+
+require_extra("torch", "torch")
+
+import torch  # noqa: E402
+
+from ..kernels import Floats  # noqa: E402
+from ..representation import archive  # noqa: E402
+from ..representation.devices import find_device  # noqa: E402
+from .arrays import as_points, in_pieces  # noqa: E402
+from .ground import find_ground  # noqa: E402
+from .network import CLASSES, PointNetwork  # noqa: E402
+from .pyramid import build_pyramid  # noqa: E402
+
+__all__ = ["CLASSES", "PointSegmenter"]
+
+SHIPPED = Path(__file__).parent / "weights" / "aerial.npz"
+_KIND = "point segmenter"
+_PIECE, _MARGIN = 128.0, 12.0  # metres
+
+
+class PointSegmenter:
+    """Reads geometry alone, so a cloud needs no intensity, colour or return numbers."""
+
+    def __init__(self, network: PointNetwork) -> None:
+        self.network = network
+
+    @classmethod
+    def load(cls, weights: str | os.PathLike[str] | None = None, device: str = "cpu") -> Self:
+        """By default the shipped weights, for aerial tiles. Raises InputError for a bad file."""
+        place = find_device(device)
+        with archive.opened(Path(weights or SHIPPED), _KIND) as (settings, arrays):
+            network = PointNetwork(settings["attention"])
+            archive.write_module(network, arrays)
+        return cls(network.to(place))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        settings = {"attention": self.network.attention}
+        archive.save(Path(path), _KIND, (settings, archive.read_module(self.network)))
+
+    def __call__(self, points: ArrayLike) -> NDArray[np.int8]:
+        """Each point's place in CLASSES, or -1 for one that is not finite."""
+        xyz = as_points(points)
+        heights = find_ground(xyz).height
+        return in_pieces(self._label, np.column_stack([xyz, heights]), _PIECE, _MARGIN)
+
+    def _label(self, rows: Floats) -> NDArray[np.int8]:
+        labels = np.full(len(rows), -1, np.int8)
+        if (usable := np.isfinite(rows).all(axis=1)).any():
+            # Whole multiples of every voxel size, so that all pieces have the same grid.
+            shift = np.round(rows[usable.argmax(), :3] / 12) * 12
+            levels = build_pyramid(rows[usable, :3] - shift, rows[usable, 3])
+            with torch.inference_mode():
+                labels[usable] = self.network(levels).argmax(1).cpu().numpy()
+        return labels
