@@ -1,1 +1,28 @@
-"""x"""
+"""Point clouds: crop, voxel grid, ground, clusters, tracks and a learned segmenter.
+
+The segmenter's class is in the module `segmenter`, so that nothing here waits for Torch.
+"""
+
+from .clusters import find_clusters, fit_boxes
+from .cropping import crop
+from .ground import Ground, find_ground
+from .nodes import Crop, FindClusters, FindGround, SegmentPoints, TrackBoxes, VoxelGrid
+from .tracking import Tracker
+from .voxels import Voxels, voxel_grid
+
+__all__ = [
+    "Crop",
+    "FindClusters",
+    "FindGround",
+    "Ground",
+    "SegmentPoints",
+    "TrackBoxes",
+    "Tracker",
+    "VoxelGrid",
+    "Voxels",
+    "crop",
+    "find_clusters",
+    "find_ground",
+    "fit_boxes",
+    "voxel_grid",
+]

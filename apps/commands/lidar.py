@@ -1,0 +1,83 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..options import Engine, Out, Record, positive
+
+
+def command(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="INPUT",
+            help="A .bin, .pcd, .las or .laz file, a folder of them, a ROS bag or .mcap file, or "
+            "udp://HOST:PORT, the address of this computer to which a Velodyne sends.",
+        ),
+    ],
+    max_slope: Annotated[
+        float, typer.Option(callback=positive, help="The steepest ground, as rise over run.")
+    ] = 0.5,
+    cell: Annotated[
+        float, typer.Option(callback=positive, help="The ground grid's cell, in metres.")
+    ] = 1.0,
+    tolerance: Annotated[
+        float, typer.Option(callback=positive, help="The widest gap in a cluster, in metres.")
+    ] = 0.5,
+    min_points: Annotated[int, typer.Option(min=1, help="The smallest cluster.")] = 10,
+    rate: Annotated[
+        float,
+        typer.Option(callback=positive, help="Scans a second, for --pace and for untimed scans."),
+    ] = 10,
+    pace: Annotated[
+        bool, typer.Option("--pace", help="Play files at --rate, like a sensor.")
+    ] = False,
+    segment: Annotated[
+        bool,
+        typer.Option("--segment", help="Label ground, vegetation and building in aerial tiles."),
+    ] = False,
+    weights: Annotated[
+        Path | None, typer.Option(help="Segment with these weights, not the shipped ones.")
+    ] = None,
+    topic: Annotated[str | None, typer.Option(help="Which of a bag's topics to read.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="The Velodyne model, if its packets do not tell.")
+    ] = None,
+    calibration: Annotated[
+        Path | None, typer.Option(help="The Velodyne's beam calibration, as ROS YAML.")
+    ] = None,
+    scans: Annotated[
+        int | None, typer.Option(min=1, help="End a live run after this many scans.")
+    ] = None,
+    idle: Annotated[
+        float | None,
+        typer.Option(callback=positive, help="End a live run after this many silent seconds."),
+    ] = None,
+    out: Out = None,
+    engine: Engine = "ray",
+    record: Record = None,
+) -> None:
+    """Find the ground, clusters and tracks in point clouds, scan by scan."""
+    from ranvier.operators.points import FindClusters, FindGround, SegmentPoints, TrackBoxes
+
+    from ..points.analysis import analyse, open_source
+
+    analyse(
+        source,
+        open_source(
+            source,
+            topic=topic,
+            model=model,
+            calibration=calibration,
+            pace=rate if pace else None,
+            scans=scans,
+            idle=idle,
+        ),
+        FindGround(cell=cell, max_slope=max_slope),
+        FindClusters(tolerance, min_points),
+        TrackBoxes(rate),
+        SegmentPoints(weights) if segment or weights else None,
+        out=out,
+        engine=engine,
+        record=record,
+    )

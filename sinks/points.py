@@ -1,0 +1,70 @@
+"""The node that writes each scan's points, labels, boxes and tracks."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ranvier.pipeline import Cloud, Input, InputError, Node, Tracks, on
+
+FORMAT_VERSION = 1
+INDEX = "scans.jsonl"
+
+
+class CloudResults(Node):
+    """Writes `folder/NAME.npz` for each cloud, and then a line about it in `folder/scans.jsonl`.
+
+    `fields` names the cloud's fields to keep. It overwrites no file.
+    """
+
+    folder: str | os.PathLike[str]
+    fields: tuple[str, ...] = ("ground", "cluster")
+    clouds = Input[Cloud]()
+    tracks = Input[Tracks]()
+
+    def is_external(self) -> bool:
+        return False
+
+    def setup(self) -> None:
+        Path(self.folder).mkdir(parents=True, exist_ok=True)
+        self._index = self._unused(INDEX).open("w", encoding="utf-8")
+
+    @on(clouds, tracks)
+    def write(self, cloud: Cloud, tracks: Tracks) -> None:
+        if missing := [name for name in self.fields if name not in cloud.fields]:
+            raise InputError(f"the cloud has no field {missing[0]}, only {list(cloud.fields)}")
+        path = self._unused(f"{Path(cloud.name).name or format(cloud.index, '06')}.npz")
+        arrays: dict[str, Any] = {name: cloud.fields[name] for name in self.fields} | {
+            "format_version": FORMAT_VERSION,
+            "points": cloud.points,
+            "origin": cloud.origin,
+            "box_centres": tracks.boxes.centres,
+            "box_sizes": tracks.boxes.sizes,
+            "box_yaws": tracks.boxes.yaws,
+            "track_ids": tracks.ids,
+            "velocities": tracks.velocities,
+        }
+        partial = path.with_suffix(".partial")
+        with partial.open("wb") as file:
+            np.savez(file, **arrays)
+        os.replace(partial, path)
+        line = {
+            "file": path.name,
+            "index": cloud.index,
+            "time": cloud.time,
+            "points": len(cloud),
+            "clusters": len(tracks.ids),
+            "new_tracks": int((tracks.sightings == 1).sum()),
+        }
+        print(json.dumps(line), file=self._index, flush=True)
+
+    def teardown(self) -> None:
+        if hasattr(self, "_index"):
+            self._index.close()
+
+    def _unused(self, name: str) -> Path:
+        if (path := Path(self.folder, name)).exists():
+            raise InputError(f"{self.folder} holds an earlier {name}; choose another folder")
+        return path

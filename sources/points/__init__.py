@@ -1,0 +1,1 @@
+"""Point clouds from files, bags and a live Velodyne. Most need the `points` extra."""
