@@ -53,7 +53,8 @@ class Cloud:
                 xyz = xyz - origin
         with np.errstate(over="ignore"):
             points = np.ascontiguousarray(xyz, np.float32)
-        return cls(points, fields or {}, tuple(origin.tolist()))
+        x, y, z = origin.tolist()
+        return cls(points, fields or {}, (x, y, z))
 
     def __len__(self) -> int:
         return len(self.points)

@@ -13,12 +13,14 @@ from .actuators.zeromq import ZmqActuator
 from .calcium.results import read_results
 from .calcium.writer import CalciumResults
 from .clip import Clip
+from .points import CloudResults
 from .zeromq import ZmqSink
 
 __all__ = [
     "Actuator",
     "CalciumResults",
     "Clip",
+    "CloudResults",
     "MicroManagerDac",
     "MicroManagerGalvo",
     "MicroManagerShutter",

@@ -3,19 +3,24 @@
 from .formats.stack import MovieWarning
 from .micromanager import MicroManagerCamera
 from .movie import Movie, MovieInfo, inspect_movie, read_frames
+from .points.files import CloudFiles, read_clouds
+from .points.velodyne import Velodyne
 from .virtual.microscope import Delivery, VirtualMicroscope
 from .virtual.tissue import VirtualTissue
 from .zeromq import ZmqSource
 
 __all__ = [
+    "CloudFiles",
     "Delivery",
     "MicroManagerCamera",
     "Movie",
     "MovieInfo",
     "MovieWarning",
+    "Velodyne",
     "VirtualMicroscope",
     "VirtualTissue",
     "ZmqSource",
     "inspect_movie",
+    "read_clouds",
     "read_frames",
 ]

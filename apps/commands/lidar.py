@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ..options import Engine, Out, Record, positive
+from ..options import Address, Engine, Out, Record, positive
 
 
 def command(
@@ -55,6 +55,7 @@ def command(
     ] = None,
     out: Out = None,
     engine: Engine = "ray",
+    address: Address = None,
     record: Record = None,
 ) -> None:
     """Find the ground, clusters and tracks in point clouds, scan by scan."""
@@ -79,5 +80,6 @@ def command(
         SegmentPoints(weights) if segment or weights else None,
         out=out,
         engine=engine,
+        address=address,
         record=record,
     )

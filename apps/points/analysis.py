@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ranvier.operators.points import FindClusters, FindGround, SegmentPoints, TrackBoxes
-from ranvier.pipeline import Graph, InputError, Stats, launch
+from ranvier.pipeline import Graph, InputError, Output, Stats, launch
 from ranvier.sinks.points import INDEX, CloudResults
 from ranvier.sources import CloudFiles, Velodyne
 from ranvier.sources.points.files import count_clouds
@@ -54,14 +54,16 @@ def analyse(
     *,
     out: Path | None,
     engine: Literal["ray", "inline"],
+    address: str | None,
     record: Path | None,
 ) -> None:
     graph = Graph()
     graph.add("source", source)
     if isinstance(source, CloudFiles):
-        total, news = count_clouds(source.path, source.topic) or None, source.faults
+        total = count_clouds(source.path, source.topic) or None
     else:
-        total, news = source.scans, source.packets
+        total = source.scans
+    news = _news(source)
     graph.tap(news)
     folder = prepare_folder(out, "lidar", INDEX, PICTURE)
     for title, node in {"ground": ground, "clusters": clusters, "tracks": tracks}.items():
@@ -83,7 +85,7 @@ def analyse(
 
     with contextlib.ExitStack() as stack:
         stack.callback(_remove_if_empty, folder / INDEX)
-        run = stack.enter_context(launch(graph, engine=engine, record=record))
+        run = stack.enter_context(launch(graph, engine=engine, address=address, record=record))
         if isinstance(source, Velodyne):
             print(f"Listening on {source.host}:{source.port}. Ctrl-C ends it.", file=sys.stderr)
         completed = follow(run, "scans", status)
@@ -113,6 +115,10 @@ def analyse(
         raise InputError(f"no scan came from {name}")
 
 
+def _news(source: CloudFiles | Velodyne) -> Output[Any]:
+    return source.faults if isinstance(source, CloudFiles) else source.packets
+
+
 def _remove_if_empty(path: Path) -> None:
     """So that a run which could not start leaves its folder free for the next try."""
     if path.exists() and not path.stat().st_size:
@@ -125,5 +131,7 @@ def _report(summary: dict[str, Any], folder: Path) -> None:
         "{clusters} clusters, {tracks} tracks.".format(**summary)
     )
     if "packets" in summary:
-        print("{received} packets, {lost} lost, {malformed} malformed.".format(**summary["packets"]))
+        print(
+            "{received} packets, {lost} lost, {malformed} malformed.".format(**summary["packets"])
+        )
     print(f"Results are in {folder}: an .npz for each scan, {PICTURE}, summary.json")

@@ -53,7 +53,8 @@ def _draw_points(axes: Axes, scan: _Scan, colours: NDArray[Any], key: dict[str, 
     rows = np.flatnonzero(np.isfinite(points).all(axis=1))[:: len(points) // _MOST_POINTS + 1]
     rows = rows[np.argsort(points[rows, 2])]
     if len(rows):
-        axes.scatter(*points[rows, :2].T, c=colours[rows], s=3 + 2e4 / (len(rows) + 1e3), lw=0)
+        area = 3 + 2e4 / (len(rows) + 1e3)
+        axes.scatter(points[rows, 0], points[rows, 1], area, colours[rows], lw=0)
         low, high = np.percentile(points[rows, :2], [0.5, 99.5], axis=0)
         middle, reach = (low + high) / 2, 0.54 * (high - low).max() + 0.1
         axes.set(xlim=middle[0] + [-reach, reach], ylim=middle[1] + [-reach, reach], aspect=1)

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ranvier.operators.points.segmenter import PointSegmenter  # first: it asks for the extra
-from ranvier.pipeline import Cloud, InputError
+from ranvier.pipeline import InputError
+from ranvier.pipeline.errors import suggest
+from ranvier.sources import read_clouds
 
 from ..session import prepare_folder, write_summary
 
@@ -15,13 +17,12 @@ _REPORTS = 20
 
 
 def teach(
-    tiles: Sequence[Cloud],
-    held_out: Sequence[Cloud],
+    paths: Sequence[Path],
+    hold_out: Sequence[str],
     *,
     minutes: float,
     attention: bool,
     start: Path | None,
-    device: str,
     seed: int,
     out: Path | None,
 ) -> None:
@@ -29,17 +30,25 @@ def teach(
 
     from ranvier.operators.points.network import PointNetwork
     from ranvier.operators.points.training import class_ious, train, true_labels
-    from ranvier.operators.representation.devices import find_device, reuse_freed_memory, seeded
+    from ranvier.operators.representation.devices import reuse_freed_memory, seeded
 
     torch.set_num_threads(1)
     reuse_freed_memory()
     if start is None:
         with seeded(seed):
-            segmenter = PointSegmenter(PointNetwork(attention).to(find_device(device)))
+            segmenter = PointSegmenter(PointNetwork(attention))
     elif attention:
-        segmenter = PointSegmenter.load(start, device)
+        segmenter = PointSegmenter.load(start)
     else:
         raise InputError("--start sets the network, so it excludes --no-attention")
+    clouds = [cloud for path in paths for cloud in read_clouds(path)]
+    names = [cloud.name for cloud in clouds]
+    for name in set(hold_out) - set(names):
+        raise InputError(f"--hold-out {name} is none of the tiles. {suggest(name, names)}")
+    tiles = [cloud for cloud in clouds if cloud.name not in hold_out]
+    held_out = [cloud for cloud in clouds if cloud.name in hold_out]
+    if not tiles:
+        raise InputError("--hold-out leaves no tile to train on")
     truths = [true_labels(tile) for tile in held_out]
     folder = prepare_folder(out, "train-point-segmenter", WEIGHTS)
     reports, losses = 0, []

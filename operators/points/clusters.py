@@ -52,6 +52,6 @@ def fit_boxes(cloud: Cloud, labels: ArrayLike) -> Boxes:
     kernels.fit_boxes(as_points(cloud.points), clusters, fitted)
     is_across = fitted[:, 4] > fitted[:, 3]
     sizes = np.where(is_across[:, None], fitted[:, [4, 3, 5]], fitted[:, 3:6])
-    yaws = fitted[:, 6] - is_across * np.float32(np.pi / 2)
-    centres = fitted[:, :3] + np.array(cloud.origin, np.float64)
+    yaws = np.where(is_across, fitted[:, 6] - np.pi / 2, fitted[:, 6])
+    centres = fitted[:, :3].astype(np.float64) + cloud.origin
     return Boxes(centres, sizes, yaws, counts, cloud.index, cloud.time)

@@ -47,7 +47,9 @@ def check_limits(
 
 
 @kernel
-def _inside(points: Image, corners: Image, nearest: float, farthest: float, inside: OutMask) -> None:
+def _inside(
+    points: Image, corners: Image, nearest: float, farthest: float, inside: OutMask
+) -> None:
     for i in range(len(points)):
         squared, in_box = np.float32(0), True
         for axis in range(3):

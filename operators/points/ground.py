@@ -88,7 +88,8 @@ def _surface(
         surface = np.full(grid.shape, np.inf, np.float32)
         surface.ravel()[spots[sources]] = heights[sources]
         kernels.lower_envelope(surface, rise)
-        return surface.ravel()[spots]
+        lowered: Floats = surface.take(spots)
+        return lowered
 
     patches = np.full(len(z), -1, np.int64)
     kernels.smooth_patches(grid, floors, places, step, rise, patches)

@@ -44,7 +44,8 @@ class _Block(nn.Module):
             scores = (around * self.query(normed)) @ heads * (width / _HEADS) ** -0.5
             gathered = (around * (scores.softmax(0) @ heads.T)).sum(0)
         x = x + self.mix(gathered)
-        return x + self.feed.forward(x)
+        result: Tensor = x + self.feed(x)
+        return result
 
 
 class PointNetwork(nn.Module):

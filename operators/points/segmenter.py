@@ -57,7 +57,7 @@ class PointSegmenter:
         labels = np.full(len(rows), -1, np.int8)
         if (usable := np.isfinite(rows).all(axis=1)).any():
             # Whole multiples of every voxel size, so that all pieces have the same grid.
-            shift = np.round(rows[usable.argmax(), :3] / 12) * 12
+            shift = (np.round(rows[usable.argmax(), :3] / 12) * 12).astype(np.float32)
             levels = build_pyramid(rows[usable, :3] - shift, rows[usable, 3])
             with torch.inference_mode():
                 labels[usable] = self.network(levels).argmax(1).cpu().numpy()

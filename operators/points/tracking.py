@@ -18,7 +18,7 @@ GATE = 2.0
 PATIENCE = 3
 _SIZE_WEIGHT = 0.25
 _MEMORY = 6  # sightings
-_CROWD = 5  # moving things needed before their median says how the sensor moves
+_CROWD = 5  # tracks needed before their median says how the sensor moves
 _TRACK = np.dtype(
     [
         ("id", np.int64),
@@ -98,8 +98,10 @@ class Tracker:
             cKDTree(tracks["centre"]), self._gate, output_type="ndarray"
         )
         reshaping = np.abs(boxes.sizes[near["i"]] - tracks["size"][near["j"]]).sum(axis=1)
-        # Each box may also stay single, at a price. The 1 is because a cost of 0 means no edge.
-        costs = np.r_[near["v"] + _SIZE_WEIGHT * reshaping, np.full(count, 1.5 * self._gate)] + 1
+        # Each box may also stay single, at a price.
+        costs = np.r_[near["v"] + _SIZE_WEIGHT * reshaping, np.full(count, 1.5 * self._gate)]
+        # Whole numbers keep the solver's comparisons exact, and a cost of 0 would mean no edge.
+        costs = np.round(1e4 * costs / self._gate) + 1
         each = np.arange(count)
         edges = np.r_[near["i"], each], np.r_[near["j"], len(tracks) + each]
         _, partners = min_weight_full_bipartite_matching(coo_array((costs, edges)).tocsr())

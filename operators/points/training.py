@@ -82,7 +82,7 @@ def train(
 
 
 def _labelled(tile: Cloud) -> tuple[Floats, Ints]:
-    tile = tile.select(np.isfinite(tile.points).all(axis=1))
+    tile = tile.select(np.flatnonzero(np.isfinite(tile.points).all(axis=1)))
     truth = true_labels(tile)
     if not (truth >= 0).any():
         raise InputError(
@@ -96,7 +96,7 @@ def _crops(
     tiles: Sequence[tuple[Floats, Ints]], random: np.random.Generator
 ) -> Iterator[tuple[list[Level], Ints]]:
     while True:
-        points, truth = tiles[random.integers(len(tiles))]
+        points, truth = tiles[int(random.integers(len(tiles)))]
         centre = random.choice(np.flatnonzero(truth >= 0))
         density = min(1.0, random.uniform(0.45, 1.25) ** 2)
         kept = _within(points, points[centre], _CONTEXT) & (random.random(len(points)) < density)

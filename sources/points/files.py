@@ -81,7 +81,7 @@ def _parts(path: Path, needs_bag: bool) -> list[Path]:
 def _listed(folder: Path) -> list[Path]:
     known = (each for each in folder.iterdir() if each.suffix.lower() in (*_READERS, *_BAGS))
     shown = (each for each in known if not each.name.startswith(".") and not each.is_dir())
-    return sorted(shown, key=lambda each: natural_key(each.name))
+    return sorted(shown, key=natural_key)
 
 
 def _read(
@@ -98,9 +98,10 @@ def _read(
         with contextlib.closing(bags.read_bag(part, topic, decoder)) as clouds:
             try:
                 for cloud, index in zip(clouds, numbers, strict=False):
+                    if isinstance(cloud, Cloud):
+                        cloud = dataclasses.replace(cloud, index=index)
                     if index >= skip:
-                        is_fault = isinstance(cloud, InputError)
-                        yield cloud if is_fault else dataclasses.replace(cloud, index=index)
+                        yield cloud
             except InputError as error:
                 if next(numbers) >= skip:
                     yield error

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ranvier.pipeline import Cloud, InputError
 from ranvier.pipeline.errors import suggest
@@ -48,7 +49,7 @@ class Decoder:
                 _, rows = library.ScanDecoder(self._config).decode(scan)
             except RuntimeError as error:
                 raise ValueError(f"{error}; give the sensor's model and calibration") from None
-        fields = {
+        fields: dict[str, NDArray[Any]] = {
             "intensity": rows[:, library.PointField.intensity].copy(),
             "ring": rows[:, library.PointField.ring].astype(np.uint8),
             "time": rows[:, library.PointField.time].copy(),

@@ -23,7 +23,9 @@ def from_columns(columns: dict[str, NDArray[Any]]) -> Cloud:
     """The columns x, y and z become the points, and the others fields in native byte order."""
     if not {"x", "y", "z"} <= columns.keys():
         raise ValueError(f"it needs the fields x, y and z, but has {', '.join(columns) or 'none'}")
-    fields = {name: values.astype(values.dtype.newbyteorder("=")) for name, values in columns.items()}
+    fields = {
+        name: values.astype(values.dtype.newbyteorder("=")) for name, values in columns.items()
+    }
     return Cloud.from_xyz(np.column_stack([fields.pop(axis) for axis in "xyz"]), fields)
 
 
@@ -53,7 +55,7 @@ def read_kitti(path: Path) -> Cloud:
 
 def read_pcd(path: Path) -> Cloud:
     require_extra("points", "pypcd4")
-    import pypcd4
+    from pypcd4 import pypcd4
 
     with path.open("rb") as file:
         header, body = _pcd_header(file), file.read()
