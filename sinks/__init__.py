@@ -14,6 +14,7 @@ from .calcium.results import read_results
 from .calcium.writer import CalciumResults
 from .clip import Clip
 from .points import CloudResults
+from .segmentation.writer import SegmentationResults
 from .zeromq import ZmqSink
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "MicroManagerStage",
     "Outcome",
     "Refusal",
+    "SegmentationResults",
     "SerialTtl",
     "ZmqActuator",
     "ZmqSink",

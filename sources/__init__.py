@@ -3,6 +3,7 @@
 from .formats.stack import MovieWarning
 from .micromanager import MicroManagerCamera
 from .movie import Movie, MovieInfo, inspect_movie, read_frames
+from .pictures import Pictures
 from .points.files import CloudFiles, read_clouds
 from .points.velodyne import Velodyne
 from .virtual.microscope import Delivery, VirtualMicroscope
@@ -16,6 +17,7 @@ __all__ = [
     "Movie",
     "MovieInfo",
     "MovieWarning",
+    "Pictures",
     "Velodyne",
     "VirtualMicroscope",
     "VirtualTissue",

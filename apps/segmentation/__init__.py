@@ -1,0 +1,1 @@
+"""The `segment` and `train-segmenter` commands."""

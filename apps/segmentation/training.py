@@ -1,0 +1,119 @@
+"""Training a segmenter on a folder, within a time budget."""
+
+import signal
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ranvier.operators.representation.devices import find_device, reuse_freed_memory, seeded
+from ranvier.operators.segmentation.crops import Example
+from ranvier.operators.segmentation.network import NUCLEI, AttentionUNet
+from ranvier.operators.segmentation.scores import Matches, match_objects
+from ranvier.operators.segmentation.segmenter import Segmenter
+from ranvier.operators.segmentation.trainer import SegmenterTrainer
+
+from ..session import prepare_folder, write_summary
+from .dataset import read_examples
+
+WEIGHTS = "segmenter.npz"
+_FINE_TUNING_RATE = 0.2
+_REPORT_EVERY = 15.0
+
+
+def held_out(names: Iterable[str], share: float, seed: int) -> list[str]:
+    """The images that are kept for validation. At least one is left to train on."""
+    ordered = sorted(names)
+    count = min(round(share * len(ordered)), len(ordered) - 1)
+    return [
+        ordered[n] for n in sorted(np.random.default_rng(seed).permutation(len(ordered))[:count])
+    ]
+
+
+def train(
+    data: Path,
+    *,
+    start: Path | None,
+    from_scratch: bool,
+    attention: bool,
+    minutes: float,
+    cpu_time: bool,
+    validation: float,
+    device: str,
+    threads: int,
+    out: Path | None,
+    seed: int,
+) -> None:
+    find_device(device)
+    torch.set_num_threads(threads)
+    reuse_freed_memory()
+    with seeded(seed):
+        network = AttentionUNet(attention) if from_scratch else AttentionUNet.load(start or NUCLEI)
+    examples = read_examples(data)
+    held = held_out(examples, validation, seed)
+    checks = [examples.pop(name) for name in held]
+    before = None if from_scratch else _score(network, checks, device)
+    rate = 1.0 if from_scratch else _FINE_TUNING_RATE
+    trainer = SegmenterTrainer(network, [*examples.values()], rate=rate, seed=seed, device=device)
+    folder = prepare_folder(out, "train-segmenter", WEIGHTS)
+    _say(f"Training on {len(examples)} images, with {len(held)} more kept for validation.")
+    clock = time.process_time if cpu_time else time.monotonic
+    spent, losses = _learn(trainer, 60 * minutes, clock, lambda: network.save(folder / WEIGHTS))
+    after = _score(network, checks, device)
+    summary = {
+        "started_from": None if from_scratch else str(start or "nuclei"),
+        "attention": network.attention,
+        "diameter": network.diameter,
+        "seed": seed,
+        "images": len(examples),
+        "minutes": spent / 60,
+        "cpu_time": cpu_time,
+        "interrupted": spent < 60 * minutes,
+        "steps": trainer.steps,
+        "losses": losses,
+        "validation": {"images": held, "f1_before": before, "f1": after},
+    }
+    write_summary(folder, summary)
+    if after is not None:
+        was = "" if before is None else f"; it was {before:.3f} before"
+        print(f"F1 on the validation images is {after:.3f}{was}.")
+    print(f"Use it with: ranvier segment INPUT --weights {folder / WEIGHTS}")
+
+
+def _learn(
+    trainer: SegmenterTrainer, budget: float, clock: Callable[[], float], save: Callable[[], None]
+) -> tuple[float, list[float]]:
+    """The time spent, and the mean loss between reports. Ctrl-C ends it after a whole step."""
+    is_stopped = threading.Event()
+    usual = signal.signal(signal.SIGINT, lambda *_: is_stopped.set())
+    started, spent = clock(), 0.0
+    losses: list[float] = []
+    try:
+        while spent < budget and not is_stopped.is_set():
+            until = min(spent + _REPORT_EVERY, budget)
+            recent: list[float] = []
+            while not recent or (spent < until and not is_stopped.is_set()):
+                recent.append(trainer.step(spent / budget))
+                spent = clock() - started
+            save()
+            losses.append(statistics.fmean(recent))
+            _say(f"{spent:.0f}/{budget:.0f} s, {trainer.steps} steps, loss {losses[-1]:.3f}")
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    return spent, losses
+
+
+def _score(network: AttentionUNet, examples: list[Example], device: str) -> float | None:
+    if not examples:
+        return None
+    segment = Segmenter(network, device=device)
+    return sum((match_objects(truth, segment(image)) for image, truth in examples), Matches()).f1
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""Label images, tables and overlays of segmented frames."""

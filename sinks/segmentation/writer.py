@@ -1,0 +1,104 @@
+"""The node that writes segmentation results as they come."""
+
+import contextlib
+import csv
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from ranvier.pipeline import Input, InputError, Node, on
+from ranvier.pipeline.objects import Measurements, Segmentation
+
+from .overlay import Overlay
+
+LABELS, OBJECTS, FRAMES, OVERLAY = PRODUCTS = (
+    "labels.tif",
+    "objects.csv",
+    "frames.csv",
+    "overlay.png",
+)
+
+
+class _Table:
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("x", encoding="utf-8", newline="")
+        self._writer = csv.writer(self._file)
+        self._has_header = False
+
+    def append(self, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        if not self._has_header:
+            self._writer.writerow(header)
+            self._has_header = True
+        self._writer.writerows(rows)
+        self._file.flush()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class SegmentationResults(Node):
+    """Appends each frame to `labels.tif`, `frames.csv` and `objects.csv` in `folder`, which stay
+    readable if the run is killed, and at the end draws `overlay.png`.
+
+    `names` has the file name for each frame index. It refuses a folder with earlier results.
+    """
+
+    folder: str | os.PathLike[str]
+    names: tuple[str, ...] = ()
+    objects = Input[Segmentation]()
+    measurements = Input[Measurements]()
+
+    def is_external(self) -> bool:
+        return False
+
+    def setup(self) -> None:
+        self._held = contextlib.ExitStack()
+        self._pages, self._overlay = 0, Overlay()
+        for name in PRODUCTS:
+            if Path(self.folder, name).exists():
+                raise InputError(f"{self.folder} holds an earlier {name}; choose another folder")
+        Path(self.folder).mkdir(parents=True, exist_ok=True)
+
+    @on(objects, measurements)
+    def append(self, objects: Segmentation, measurements: Measurements) -> None:
+        if not self._pages:  # a run that fails before its first frame leaves nothing in the way
+            self._open(Path(self.folder))
+        self._labels.write(
+            objects.labels.astype(np.uint32),
+            photometric="minisblack",
+            compression="zlib",
+            compressionargs={"level": 1},
+            metadata=None,
+        )
+        self._labels.filehandle.flush()
+        index, columns = objects.frame.index, measurements.columns
+        cells = zip(*map(_as_text, columns.values()), strict=True)
+        self._objects.append(["frame", *columns], ([index, *row] for row in cells))
+        name = self.names[index] if index < len(self.names) else ""
+        # A spreadsheet would run a name such as "=1+1.png".
+        name = f"./{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
+        row = self._pages, index, objects.frame.time, len(columns["id"]), name
+        self._frames.append(["page", "frame", "time", "objects", "file"], [row])
+        self._overlay.add(objects)
+        self._pages += 1
+
+    def flush(self) -> None:
+        self._overlay.save(Path(self.folder, OVERLAY))
+
+    def teardown(self) -> None:
+        self._held.close()
+
+    def _open(self, folder: Path) -> None:
+        hold = self._held.enter_context
+        self._labels = hold(tifffile.TiffWriter(folder / LABELS, bigtiff=True))
+        self._objects = hold(contextlib.closing(_Table(folder / OBJECTS)))
+        self._frames = hold(contextlib.closing(_Table(folder / FRAMES)))
+
+
+def _as_text(column: Any) -> list[str]:
+    form = "{:.8g}" if column.dtype.kind == "f" else "{:d}"
+    return [form.format(value) for value in column.tolist()]
