@@ -1,0 +1,81 @@
+"""The payloads of a team of agents and its environment.
+
+At each step the environment emits one `Scene`, and one `Observation` on the stream of each agent
+that is present. An agent may then send one `Message`, which crosses its edge to every other agent,
+and it answers the environment with an `Action`. All of these carry the step's stamp.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Scene:
+    """From the environment to everyone, once a step: who is there."""
+
+    step: int
+    """Counts from 0 over the whole run, so a gap shows a lost step."""
+    episode: int
+    agents: tuple[str, ...]
+    """Every agent that may ever be present, in a fixed order."""
+    present: tuple[str, ...]
+    """Those that are to act on this step."""
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """From the environment to one agent: the part of the world that it sees."""
+
+    agent: str
+    step: int
+    values: NDArray[np.float32]
+    """The observation, flattened."""
+    reward: float
+    """What the agent's last action earned."""
+    first: bool
+    """The agent has just joined, and should forget what it knew."""
+    last: bool = False
+    """The agent has just left, or the episode has ended. No action is due."""
+
+
+@dataclass(frozen=True, eq=False)
+class Message:
+    """From one agent to all the others. It is the only payload on an edge between agents.
+
+    An agent whose gate is closed sends nothing, so each one of these means that `sender` spoke.
+    """
+
+    sender: str
+    step: int
+    content: NDArray[np.float32]
+
+
+@dataclass(frozen=True, eq=False)
+class Action:
+    """From an agent to the environment."""
+
+    agent: str
+    step: int
+    value: Any
+    """A member of the agent's action space."""
+    spoke: bool = False
+    """Whether the agent sent a message on this step."""
+    heard: tuple[str, ...] = ()
+    """The senders of the messages that it acted on."""
+
+
+@dataclass(frozen=True)
+class Episode:
+    """From the environment, when an episode ends."""
+
+    number: int
+    steps: int
+    actions: int
+    """How many were due, over all agents."""
+    late: int
+    """How many of them had not come in time. It is 0 in lock step."""
+    scores: dict[str, float]
+    """`reward` is summed over agents and steps. A task may add others, such as `success`."""
