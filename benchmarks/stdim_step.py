@@ -1,14 +1,16 @@
 """CPU time of one ST-DIM update against the looped form: the paper's encoder, 64 pairs, one thread.
 
-    python benchmarks/stdim_step.py
+    python benchmarks/stdim_step.py [GAME ...]
 
 The looped form is plain Torch as one would first write it, with a Python loop over the 88
-positions. It runs in a process of its own, so that it has none of the learner's settings.
+positions. It runs in a process of its own, so that it has none of the learner's settings. Pairs
+are drawn from eight games of random play. `noise` stands for a camera, whose frames share nothing.
 """
 
 import copy
 import multiprocessing
 import statistics
+import sys
 import time
 
 import numpy as np
@@ -19,7 +21,8 @@ from ranvier.operators.representation import Trainer
 from ranvier.operators.representation.devices import reuse_freed_memory
 from ranvier.sources.games.stepper import Stepper
 
-BATCH, RATE, ROUNDS = 64, 3e-4, 12
+BATCH, RATE, ROUNDS = 64, 3e-4, 10
+COPIES, STEPS = 8, 400
 
 
 def looped_update(trainer):
@@ -50,11 +53,20 @@ def looped_update(trainer):
     return update
 
 
-def measure(form, architecture, precision):
+def draw_batches(game):
+    rng = np.random.default_rng(0)
+    if game == "noise":
+        return rng.integers(256, size=(ROUNDS, 2, BATCH, 210, 160), dtype=np.uint8)
+    stepper = Stepper(f"Atari/{game}", COPIES)
+    moves = rng.integers(1, stepper.envs.single_action_space.n, (STEPS, COPIES))
+    frames = np.concatenate([stepper.advance(move).observations for move in moves])
+    draws = [rng.choice(len(frames) - COPIES, BATCH, replace=False) for _ in range(ROUNDS)]
+    return [(frames[rows], frames[rows + COPIES]) for rows in draws]
+
+
+def measure(batches, form, architecture):
     torch.set_num_threads(1)
-    game, rng = Stepper("Atari/boxing"), np.random.default_rng(0)
-    frames = np.stack([game.advance(rng.integers(18)).observations[0] for _ in range(BATCH + 1)])
-    trainer = Trainer((210, 160), architecture=architecture, standardise=False, precision=precision)
+    trainer = Trainer((210, 160), architecture=architecture, standardise=False, precision="float32")
     if form == "looped":
         update = looped_update(trainer)
     else:
@@ -64,29 +76,25 @@ def measure(form, architecture, precision):
             return sum(trainer.update(frames, successors, RATE).values())
 
     times, losses = [], []
-    for _ in range(ROUNDS):
+    for pairs in batches:
         began = time.process_time()
-        losses.append(update(frames[:-1], frames[1:]))
+        losses.append(update(*pairs))
         times.append(time.process_time() - began)
     return statistics.median(times[2:]), losses[-1]
 
 
 def main():
-    print(f"form     encoder  precision  CPU ms  speed-up  loss at update {ROUNDS}")
-    looped = None
-    for case in [
-        ("looped", "paper", "float32"),
-        ("batched", "paper", "float32"),
-        ("batched", "paper", "auto"),
-        ("batched", "quick", "auto"),
-    ]:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            seconds, loss = pool.apply(measure, case)
-        looped = looped or seconds
-        print(
-            "{:8} {:8} {:9}".format(*case),
-            f"{1e3 * seconds:7.0f} {looped / seconds:9.2f} {loss:7.4f}",
-        )
+    print(f"frames       form     encoder  CPU ms  speed-up  loss at update {ROUNDS}")
+    for game in sys.argv[1:] or ["pong", "boxing", "ms_pacman", "noise"]:
+        batches, looped = draw_batches(game), None
+        for case in ("looped", "paper"), ("batched", "paper"), ("batched", "quick"):
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                seconds, loss = pool.apply(measure, (batches, *case))
+            looped = looped or seconds
+            print(
+                "{:12} {:8} {:8}".format(game, *case),
+                f"{1e3 * seconds:6.0f} {looped / seconds:9.2f} {loss:7.4f}",
+            )
 
 
 if __name__ == "__main__":

@@ -15,10 +15,12 @@ from ranvier.pipeline import InputError
 
 from . import archive
 from .images import shrink
+from .repeats import PIXELS_IN_A_WORD, convolve_distinct
 
 Architecture = Literal["quick", "paper"]
 FEATURES = 256
 _CHUNK = 64
+_FEWEST_TO_SHARE = 8
 
 
 class Layer(NamedTuple):
@@ -151,13 +153,25 @@ class Encoder(nn.Module):
         local: Tensor = self.lower(pixels.unsqueeze(3).permute(0, 3, 1, 2))
         return local
 
+    def local_features(self, frames: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        """`look(normalise(frames))`, by a shorter way where a batch repeats itself."""
+        if frames.dtype == torch.uint8 and frames.is_cpu and len(frames) >= _FEWEST_TO_SHARE:
+            (rows, columns), (high, wide) = self.shape, self.grids[0]
+            pixels = np.zeros((len(frames), high, wide + -wide % PIXELS_IN_A_WORD), np.int16)
+            mean = (self.mean.round() * self.standardise).to(torch.int16).numpy()
+            np.subtract(frames.numpy(), mean, out=pixels[:, :rows, :columns])
+            layers = [layer for layer in self.lower if isinstance(layer, nn.Conv2d)]
+            if (local := convolve_distinct(pixels, float(self.scale), layers)) is not None:
+                return local[..., : self.grids[-2][1]]
+        return self.look(self.normalise(frames, dtype))
+
     def summarise(self, local: Tensor) -> Tensor:
         """The global feature, from the local ones that `look` gives."""
         summary: Tensor = self.linear(self.upper(local).permute(0, 2, 3, 1).flatten(1))
         return summary
 
     def forward(self, frames: Tensor) -> Tensor:
-        return self.summarise(self.look(self.normalise(frames)))
+        return self.summarise(self.local_features(frames))
 
     @torch.inference_mode()
     def encode(self, images: NDArray[Any]) -> NDArray[np.float32]:

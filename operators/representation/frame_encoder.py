@@ -11,6 +11,8 @@ from ranvier.pipeline import Frame, Input, Node, Output, on
 from ranvier.pipeline.parameters import require_positive
 from ranvier.pipeline.step import Step
 
+from ..kernels import compile_kernels
+from . import repeats
 from .archive import write_module
 from .devices import find_device, seeded
 from .encoder import Encoder, EncoderWeights
@@ -55,6 +57,7 @@ class FrameEncoder(Node):
             self.swap(self.start)
         elif self.start is not None:
             self.swap(Encoder.load(self.start).export())
+        compile_kernels(repeats)
         # Torch loads its kernels on first use.
         warm = self._encoder or self._untrained((64, 64))
         warm.encode(np.zeros((1, *warm.shape), np.uint8))

@@ -13,6 +13,8 @@ from ranvier.pipeline import Frame, Input, InputError, Node, Output, every, live
 from ranvier.pipeline.parameters import require_positive
 from ranvier.pipeline.step import Step
 
+from ..kernels import compile_kernels
+from . import repeats
 from .archive import require_folder
 from .devices import Precision, find_device, load_optimiser, reuse_freed_memory
 from .encoder import Architecture, EncoderWeights
@@ -77,6 +79,7 @@ class EncoderLearner(Node):
         find_device(self.device)
         reuse_freed_memory()
         load_optimiser()
+        compile_kernels(repeats)
         if self.save is not None:
             require_folder(self.save)
         self._trainer: Trainer | None = None

@@ -64,46 +64,67 @@ class PixelPrediction(nn.Module):
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        channels = [1, *(layer.channels for layer in encoder.layers)]
-        self._top = (*encoder.grids[-1], channels[-1])
+        self._top = (*encoder.grids[-1], encoder.layers[-1].channels)
         self.step = nn.Sequential(
             nn.Linear(FEATURES, FEATURES), nn.Linear(FEATURES, math.prod(self._top))
         )
-        self.decoder = nn.Sequential()
-        for at, (inputs, kernel, stride) in reversed(list(enumerate(encoder.layers))):
-            rows, columns = ((side - kernel) % stride for side in encoder.grids[at])
-            self.decoder.append(nn.ReLU(inplace=True))
-            self.decoder.append(
-                _Tiles(inputs, channels[at], kernel)
-                if kernel == stride and rows == columns == 0
-                else nn.ConvTranspose2d(inputs, channels[at], kernel, stride, 0, (rows, columns))
-            )
-        if not encoder.standardise:
-            self.decoder.append(nn.Sigmoid())
+        self.decoder = _Tiles(encoder) if encoder.architecture == "quick" else _Transposed(encoder)
+        self._last = nn.Identity() if encoder.standardise else nn.Sigmoid()
         initialise(self.decoder)
 
-    def draw(self, summary: Tensor) -> Tensor:
-        """The predicted frames, as `Encoder.normalise` would give them."""
-        top = self.step(summary).unflatten(1, self._top).permute(0, 3, 1, 2)
-        drawn: Tensor = self.decoder(top).squeeze(1)
-        return drawn
-
     def forward(self, summary: Tensor, next_input: Tensor, variance: Tensor) -> Tensor:
-        drawn = self.draw(summary)
-        with torch.autocast(drawn.device.type, enabled=False):  # it would copy both to float32
-            error = nn.functional.mse_loss(drawn, next_input)
-        return error.float() / torch.where(variance > 0, variance, 1.0)
+        drawn = self._last(self.decoder(self.step(summary).unflatten(1, self._top)))
+        error = (drawn - self.decoder.arrange(next_input)).flatten().float()
+        with torch.autocast(drawn.device.type, enabled=False):
+            return error.dot(error) / len(error) / torch.where(variance > 0, variance, 1.0)
+
+
+class _Transposed(nn.Sequential):
+    """Transposed convolutions, from a grid of batch by rows by columns by channels to images."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        channels = [1, *(layer.channels for layer in encoder.layers)]
+        for at, (inputs, kernel, stride) in reversed(list(enumerate(encoder.layers))):
+            rows, columns = ((side - kernel) % stride for side in encoder.grids[at])
+            self.append(nn.ReLU(inplace=True))
+            self.append(
+                nn.ConvTranspose2d(inputs, channels[at], kernel, stride, 0, (rows, columns))
+            )
+
+    def forward(self, grid: Tensor) -> Tensor:
+        images: Tensor = super().forward(grid.permute(0, 3, 1, 2))  # type: ignore[no-untyped-call]
+        return images.squeeze(1)
+
+    def arrange(self, images: Tensor) -> Tensor:
+        return images
 
 
 class _Tiles(nn.Module):
-    """A transposed convolution whose patches do not overlap, as one product."""
+    """The same where patches do not overlap: a product for each layer.
 
-    def __init__(self, inputs: int, outputs: int, side: int) -> None:
+    Its pixels come tile within tile. Arranging the target that way costs one copy, where putting
+    each layer's output and gradient in rows would cost more than the products.
+    """
+
+    def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        self.paint = nn.Linear(inputs, side * side * outputs)
-        self._side = side
+        layers = encoder.layers[::-1]
+        outputs = [*(layer.channels for layer in layers[1:]), 1]
+        self._sides = [layer.kernel for layer in layers]
+        self.paints = nn.ModuleList(
+            nn.Linear(layer.channels, layer.kernel**2 * channels)
+            for layer, channels in zip(layers, outputs, strict=True)
+        )
 
     def forward(self, grid: Tensor) -> Tensor:
-        tiles = self.paint(grid.permute(0, 2, 3, 1)).unflatten(3, (self._side, self._side, -1))
-        image: Tensor = tiles.transpose(2, 3).flatten(3, 4).flatten(1, 2)
-        return image.permute(0, 3, 1, 2)
+        tiles = grid.flatten(0, 2)
+        for paint in self.paints:
+            tiles = paint(tiles.relu().view(-1, paint.in_features))
+        return tiles.view(len(grid), -1)
+
+    def arrange(self, images: Tensor) -> Tensor:
+        depth = len(self._sides) + 1
+        nested = images.unflatten(2, (-1, *self._sides)).unflatten(1, (-1, *self._sides))
+        order = [axis for level in range(1, depth + 1) for axis in (level, level + depth)]
+        return nested.permute(0, *order).flatten(1)

@@ -61,20 +61,24 @@ class Trainer:
     def losses(self, frames: Tensor, successors: Tensor) -> dict[str, Tensor]:
         """Each term of the objective. A contrastive one is log(batch) at chance."""
         encoder, terms, losses = self.encoder, self.terms, {}
-        now, then = (encoder.normalise(batch, self._dtype) for batch in (frames, successors))
         is_half = self._dtype != torch.float32
         with torch.autocast(self._device.type, torch.bfloat16, enabled=is_half):
-            local = encoder.look(now)
+            if self.objective == "pixel-pred":
+                local = encoder.local_features(frames, self._dtype)
+            else:
+                both = encoder.local_features(torch.cat([frames, successors]), self._dtype)
+                local, next_local = both.chunk(2)
             summary = encoder.summarise(local)
             if "global_local" in terms:
-                targets = by_position(encoder.look(then))
+                targets = by_position(next_local)
                 losses["global_local"] = terms["global_local"](summary, targets)
                 losses["local_local"] = terms["local_local"](by_position(local), targets)
             if "global_global" in terms:
-                next_summary = encoder.summarise(encoder.look(then))
+                next_summary = encoder.summarise(next_local)
                 losses["global_global"] = terms["global_global"](summary, next_summary)
             if "pixels" in terms:
                 variance = encoder.variance * encoder.scale**2
+                then = encoder.normalise(successors, self._dtype)
                 losses["pixels"] = terms["pixels"](summary, then, variance)
         return losses
 

@@ -9,6 +9,7 @@ from game_kit import dots
 from ranvier.operators.representation import Encoder, Trainer, info_nce, information_bound
 from ranvier.operators.representation.images import shrink
 from ranvier.operators.representation.objectives import PixelPrediction
+from ranvier.operators.representation.repeats import convolve_distinct
 from ranvier.pipeline import InputError
 
 
@@ -48,6 +49,36 @@ def test_the_batched_losses_and_gradients_equal_the_looped_formulas(architecture
         torch.testing.assert_close(*slopes, rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.parametrize("architecture", ["quick", "paper"])
+@pytest.mark.parametrize("standardise", [True, False])
+def test_sharing_repeated_windows_changes_no_feature_or_gradient(architecture, standardise):
+    rng = np.random.default_rng(0)
+    frames = np.tile(rng.integers(256, size=(75, 91), dtype=np.uint8), (12, 1, 1))
+    for frame, (y, x) in zip(frames, rng.integers(72, size=(12, 2)), strict=True):
+        frame[y : y + 5, x + 16 : x + 21] = 255
+    encoder = Encoder(architecture, (75, 91), standardise)
+    encoder.observe(frames)
+    plain = encoder.look(encoder.normalise(torch.tensor(frames)))
+    encoder.look = None  # so that only the short way can answer
+    shared = encoder.local_features(torch.tensor(frames))
+    torch.testing.assert_close(shared, plain, rtol=1e-4, atol=1e-4)
+    weights, tilt = list(encoder.lower.parameters()), torch.randn_like(plain) / plain.numel()
+    slopes = [torch.autograd.grad((x * tilt).sum(), weights) for x in (shared, plain)]
+    torch.testing.assert_close(*slopes, rtol=1e-3, atol=1e-5)
+
+
+def test_noise_is_left_to_the_plain_convolution():
+    noise = np.random.default_rng(0).integers(256, size=(8, 32, 32), dtype=np.int16)
+    assert convolve_distinct(noise, 1.0, [torch.nn.Conv2d(1, 4, 8, 8)]) is None
+
+
+def test_a_place_of_the_quick_decoder_draws_its_own_square_of_the_frame():
+    decoder = PixelPrediction(Encoder("quick", (48, 72))).decoder
+    grid, square = torch.zeros(1, 2, 3, 64), torch.zeros(1, 48, 72, dtype=torch.bool)
+    grid[0, 1, 2], square[0, 24:, 48:] = 1, True
+    assert torch.equal(decoder(grid) != 0, decoder.arrange(square))
+
+
 def test_the_bound_is_zero_at_chance_and_log_batch_at_best():
     codes = 10 * torch.eye(8)
     assert information_bound(info_nce(0 * codes, codes).item(), 8) == pytest.approx(0, abs=1e-6)
@@ -65,7 +96,7 @@ def test_the_papers_encoder_has_the_papers_sizes():
     encoder = Encoder("paper", (210, 160))
     assert sum(weight.numel() for weight in encoder.parameters()) == 1_124_896
     assert encoder.look(torch.zeros(1, 210, 160)).shape == (1, 128, 11, 8)
-    assert PixelPrediction(encoder).draw(torch.zeros(1, 256)).shape == (1, 210, 160)
+    assert PixelPrediction(encoder).decoder(torch.zeros(1, 9, 6, 64)).shape == (1, 210, 160)
 
 
 def test_the_quick_encoder_sees_every_corner():
