@@ -7,11 +7,13 @@ from ranvier.pipeline.extras import require_extra
 
 require_extra("torch", "torch")
 
+from ranvier.pipeline.learning import GameState, Progress  # noqa: E402
+
 from .encoder import Encoder, EncoderWeights  # noqa: E402
 from .frame_encoder import Features, FrameEncoder  # noqa: E402
 from .infonce import info_nce, information_bound  # noqa: E402
-from .learner import EncoderLearner, Progress  # noqa: E402
-from .online_probe import GameState, OnlineProbe  # noqa: E402
+from .learner import EncoderLearner  # noqa: E402
+from .online_probe import OnlineProbe  # noqa: E402
 from .policy import Policy, PolicyLearner  # noqa: E402
 from .trainer import Trainer  # noqa: E402
 

@@ -2,7 +2,6 @@
 
 import math
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ranvier.pipeline import Frame, Input, InputError, Node, Output, every, live, on
+from ranvier.pipeline.learning import Progress
 from ranvier.pipeline.parameters import require_positive
 from ranvier.pipeline.step import Step
 
@@ -27,16 +27,6 @@ _SAVE_EVERY = 60.0
 _HOLD_OUT_EVERY = 16
 _POLL, _REST = 0.05, 0.001
 _SNAPSHOT_BYTES = 8e6
-
-
-@dataclass(frozen=True)
-class Progress:
-    updates: int
-    frames: int
-    losses: dict[str, float]
-    """Means over the updates since the last report."""
-    information: dict[str, float]
-    """Each contrastive term's lower bound on mutual information, in nats, on held-out pairs."""
 
 
 class EncoderLearner(Node):

@@ -1,13 +1,13 @@
 """Decoding the labelled state from features as they stream, by linear discriminant analysis."""
 
 import copy
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Input, InputError, Node, Output, on
+from ranvier.pipeline.learning import GameState
 from ranvier.pipeline.parameters import require_positive
 from ranvier.pipeline.step import Step
 
@@ -91,16 +91,6 @@ def _within_classes(centres: NDArray[Any], shares: NDArray[Any]) -> NDArray[Any]
     system = (1 + 10 * _RIDGE) * np.eye(len(centres)) - scaled @ scaled.T
     solved: NDArray[Any] = np.linalg.solve(system, scaled) / roots
     return solved
-
-
-@dataclass(frozen=True, eq=False)
-class GameState:
-    index: int
-    """That of the step."""
-    values: dict[str, NDArray[np.uint8]]
-    """Each variable as decoded, for each copy."""
-    accuracy: dict[str, float]
-    """The share of recent frames that were decoded exactly, each before it was learned from."""
 
 
 class OnlineProbe(Node):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Input, InputError, Node, Output, live, on
+from ranvier.pipeline.learning import PolicyProgress
 from ranvier.pipeline.parameters import require_positive
 from ranvier.pipeline.step import Step
 
@@ -35,13 +36,6 @@ class Decision:
     """Its observations are the network's inputs."""
     actions: NDArray[np.int64]
     log_chances: NDArray[np.float32]
-
-
-@dataclass(frozen=True)
-class PolicyProgress:
-    updates: int
-    entropy: float
-    """In nats. It starts at the log of the number of actions."""
 
 
 def load_ppo(path: str | Path, device: str = "cpu") -> PPO:

@@ -4,10 +4,11 @@ from ranvier.pipeline.extras import require_extra
 
 require_extra("games", "gymnasium", "ale_py")
 
+from ranvier.pipeline.learning import Tally  # noqa: E402
 from ranvier.pipeline.step import Step  # noqa: E402
 
 from .atari import AtariGame, find_game  # noqa: E402
-from .environment import Environment, Tally  # noqa: E402
+from .environment import Environment  # noqa: E402
 from .ram_labels import GAMES, ram_variables  # noqa: E402
 from .random_agent import RandomAgent  # noqa: E402
 

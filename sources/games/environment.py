@@ -1,31 +1,17 @@
 """A Gymnasium environment as a node."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from ranvier.pipeline import Frame, Input, InputError, Node, Output, Stamp, every, on
+from ranvier.pipeline.learning import Tally
 from ranvier.pipeline.parameters import require_positive
 from ranvier.pipeline.step import Step
 
 from .stepper import Recipe, Stepper
-
-
-@dataclass(frozen=True)
-class Tally:
-    """The account of one step, small enough to tap."""
-
-    steps: int
-    """Actions due so far, for each copy."""
-    late: int
-    """How many of them had not come in time."""
-    finished: dict[int, float]
-    """The score of each copy whose game ended on this step."""
-    scores: list[float]
-    """Each copy's score in the game that it is playing."""
 
 
 class Environment(Node):
