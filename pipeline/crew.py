@@ -122,8 +122,9 @@ class Crew:
 
 
 def _attach(handle: Handle, source: Endpoint, tap: Tap[Any]) -> None:
+    edge = Edge(source, Endpoint("", "tap"), Latest(tap._size), interval=tap._interval)
     try:
-        handle.tap(Edge(source, Endpoint("", "tap"), Latest(tap._size)), tap)
+        handle.tap(edge, tap)
     except Exception:
         if handle.call("report").exception() is None:  # if it is dead, its successor gets the tap
             raise

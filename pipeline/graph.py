@@ -120,6 +120,16 @@ class Graph:
         """Watch an output from its very first message. Read it with `Run.tap(output)`."""
         self._taps[self._endpoint(output, Output)] = Latest(size)
 
+    def _repr_svg_(self) -> str | None:
+        """How a notebook draws the graph, finished or not."""
+        from .drawing import as_svg
+
+        try:
+            nodes = self._in_order()
+        except GraphError:  # a cycle without feedback, which the drawing shows
+            nodes = self._nodes
+        return as_svg(Plan(nodes, self._edges)) if nodes else None
+
     def _add_edge(
         self,
         source: Output[Any],
@@ -168,19 +178,22 @@ class Graph:
                     raise GraphError(
                         f"{name}.{key} is not connected; connect it, or declare it optional=True"
                     )
+        plan = Plan(self._in_order(), [*self._edges])
+        for name, (count, sorter) in self._replicated.items():
+            plan = replicate(plan, name, count, sorter)
+        return _guard_against_repeats(plan)
+
+    def _in_order(self) -> dict[str, Placed]:
         order = graphlib.TopologicalSorter[str]({name: [] for name in self._nodes})
         for edge in self._edges:
             if not edge.feedback:
                 order.add(edge.target.node, edge.source.node)
         try:
-            plan = Plan({name: self._nodes[name] for name in order.static_order()}, [*self._edges])
+            return {name: self._nodes[name] for name in order.static_order()}
         except graphlib.CycleError as error:
             raise GraphError(
                 f"the cycle {' -> '.join(error.args[1])} needs one edge made with feedback()"
             ) from None
-        for name, (count, sorter) in self._replicated.items():
-            plan = replicate(plan, name, count, sorter)
-        return _guard_against_repeats(plan)
 
 
 def _check_placement(name: str, placed: Placed, replicas: int) -> None:

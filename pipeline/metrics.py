@@ -49,6 +49,13 @@ class Histogram:
         longest = max(self.max, other.max)
         return Histogram(self.count + other.count, self.total + other.total, longest, buckets)
 
+    def _since(self, earlier: "Histogram") -> "Histogram":
+        """What has been added since that copy was made."""
+        known = earlier._buckets
+        added = {b: more for b, n in self._buckets.items() if (more := n - known.get(b, 0)) > 0}
+        longest = min(math.exp(max(added) / _BUCKETS_PER_E_FOLD), self.max) if added else 0.0
+        return Histogram(sum(added.values()), max(self.total - earlier.total, 0), longest, added)
+
 
 @dataclass
 class EdgeStats:

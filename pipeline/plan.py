@@ -30,6 +30,8 @@ class Edge:
     """Sources that go back to a snapshot when restarted, and whose repeats are dropped here."""
     label: str = ""
     """The name of an edge that the user drew to a replicated node."""
+    interval: float = 0.0
+    """For a tap that only samples, the least seconds between two batches."""
 
     @functools.cached_property
     def name(self) -> str:

@@ -95,6 +95,7 @@ class Run:
         self._taps = taps
         self._supervisor = supervisor
         self._has_reported = False
+        self._began = now()
         _unreported.add(self)
         # Registered anew, so that it runs before the exit hook of a Ray imported since.
         atexit.unregister(_stop_at_exit)
@@ -157,6 +158,17 @@ class Run:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         self.stop()
+
+    def _sample(self, source: Endpoint, size: int, interval: float) -> Tap[Any]:
+        """A tap of its own that gets the newest `size` messages, at most once an interval."""
+        tap = Tap[Any](size, interval)
+        self._supervisor.tap(source, tap)
+        return tap
+
+    def _live_parameters(self, name: str) -> dict[str, Any]:
+        node = self._graph._nodes[name].node
+        first = {key: getattr(node, key) for key, p in node._layout.parameters.items() if p.is_live}
+        return first | self._supervisor.changes(copies_of(name, self._plan.nodes)[0])
 
     def _await_end(self, timeout: float | None) -> bool:
         deadline = now() + (float("inf") if timeout is None else timeout)

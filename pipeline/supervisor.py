@@ -9,7 +9,7 @@ import logging
 import math
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
@@ -95,6 +95,21 @@ class Supervisor:
                 raise GraphError(f"cannot send '{name}' these values: {answer.exception()}")
             self.ended.wait(0.02)
         raise GraphError(f"'{name}' has ended, so its parameters cannot change")
+
+    def changes(self, name: str) -> dict[str, Any]:
+        """The parameters that `set` has changed, as they are now."""
+        return self._crew.lives[name].changes
+
+    @property
+    def live_sources(self) -> Set[str]:
+        return self._crew.live
+
+    @property
+    def is_recorded(self) -> bool:
+        return self._recorder is not None
+
+    def process_of(self, name: str) -> str:
+        return self._crew.part_of(name)
 
     def tap(self, source: Endpoint, tap: Tap[Any]) -> None:
         with self._closing:

@@ -19,11 +19,12 @@ class Tap(Generic[T]):
     Iterating gives each value until the output ends.
     """
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, interval: float = 0.0) -> None:
         self.stamp: Stamp | None = None
         """The stamp of the value read last."""
         self.dropped = 0
         self._size = size
+        self._interval = interval
         self._unread: deque[tuple[Stamp, T]] = deque()
         self._changed = threading.Condition()
         self._ended = False

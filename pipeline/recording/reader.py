@@ -5,7 +5,6 @@ import heapq
 import json
 import math
 import os
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -14,9 +13,9 @@ import numpy as np
 
 from ..errors import RecordingError, suggest
 from ..labels import Classes
-from ..metrics import EdgeStats, Fault, Histogram, NodeStats, Stats
 from ..payload import Array, read_dtype, rebuild
 from ..stamp import Stamp
+from ..stored_stats import stats_from_plain
 from . import events
 from .manifest import FORMAT, FORMAT_VERSION
 
@@ -78,7 +77,7 @@ class Recording:
         }
         """The name of each output's type, by "node.port"."""
         ending = self._read_json("end.json") if (self.folder / "end.json").exists() else None
-        self.stats = None if ending is None else _stats_from(ending)
+        self.stats = None if ending is None else stats_from_plain(ending)
         """The final counts and times. None if the run was killed or is still going."""
         self.failures: list[tuple[str, str]] = [
             (failure["node"], failure["reason"]) for failure in (ending or {}).get("failures", [])
@@ -168,23 +167,3 @@ class Recording:
         if not isinstance(content, dict):
             raise RecordingError(f"{self.folder / name} is damaged: it holds no JSON object")
         return content
-
-
-def _stats_from(ending: dict[str, Any]) -> Stats:
-    def histogram(count: int, total: float, longest: float, buckets: Any) -> Histogram:
-        return Histogram(count, total, longest, dict(buckets))
-
-    edges = {
-        name: EdgeStats(edge["sent"], edge["delivered"], Counter(edge["reasons"]))
-        for name, edge in ending["edges"].items()
-    }
-    nodes = {
-        name: NodeStats(
-            node["state"],
-            histogram(*node["busy"]),
-            histogram(*node["latency"]),
-            [Fault(*fault) for fault in node["faults"]],
-        )
-        for name, node in ending["nodes"].items()
-    }
-    return Stats(edges, nodes)

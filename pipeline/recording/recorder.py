@@ -4,13 +4,13 @@ import json
 import os
 import shutil
 from pathlib import Path
-from typing import Any
 
 from ..errors import InputError, RecordingError
-from ..metrics import Histogram, Stats
+from ..metrics import Stats
 from ..plan import Plan
 from ..runtime.reports import Failure
 from ..stamp import now
+from ..stored_stats import stats_to_plain
 from . import events
 from .files import Folder, Write
 from .journal import cannot_write
@@ -79,19 +79,7 @@ class Recorder:
         ending = {
             "end_time": now(),
             "failures": [{"node": f.node, "reason": f.reason[:1000]} for f in failures],
-            "edges": {
-                name: {"sent": e.sent, "delivered": e.delivered, "reasons": e.reasons}
-                for name, e in stats.edges.items()
-            },
-            "nodes": {
-                name: {
-                    "state": n.state,
-                    "busy": _plain(n.busy),
-                    "latency": _plain(n.latency),
-                    "faults": [(f.time, f.reason[:200], f.recovery) for f in n.faults],
-                }
-                for name, n in stats.nodes.items()
-            },
+            **stats_to_plain(stats),
         }
         with (path / _RESERVE).open("r+b") as file:
             file.write(json.dumps(ending).encode())
@@ -101,7 +89,3 @@ class Recorder:
             with written.open("r+b") as file:
                 os.fsync(file.fileno())
         os.replace(path / _RESERVE, path / "end.json")
-
-
-def _plain(histogram: Histogram) -> list[Any]:
-    return [histogram.count, histogram.total, histogram.max, sorted(histogram._buckets.items())]

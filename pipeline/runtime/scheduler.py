@@ -16,6 +16,7 @@ from .observer import Observer
 from .reactor import Reactor
 from .reports import Failure
 from .runner import Runner
+from .sampler import Sampler
 from .snapshots import Snapshots
 
 T = TypeVar("T")
@@ -40,6 +41,7 @@ class Scheduler:
         self.runners: dict[str, Runner] = {}
         self.links: list[Link] = []
         self.journals: list[Observer] = []
+        self.samplers: list[Sampler] = []
         self.events: queue.SimpleQueue[Failure | None] = queue.SimpleQueue()
         """Each failure, and None whenever there is other news for the launching process."""
         self.snapshots: Snapshots | None = None
@@ -165,6 +167,9 @@ class Scheduler:
         settled = True
         for link in self.links:
             settled &= link.sync()
+        for sampler in self.samplers:
+            if sampler.due <= now():
+                sampler.pass_on()
         if settled and not running:
             self._announce_done()
         if self.snapshots and self.started:
@@ -188,6 +193,8 @@ class Scheduler:
                 due = min(due, self.snapshots.next_due())
         for journal in self.journals:
             due = min(due, journal.due)
+        for sampler in self.samplers:
+            due = min(due, sampler.due)
         return max(due - now(), 0)
 
     def _run_commands(self) -> None:

@@ -18,6 +18,7 @@ from .inbox import Inbox
 from .outlet import LocalOutlet, Outlet
 from .replica_runner import make_runner
 from .reports import Failure, Life, News, Report, Share
+from .sampler import Sampler
 from .scheduler import Scheduler
 from .snapshots import Snapshots, has_state
 
@@ -93,7 +94,7 @@ class Worker:
 
     def attach(self, outlet: Outlet) -> None:
         """Add an outlet that is no edge of the graph: a tap."""
-        self._between_handlers(lambda: self._runners[outlet.edge.source.node].add_outlet(outlet))
+        self._between_handlers(lambda: self._add_tap(outlet))
 
     def stop(self) -> None:
         """End the sources, and let the rest drain. Does not block."""
@@ -152,6 +153,13 @@ class Worker:
 
     def _between_handlers(self, command: Callable[[], T]) -> T:
         return self._scheduler.submit(command).result()
+
+    def _add_tap(self, outlet: Outlet) -> None:
+        runner = self._runners[outlet.edge.source.node]
+        if outlet.edge.interval:
+            outlet = Sampler(outlet, runner.node._layout.outputs[outlet.edge.source.port]._retain)
+            self._scheduler.samplers.append(outlet)
+        runner.add_outlet(outlet)
 
     def _is_newly_hung(self) -> bool:
         before, self._hung_since = self._hung_since, set()

@@ -150,7 +150,7 @@ class LinkedWorker(Worker):
             tap: Sender = Sender(edge, lambda: tap.close())
             tap.connect(open_line)
             scheduler.links.append(tap)
-            self._runners[edge.source.node].add_outlet(tap)
+            self._add_tap(tap)
         elif sender := self._senders.get(number):
             if not sender.backlog:
                 self._runners[edge.source.node].send_retained(sender)
