@@ -17,6 +17,8 @@ CONFINED = {
     "ray": ("pipeline/engines/", "pipeline/transport/", "pipeline/testing.py"),
     "msgspec": ("pipeline/transport/", "pipeline/recording/"),
     "zmq": ("pipeline/transport/", "sources/", "sinks/"),
+    "aiohttp": ("sinks/view/server.py",),
+    "prometheus_client": ("sinks/view/server.py", "sinks/view/metrics.py"),
     "typer": ("apps/",),
     "rich": ("apps/",),
 }

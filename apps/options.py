@@ -31,4 +31,7 @@ Address = Annotated[
     str | None,
     typer.Option(help="Run on the Ray cluster whose head is here.", metavar="HOST:PORT"),
 ]
+LiveView = Annotated[
+    bool, typer.Option(help="Serve a page that shows the run and steers it; print its address.")
+]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds everything that is left to chance.")]

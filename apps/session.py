@@ -1,22 +1,22 @@
 """What every command that runs a graph does: find a folder, show progress, write a summary."""
 
+import contextlib
 import dataclasses
 import json
 import math
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
 from ranvier.pipeline import Histogram, InputError, Run, Stats
+from ranvier.sinks import View
+from ranvier.sinks.view.health import Monitor, deadlines_of
+
+from .terminal import Display
 
 SUMMARY_VERSION = 1
 _REFRESH = 0.5
-_PLAIN_LINE_EVERY = 5.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,33 +39,42 @@ def prepare_folder(out: Path | None, command: str, *products: str) -> Path:
     return out
 
 
-def follow(run: Run, unit: str, status: Callable[[Stats], Status]) -> bool:
-    """Show progress on standard error until the run ends. False if Ctrl-C stopped it early."""
-    console = Console(stderr=True)
-    columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
-    printed = time.monotonic()
-    hidden = not console.is_terminal
-    with Progress(
-        *columns, TimeElapsedColumn(), console=console, auto_refresh=False, disable=hidden
-    ) as bar:
-        task = bar.add_task(unit, total=None)
+def open_view(is_wanted: bool) -> contextlib.AbstractContextManager[View | None]:
+    """For --view. Enter it before the launch, so that a taken port stops no experiment."""
+    return View() if is_wanted else contextlib.nullcontext()
+
+
+def follow(
+    run: Run, unit: str, status: Callable[[Stats], Status], view: View | None = None
+) -> bool:
+    """Show the run on standard error, and on the page, until it ends.
+
+    False if Ctrl-C or the page stopped it early.
+    """
+    monitor = Monitor(run)
+    if view:
+        view.show(run)
+
+    def show(has_ended: bool) -> None:
+        stats = run.stats()
+        now = status(stats)
+        of_total = "" if now.total is None else f"/{now.total:.0f}"
+        progress = ", ".join(filter(None, [f"{now.done:.0f}{of_total} {unit}", now.note]))
+        if view:
+            view.progress = progress
+        if has_ended or display.is_due():
+            health = monitor.assess(stats, deadlines_of(run), whole_run=has_ended)
+            display.show(progress, now.done / now.total if now.total else None, health, has_ended)
+
+    with Display() as display:
         try:
-            while True:
-                ended = _has_ended(run)
-                now = status(run.stats())
-                text = f"{unit}, {now.note}" if now.note else unit
-                bar.update(
-                    task, completed=now.done, total=now.total, description=text, refresh=True
-                )
-                if hidden and (ended or time.monotonic() - printed > _PLAIN_LINE_EVERY):
-                    printed = time.monotonic()
-                    of_total = "" if now.total is None else f"/{now.total:.0f}"
-                    print(f"{now.done:.0f}{of_total} {text}", file=sys.stderr, flush=True)
-                if ended:
-                    return True
+            while not _has_ended(run):
+                show(False)
+            show(True)
         except KeyboardInterrupt:
             run.stop()
             return False
+    return not (view and view.was_stopped)
 
 
 def _has_ended(run: Run) -> bool:

@@ -1,4 +1,4 @@
-"""Where streams end: files and actuators."""
+"""Where streams end: files, actuators and the live view."""
 
 from .actuators.base import Actuator, Refusal
 from .actuators.log import Outcome
@@ -15,6 +15,7 @@ from .calcium.writer import CalciumResults
 from .clip import Clip
 from .points import CloudResults
 from .segmentation.writer import SegmentationResults
+from .view.launcher import View, serve_view
 from .zeromq import ZmqSink
 
 __all__ = [
@@ -30,7 +31,9 @@ __all__ = [
     "Refusal",
     "SegmentationResults",
     "SerialTtl",
+    "View",
     "ZmqActuator",
     "ZmqSink",
     "read_results",
+    "serve_view",
 ]

@@ -16,7 +16,7 @@ from ranvier.sinks.calcium.results import RESULTS, STORE, describe
 from ranvier.sinks.calcium.store import Store
 
 from ..frame_input import FrameInput
-from ..session import Status, follow, milliseconds, prepare_folder, write_summary
+from ..session import Status, follow, milliseconds, open_view, prepare_folder, write_summary
 from .graph import add_calcium
 from .picture import PICTURE, draw_results
 from .stopwatch import add_stopwatch
@@ -55,6 +55,7 @@ def analyse(
     engine: Literal["ray", "inline"],
     address: str | None,
     record: Path | None,
+    view: bool,
 ) -> None:
     chosen, fps, lengths, notes = _survey(source, planes, fps)
     startup = startup_frames(fps, decay)
@@ -94,9 +95,12 @@ def analyse(
         return Status(done, sum(lengths) or None, note)
 
     failure = None
-    with launch(graph, engine=engine, address=address, record=record) as run:
+    with (
+        open_view(view) as page,
+        launch(graph, engine=engine, address=address, record=record) as run,
+    ):
         try:
-            completed = follow(run, "frames", status)
+            completed = follow(run, "frames", status, page)
         except NodeError as error:  # what came before it is still accounted for
             completed, failure = False, error
     stats = run.stats()

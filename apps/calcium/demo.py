@@ -13,7 +13,7 @@ from ranvier.sinks import read_results
 from ranvier.sinks.calcium.results import RESULTS, STORE
 from ranvier.sources import VirtualMicroscope
 
-from ..session import Status, follow, milliseconds, prepare_folder, write_summary
+from ..session import Status, follow, milliseconds, open_view, prepare_folder, write_summary
 from .demo_picture import PICTURE, Protocol, draw_demo, responses
 from .graph import add_calcium
 from .picture import draw_results
@@ -33,6 +33,7 @@ def run_demo(
     seed: int,
     record: Path | None,
     address: str | None,
+    view: bool,
 ) -> None:
     folder = prepare_folder(out, "demo", RESULTS, STORE)
     graph = Graph()
@@ -56,8 +57,11 @@ def run_demo(
         note = f"{stimuli} stimuli" if protocol else "finding cells"
         return Status(frames, round(seconds * _FPS), note)
 
-    with launch(graph, engine=engine, address=address, record=record) as run:
-        completed = follow(run, "frames", status)
+    with (
+        open_view(view) as page,
+        launch(graph, engine=engine, address=address, record=record) as run,
+    ):
+        completed = follow(run, "frames", status, page)
     deliveries, stats, results = list(run.tap(scope.deliveries)), run.stats(), read_results(folder)
     lateness = Histogram()
     for delivery in deliveries:

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
-from skimage.measure import find_contours
 
 from ranvier.pipeline import Cells
+from ranvier.sinks.calcium.outlines import outline
 from ranvier.sinks.calcium.results import STORE, describe, signal
 from ranvier.sinks.calcium.store import Store
 
@@ -57,8 +57,7 @@ def draw_contours(
         cells.ids.tolist(), cells.corners, cells.patches, cells.centres, strict=True
     ):
         if cell in colours:
-            outlines = find_contours(np.pad(patch, 1), 0.25 * patch.max())
-            lines.append((max(outlines, key=len) + corner - 1)[:, ::-1])
+            lines.append(outline(patch, corner)[:, ::-1])
             shades.append(colours[cell])
         if cell in numbered:
             label = axes.text(x, y, str(cell), color="white", ha="center", va="center", fontsize=8)

@@ -1,10 +1,11 @@
+import dataclasses
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 from ..games.options import THREADS, Device, Game, Threads
-from ..options import Address, Engine, Out, Record, Seed, positive
+from ..options import Address, Engine, LiveView, Out, Record, Seed, positive
 
 
 def command(
@@ -31,6 +32,7 @@ def command(
     engine: Engine = "ray",
     address: Address = None,
     record: Record = None,
+    view: LiveView = False,
     seed: Seed = 0,
 ) -> None:
     """Learn a game's state from its frames while it runs, then probe what was learned."""
@@ -47,7 +49,7 @@ def command(
     from ..games.launching import Placement
     from ..games.learning import learn_state
     from ..games.watch import Budget
-    from ..session import prepare_folder, write_summary
+    from ..session import open_view, prepare_folder, write_summary
 
     game = find_game(game)
     placement = Placement(engine, device, threads, address, record)
@@ -62,9 +64,11 @@ def command(
     folder = prepare_folder(out, "atari", "encoder.npz", "probe.csv", "probe.png")
     weights = folder / "encoder.npz"
     budget, is_labelled = Budget(60 * minutes), game in GAMES
-    learning = learn_state(
-        game, budget, placement, decode=is_labelled, load=resume, save=weights, **settings
-    )
+    with open_view(view) as page:
+        placement = dataclasses.replace(placement, view=page)
+        learning = learn_state(
+            game, budget, placement, decode=is_labelled, load=resume, save=weights, **settings
+        )
     if not learning.progress:
         raise InputError("stopped before the first update, so nothing was learned")
     last = learning.progress[-1]

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from .. import input_options as options
-from ..options import Address, Engine, Out, Record, positive
+from ..options import Address, Engine, LiveView, Out, Record, positive
 
 
 def command(
@@ -53,6 +53,7 @@ def command(
     engine: Engine = "ray",
     address: Address = None,
     record: Record = None,
+    view: LiveView = False,
 ) -> None:
     """Find cells, traces and spikes in a movie or a live stream, frame by frame."""
     from ..calcium.analysis import analyse
@@ -84,4 +85,5 @@ def command(
         engine=engine,
         address=address,
         record=record,
+        view=view,
     )

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from ..options import Address, Engine, Out, Record, Seed
+from ..options import Address, Engine, LiveView, Out, Record, Seed
 
 
 def command(
@@ -14,8 +14,9 @@ def command(
     seed: Seed = 0,
     record: Record = None,
     address: Address = None,
+    view: LiveView = True,
 ) -> None:
     """Close a loop on the virtual microscope: when one cell fires, stimulate three others."""
     from ..calcium.demo import run_demo
 
-    run_demo(seconds, out, engine, seed, record, address)
+    run_demo(seconds, out, engine, seed, record, address, view)

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ..options import Address, Engine, Out, Record, positive
+from ..options import Address, Engine, LiveView, Out, Record, positive
 
 
 def command(
@@ -57,6 +57,7 @@ def command(
     engine: Engine = "ray",
     address: Address = None,
     record: Record = None,
+    view: LiveView = False,
 ) -> None:
     """Find the ground, clusters and tracks in point clouds, scan by scan."""
     from ranvier.operators.points import FindClusters, FindGround, SegmentPoints, TrackBoxes
@@ -82,4 +83,5 @@ def command(
         engine=engine,
         address=address,
         record=record,
+        view=view,
     )

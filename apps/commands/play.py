@@ -6,13 +6,14 @@ from typing import Annotated, Any
 import typer
 
 from ..games.options import THREADS, Device, Game, Threads
-from ..options import Address, Engine, Out, Record, Seed, positive
+from ..options import Address, Engine, LiveView, Out, Record, Seed, positive
 
 _MINUTES = 15.0
 _ENCODER_SHARE = 0.2
 
 
 def command(
+    context: typer.Context,
     game: Game,
     minutes: Annotated[
         float | None,
@@ -37,6 +38,7 @@ def command(
     engine: Engine = "ray",
     address: Address = None,
     record: Record = None,
+    view: LiveView = False,
     seed: Seed = 0,
 ) -> None:
     """Learn to play a game from reward alone, or load a policy; play in real time; save a clip."""
@@ -52,7 +54,7 @@ def command(
     from ..games.learning import learn_state
     from ..games.player import ENCODER, POLICY, Player
     from ..games.watch import Budget
-    from ..session import milliseconds, prepare_folder, write_summary
+    from ..session import milliseconds, open_view, prepare_folder, write_summary
 
     if encoder and load:
         raise typer.BadParameter("a policy needs its own encoder; give --encoder or --load")
@@ -64,6 +66,7 @@ def command(
     if given:
         given.check()
     folder = prepare_folder(out, "play", ENCODER, POLICY, "clip.gif")
+    placement = dataclasses.replace(placement, view=context.with_resource(open_view(view)))
     player = Player(game, folder / ENCODER, given.policy if given else None, seed)
     left = 60 * (minutes or (0 if load else _MINUTES))
     summary: dict[str, Any] = {"game": game, "seed": seed, "interrupted": False}

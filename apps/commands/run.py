@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from ..input_options import GraphFile, Settings
-from ..options import Address, Engine, Out, Record, positive
+from ..options import Address, Engine, LiveView, Out, Record, positive
 
 
 def command(
@@ -19,8 +19,10 @@ def command(
     record: Record = None,
     engine: Engine = "ray",
     address: Address = None,
+    view: LiveView = False,
 ) -> None:
     """Run the graph in a TOML file until it ends, or until Ctrl-C."""
     from ..graph_files.running import run_file
 
-    typer.echo(run_file(file, settings or (), dry_run, seconds, out, record, engine, address))
+    lines = run_file(file, settings or (), dry_run, seconds, out, record, engine, address, view)
+    typer.echo(lines)

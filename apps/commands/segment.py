@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 import typer
 
 from .. import input_options as options
-from ..options import Engine, Out, Record, positive
+from ..options import Engine, LiveView, Out, Record, positive
 
 
 def command(
@@ -90,6 +90,7 @@ def command(
     out: Out = None,
     engine: Engine = "ray",
     record: Record = None,
+    view: LiveView = False,
 ) -> None:
     """Find, follow and measure nuclei in pictures, a movie or a live stream."""
     from ranvier.operators.segmentation import MeasureObjects, Segment, TrackObjects
@@ -137,4 +138,5 @@ def command(
         out=out,
         engine=engine,
         record=record,
+        view=view,
     )

@@ -8,6 +8,7 @@ import torch
 
 from ranvier.operators.representation.devices import find_device
 from ranvier.pipeline import Graph, Node, Run, launch
+from ranvier.sinks import View
 
 N = TypeVar("N", bound=Node)
 _RESTARTS = 3
@@ -20,6 +21,7 @@ class Placement:
     threads: int = 1
     address: str | None = None
     record: Path | None = None
+    view: View | None = None
 
     def __post_init__(self) -> None:
         find_device(self.device)

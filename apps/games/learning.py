@@ -66,7 +66,7 @@ def learn_state(
         return Status(min(budget.spent, budget.seconds), budget.seconds, _describe(result))
 
     with placement.launch(graph) as run:
-        result.was_interrupted = not follow(run, "s of learning", status)
+        result.was_interrupted = not follow(run, "s of learning", status, placement.view)
     result.progress += unread(run.tap(learner.progress))
     result.stats = run.stats()
     return result

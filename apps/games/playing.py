@@ -84,7 +84,7 @@ def train_policy(player: Player, save: Path, budget: Budget, placement: Placemen
         return Status(min(budget.spent, budget.seconds), budget.seconds, note)
 
     with placement.launch(graph) as run:
-        play.was_interrupted = not follow(run, "s of training", status)
+        play.was_interrupted = not follow(run, "s of training", status, placement.view)
     play.stats = run.stats()
     return play
 
@@ -95,10 +95,14 @@ def trial(player: Player, games: int, placement: Placement) -> list[float]:
     graph, game, _, _ = closed_loop(player, Environment(f"Atari/{player.game}", games, seed=seed))
     scores: dict[int, float] = {}
     with placement.launch(graph) as run:
+        if placement.view:
+            placement.view.show(run)
         for tally in run.tap(game.tally):
             scores = tally.finished | scores
             if len(scores) == games:
                 break
+    if placement.view and placement.view.was_stopped:
+        raise KeyboardInterrupt
     return [scores[copy] for copy in range(games)]
 
 
@@ -133,7 +137,7 @@ def play_in_real_time(loop: Loop, clip: Path, placement: Placement) -> Play:
         return Status(play.tally.steps, game.max_steps, note)
 
     with placement.launch(graph) as run:
-        play.was_interrupted = not follow(run, "actions in real time", status)
+        play.was_interrupted = not follow(run, "actions in real time", status, placement.view)
     play.count(unread(run.tap(game.tally)))
     play.stats = run.stats()
     return play

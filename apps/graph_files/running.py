@@ -1,5 +1,6 @@
 """Running a graph file, and telling what happened."""
 
+import contextlib
 import csv
 import math
 import sys
@@ -12,7 +13,7 @@ from typing import Any, Literal
 from ranvier.pipeline import Stats, launch
 from ranvier.sinks import Actuator
 
-from ..session import Status, follow, milliseconds, prepare_folder, write_summary
+from ..session import Status, follow, milliseconds, open_view, prepare_folder, write_summary
 from .drawing import as_text
 from .reader import read_graph
 
@@ -26,6 +27,7 @@ def run_file(
     record: Path | None,
     engine: Literal["ray", "inline"],
     address: str | None,
+    view: bool,
 ) -> str:
     """Returns the lines for the user. The summary is written even if a node fails."""
     read_graph(file, settings)  # a faulty file leaves no folder behind
@@ -35,7 +37,10 @@ def run_file(
     plan = graph._plan()
     fed = {edge.target.node for edge in plan.edges if not edge.feedback}
     from_sources = {e.source: e.name for e in plan.edges if e.source.node not in fed}.values()
-    run = launch(graph, engine=engine, address=address, record=record)
+    with contextlib.ExitStack() as stack:
+        page = stack.enter_context(open_view(view))
+        run = stack.enter_context(launch(graph, engine=engine, address=address, record=record))
+        running = stack.pop_all()
     started = time.monotonic()
 
     def status(stats: Stats) -> Status:
@@ -46,8 +51,8 @@ def run_file(
 
     ended = "failed"
     try:
-        with run:
-            ended = "finished" if follow(run, "messages", status) else "interrupted"
+        with running:
+            ended = "finished" if follow(run, "messages", status, page) else "interrupted"
     finally:
         stats = run.stats()
         nodes = {name: placed.node for name, placed in plan.nodes.items()}

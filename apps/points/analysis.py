@@ -14,7 +14,7 @@ from ranvier.sources import CloudFiles, Velodyne
 from ranvier.sources.points.files import count_clouds
 from ranvier.sources.points.velodyne import PORT
 
-from ..session import Status, follow, milliseconds, prepare_folder, write_summary
+from ..session import Status, follow, milliseconds, open_view, prepare_folder, write_summary
 from .picture import PICTURE, draw_scans
 
 _SCANS = "source.clouds->ground.clouds"
@@ -56,6 +56,7 @@ def analyse(
     engine: Literal["ray", "inline"],
     address: str | None,
     record: Path | None,
+    view: bool,
 ) -> None:
     graph = Graph()
     graph.add("source", source)
@@ -85,10 +86,11 @@ def analyse(
 
     with contextlib.ExitStack() as stack:
         stack.callback(_remove_if_empty, folder / INDEX)
+        page = stack.enter_context(open_view(view))
         run = stack.enter_context(launch(graph, engine=engine, address=address, record=record))
         if isinstance(source, Velodyne):
             print(f"Listening on {source.host}:{source.port}. Ctrl-C ends it.", file=sys.stderr)
-        completed = follow(run, "scans", status)
+        completed = follow(run, "scans", status, page)
     stats, heard = run.stats(), list(run.tap(news))
     index = (folder / INDEX).read_text("utf-8") if (folder / INDEX).exists() else ""
     scans = [json.loads(line) for line in index.splitlines()]

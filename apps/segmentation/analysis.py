@@ -18,7 +18,7 @@ from ranvier.operators.segmentation import (
 from ranvier.pipeline import Graph, InputError, Stats, launch
 from ranvier.sinks.segmentation.writer import FRAMES, PRODUCTS, SegmentationResults
 
-from ..session import Status, follow, milliseconds, prepare_folder, write_summary
+from ..session import Status, follow, milliseconds, open_view, prepare_folder, write_summary
 from .inputs import Opened
 
 
@@ -34,6 +34,7 @@ def analyse(
     out: Path | None,
     engine: Literal["ray", "inline"],
     record: Path | None,
+    view: bool,
 ) -> None:
     # Both refuse here what would otherwise fail only once Ray has started.
     find_device(segment.device)
@@ -67,8 +68,8 @@ def analyse(
         return Status(edge.delivered, source.total, f"{edge.dropped} dropped")
 
     torch.set_num_threads(threads)  # for the inline engine
-    with launch(graph, engine=engine, record=record) as run:
-        completed = follow(run, "frames", status)
+    with open_view(view) as page, launch(graph, engine=engine, record=record) as run:
+        completed = follow(run, "frames", status, page)
     stats, counts = run.stats(), _objects_by_frame(folder)
     frames_in = stats.edges[entrance].sent
     dropped = stats.edges[entrance].dropped if mean else frames_in - len(counts)

@@ -1,0 +1,131 @@
+"""What the page's process knows of the run, and what of that is news to a browser."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ranvier.pipeline import Stamp, Stats
+from ranvier.pipeline.labels import Classes
+from ranvier.pipeline.payload import rebuild
+
+from . import table
+from .health import Health, Latency, Monitor
+from .panels.base import Panel, Wish
+
+_ALIGNMENT = 4
+
+
+class Board:
+    """Every change has a version, so a browser asks for what is newer than its own."""
+
+    def __init__(self) -> None:
+        self.version = 0
+        self.health: Health | None = None
+        self._parts: dict[str, tuple[int, Any]] = {}
+        self._panels: list[Panel] = []
+        self._classes = Classes()
+
+    def begin(self, monitor: Monitor, svg: str, panels: list[Panel], is_recorded: bool) -> None:
+        self._monitor, self._panels, self._parts, self.health = monitor, panels, {}, None
+        self._post("run", {"svg": svg, "is_recorded": is_recorded})
+
+    def controls(self, controls: list[dict[str, Any]]) -> None:
+        if controls != self._parts.get("controls", (0, None))[1]:
+            self._post("controls", controls)
+
+    def stats(
+        self,
+        time: float,
+        stats: Stats,
+        deadlines: dict[str, float],
+        progress: str,
+        failures: list[str],
+        has_ended: bool,
+    ) -> None:
+        self.health = self._monitor.assess(stats, deadlines, time=time, whole_run=has_ended)
+        restarts = [
+            f"'{name}' was restarted: {node.faults[-1].reason}"
+            for name, node in stats.nodes.items()
+            if node.faults
+        ]
+        state = "failed" if failures else "ended" if has_ended else "running"
+        news = {"state": state, "progress": progress, "errors": failures + restarts}
+        self._post("health", news | _describe(self.health))
+
+    def samples(self, samples: list[tuple[str, Stamp, Any, list[Any]]]) -> None:
+        self.version += 1
+        for output, stamp, tree, arrays in samples:
+            value = rebuild(tree, arrays, self._classes)
+            for panel in self._panels:
+                panel.offer(output, stamp, value, self.version)
+
+    def close(self) -> None:
+        self._post("closed", True)
+
+    def news(self, after: int, wishes: Mapping[int, Wish]) -> bytes:
+        """A length, that many bytes of JSON, and then the arrays to which the JSON points."""
+        news = {name: part for name, (version, part) in self._parts.items() if version > after}
+        news["version"] = self.version
+        news["panels"] = {
+            number: drawn
+            for number, panel in enumerate(self._panels)
+            if panel.version > after and (drawn := panel.draw(after, wishes.get(number, Wish())))
+        }
+        arrays = bytearray()
+
+        def refer(array: Any) -> Any:
+            if isinstance(array, np.generic):
+                return array.item()
+            arrays.extend(bytes(-len(arrays) % _ALIGNMENT))
+            reference = {"$": array.dtype.name, "at": len(arrays), "length": array.size}
+            arrays.extend(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
+            return reference
+
+        text = json.dumps(news, default=refer, allow_nan=False).encode()
+        text += b" " * (-len(text) % _ALIGNMENT)
+        return b"".join([len(text).to_bytes(4, "little"), text, arrays])
+
+    def _post(self, name: str, part: Any) -> None:
+        self.version += 1
+        self._parts[name] = self.version, part
+
+
+def _describe(health: Health) -> dict[str, Any]:
+    nodes = {
+        name: {
+            "note": f"{table.figure(1e3 * node.median)} ms · {node.load:.0%}",
+            "state": node.stats.state,
+        }
+        for name, node in health.nodes.items()
+    }
+    edges = {
+        name: {
+            "note": f"{table.figure(edge.rate)}/s · {edge.counts.waiting}/{edge.link.size}",
+            "dropped": edge.counts.dropped,
+            "is_losing": bool(table.losses(edge)),
+        }
+        for name, edge in health.edges.items()
+    }
+    return {
+        "nodes": nodes,
+        "edges": edges,
+        "bottleneck": health.bottleneck,
+        "is_strained": health.is_strained,
+        "drops": table.describe_drops(health),
+        "latencies": [*map(_describe_latency, health.latencies)],
+        "table": {"columns": table.COLUMNS, "numeric": table.NUMERIC, "rows": table.rows(health)},
+    }
+
+
+def _describe_latency(latency: Latency) -> dict[str, Any]:
+    times = {f"p{percent}": latency.recent.percentile(percent) for percent in (50, 99)}
+    return {
+        "node": latency.node,
+        "what": latency.what,
+        "deadline": latency.deadline and 1e3 * latency.deadline,
+        "late": latency.late,
+        **{name: None if math.isnan(seconds) else 1e3 * seconds for name, seconds in times.items()},
+    }

@@ -1,0 +1,92 @@
+"""Carrying one run's samples, counts and parameters to the page's process."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ranvier.pipeline import Run, Tap
+from ranvier.pipeline.drawing import as_svg
+from ranvier.pipeline.labels import with_labels
+from ranvier.pipeline.payload import pack
+from ranvier.pipeline.stamp import now
+
+from .controls import describe_controls
+from .health import Monitor, deadlines_of
+from .panels.choice import choose_panels
+
+_PAUSE = 0.04
+_STATS_EVERY = 1.0
+
+
+class Feed:
+    """Only its own threads ever wait for the page's process, and meanwhile the taps drop."""
+
+    def __init__(
+        self,
+        run: Run,
+        send: Callable[..., bool],
+        progress: Callable[[], str],
+        earlier: "Feed | None",
+    ) -> None:
+        self.run = run
+        self._send = send
+        self._progress = progress
+        self._taps: dict[str, Tap[Any]] = {}
+        self._is_over = threading.Event()
+        self._describing = threading.Lock()
+        self._thread = threading.Thread(
+            target=self._serve, args=[earlier], name="ranvier-view", daemon=True
+        )
+        self._thread.start()
+
+    def finish(self, timeout: float | None) -> bool:
+        """Send the last of it. False if that takes longer."""
+        self._is_over.set()
+        self._thread.join(timeout)
+        return not self._thread.is_alive()
+
+    def send_controls(self) -> None:
+        with self._describing:  # or older values could overtake newer ones
+            self._send("controls", describe_controls(self.run))
+
+    def _serve(self, earlier: "Feed | None") -> None:
+        if earlier:
+            earlier.finish(None)
+        run, supervisor = self.run, self.run._supervisor
+        panels, sampling = choose_panels(run._graph)
+        self._send("begin", Monitor(run), as_svg(run._plan), panels, supervisor.is_recorded)
+        self.send_controls()
+        for source, (size, interval) in sampling.items():
+            self._taps[str(source)] = run._sample(source, size, interval)
+        counting = threading.Thread(target=self._count, name="ranvier-view-stats", daemon=True)
+        counting.start()
+        while not (self._is_over.wait(_PAUSE) or supervisor.ended.is_set()):
+            if not self._send_samples():
+                break
+        self._is_over.set()
+        counting.join()
+        self._send_samples()
+        self._send_stats()
+
+    def _count(self) -> None:
+        """Apart from the samples, since a node that hangs is slow to give its counts."""
+        while self._send_stats() and not self._is_over.wait(_STATS_EVERY):
+            self.send_controls()
+
+    def _send_stats(self) -> bool:
+        supervisor = self.run._supervisor
+        has_ended, stats = supervisor.ended.is_set(), self.run.stats()
+        failures = [f"'{failure.node}' failed: {failure.reason}" for failure in supervisor.failures]
+        deadlines = deadlines_of(self.run)
+        return self._send("stats", now(), stats, deadlines, self._progress(), failures, has_ended)
+
+    def _send_samples(self) -> bool:
+        samples = []
+        for output, tap in self._taps.items():
+            with contextlib.suppress(TimeoutError, EOFError):
+                for _ in range(tap._size):
+                    # As on a disk, so that the page's process need not import a user's classes.
+                    parcel = pack(tap.get(0))
+                    samples.append((output, tap.stamp, with_labels(parcel.tree), parcel.arrays))
+        return not samples or self._send("samples", samples)

@@ -1,0 +1,157 @@
+"""The launching process's end of the live view: it feeds the page's process, and obeys it."""
+
+import contextlib
+import json
+import logging
+import os
+import pickle
+import re
+import secrets
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any, Self
+
+from ranvier.pipeline import InputError, RanvierError, Run
+from ranvier.pipeline.engines.handle import in_thread
+from ranvier.pipeline.supervisor import DRAIN_TIMEOUT
+
+from .controls import as_text, set_from_text
+from .feed import Feed
+
+_FAREWELL = 3.0
+_log = logging.getLogger("ranvier")
+
+
+def serve_view(run: Run, *, port: int | None = None) -> "View":
+    """Serve a page for as long as the run lasts, and print its address. See `View`."""
+    view = View(port=port)
+    view.show(run)
+
+    def close_at_the_end() -> None:
+        run._supervisor.ended.wait()
+        view.close()
+
+    in_thread("view-end", close_at_the_end)
+    return view
+
+
+class View:
+    """A page on loopback that shows one run after another. Leaving its `with` block ends it.
+
+    It prints its `address` at once. `port` is by default RANVIER_VIEW_PORT or a free one, and the
+    address's token is RANVIER_VIEW_TOKEN or a random one. Raises InputError if either is unfit.
+    """
+
+    def __init__(self, *, port: int | None = None) -> None:
+        self.was_stopped = False
+        """Whether the page's Stop has been pressed."""
+        self.has_changed_parameters = False
+        self.progress = ""
+        """A line for the top of the page."""
+        self._feed: Feed | None = None
+        self._writing = threading.Lock()
+        self._closing = threading.Lock()
+        port, token = _choose_port(port), _choose_token()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.server"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            process_group=0,  # Ctrl-C stops the run, and the page must show that
+        )
+        assert self._process.stdin and self._process.stdout
+        self._to_page, self._from_page = self._process.stdin, self._process.stdout
+        try:
+            self._send(port, token)
+            answer = json.loads(self._from_page.readline() or '{"error": "its process ended"}')
+            if "error" in answer:
+                where = f" on port {port}" if port else ""
+                raise InputError(f"the live view cannot start{where}: {answer['error']}")
+        except BaseException:
+            with self._process:
+                self._process.kill()
+            raise
+        self.address = f"http://127.0.0.1:{answer['port']}/?token={token}"
+        self._listening = in_thread("view-orders", self._listen)
+        print(f"Live view: {self.address}", flush=True)
+
+    def show(self, run: Run) -> None:
+        """Put this run on the page, in place of the one before. It does not block."""
+        self._feed = Feed(run, self._send, lambda: self.progress, self._feed)
+        if self.was_stopped:  # between two runs
+            run._supervisor.stop(DRAIN_TIMEOUT)
+
+    def close(self) -> None:
+        """An open page keeps what it showed last."""
+        with self._closing:
+            if self._feed and not self._feed.finish(_FAREWELL):
+                self._process.kill()
+            with self._writing, contextlib.suppress(OSError):
+                self._to_page.close()
+            if wait([self._listening], _FAREWELL).not_done:
+                self._process.kill()
+            self._process.wait()
+            self._listening.result()
+            self._from_page.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _send(self, *message: object) -> bool:
+        """False once the page's process is gone. Only our own child reads these pickles."""
+        with self._writing:
+            try:
+                pickle.dump(message, self._to_page, pickle.HIGHEST_PROTOCOL)
+                self._to_page.flush()
+            except (OSError, ValueError):
+                return False
+        return True
+
+    def _listen(self) -> None:
+        orders: dict[str, Callable[..., None]] = {"set": self._set, "stop": self._stop}
+        for line in self._from_page:
+            number, order, *arguments = json.loads(line)
+            # A thread each, since a node may be slow to take a value, and Stop must not wait.
+            obeyed = in_thread(f"view-{order}", orders[order], *arguments)
+            in_thread("view-answer", self._answer, number, obeyed)
+        if not self._to_page.closed:
+            _log.warning("The live view has ended. The run goes on without it.")
+
+    def _answer(self, number: int, obeyed: Future[Any]) -> None:
+        error = obeyed.exception()
+        if self._feed and not error:
+            self._feed.send_controls()
+        self._send("answer", number, error and (str(error) or type(error).__name__))
+
+    def _set(self, node: str, name: str, text: str) -> None:
+        if self._feed is None:
+            raise RanvierError("the run has not started yet")
+        value = set_from_text(self._feed.run, node, name, text)
+        self.has_changed_parameters = True
+        print(f"The live view set {node}.{name} to {as_text(value)}", file=sys.stderr, flush=True)
+
+    def _stop(self) -> None:
+        self.was_stopped = True
+        if self._feed:
+            self._feed.run._supervisor.stop(DRAIN_TIMEOUT)
+
+
+def _choose_port(port: int | None) -> int:
+    text = os.environ.get("RANVIER_VIEW_PORT") or "0" if port is None else str(port)
+    if not (text.isdecimal() and int(text) < 1 << 16):
+        name = "RANVIER_VIEW_PORT" if port is None else "port"
+        raise InputError(f"{name} must be a whole number up to 65535, not {text!r}")
+    return int(text)
+
+
+def _choose_token() -> str:
+    token = os.environ.get("RANVIER_VIEW_TOKEN") or secrets.token_hex(16)
+    if not re.fullmatch(r"[A-Za-z0-9_-]{16,200}", token):
+        raise InputError("RANVIER_VIEW_TOKEN takes 16 to 200 letters, digits, '_' and '-'")
+    return token

@@ -1,0 +1,130 @@
+"""Frames with their cells' outlines, and frames with their segments."""
+
+import math
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.pipeline import Activity, Cells, Frame, Stamp
+from ranvier.pipeline.objects import Segmentation
+
+from ...calcium.outlines import outline
+from .base import Drawn, Panel, Wish
+
+_LONGEST_SIDE = 768
+_LEVELS = 65535
+_SHIFTS_KEPT = 256
+_MOST_NUMBERED = 300
+
+
+def is_picture(value: object) -> bool:
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
+        return False
+    is_colour = value.ndim == 3 and value.shape[2] in (1, 3, 4)
+    return (value.ndim == 2 or is_colour) and min(value.shape[:2]) >= 4
+
+
+def encode(pixels: NDArray[Any]) -> Drawn:
+    """As whole numbers, so that a browser can change the contrast: offset + gain × level."""
+    step = math.ceil(max(pixels.shape[:2]) / _LONGEST_SIDE)
+    shown = np.atleast_3d(pixels[::step, ::step])[..., :3]
+    offset, gain = 0.0, 1.0
+    if shown.dtype not in (np.uint8, np.uint16):
+        shown = shown.astype(np.float64)
+        is_finite = np.isfinite(shown)
+        if is_finite.any():
+            offset = float(shown[is_finite].min())
+            gain = (float(shown[is_finite].max()) - offset) / _LEVELS or 1.0
+        shown = np.rint(np.where(is_finite, shown - offset, 0) / gain).astype(np.uint16)
+    height, width, channels = shown.shape
+    sample = shown[:: height // 96 + 1, :: width // 96 + 1]
+    least, most = int(shown.min()), int(shown.max())
+    low, high = np.percentile(sample, [0.5, 99.8]).tolist()
+    levels = {"least": least, "low": low, "high": high if high > low else most, "most": most}
+    return {
+        "levels": shown,
+        "size": (width, height, channels),
+        "step": step,
+        "offset": offset,
+        "gain": gain,
+        **{name: offset + gain * level for name, level in levels.items()},
+    }
+
+
+class FramesPanel(Panel):
+    """`picks` are the live parameters that a click on a cell may set, as (node, name)."""
+
+    def __init__(
+        self, title: str, feeds: dict[str, str], activity: str, picks: list[tuple[str, str]]
+    ) -> None:
+        super().__init__(title, feeds)
+        self._about = {"activity": activity, "picks": picks}
+        self._frames: deque[Frame] = deque(maxlen=2)
+        self._shifts: deque[tuple[int, tuple[float, float]]] = deque(maxlen=_SHIFTS_KEPT)
+        self._cells: Cells | None = None
+        self._cells_version = 0
+        self._outlines: Drawn | None = None
+
+    def frame(self, _: Stamp, frame: Frame) -> None:
+        if not self._frames:  # cells that came earlier have not been shown
+            self._cells_version = self.version
+        self._frames.append(frame)
+
+    def activity(self, _: Stamp, activity: Activity) -> None:
+        self._shifts.append((activity.index, activity.shift))
+
+    def cells(self, _: Stamp, cells: Cells) -> None:
+        self._cells, self._cells_version, self._outlines = cells, self.version, None
+
+    def _draw(self, after: int, wish: Wish) -> Drawn | None:
+        if not self._frames:
+            return None
+        # Outlines must move with the tissue, so a frame waits a moment for its own shift.
+        shifts = dict(self._shifts)
+        frame = next((f for f in reversed(self._frames) if f.index in shifts), self._frames[-1])
+        shift = shifts.get(frame.index, self._shifts[-1][1] if shifts else (0, 0))
+        caption = f"frame {frame.index}"
+        drawn = {"kind": "frames", "picture": encode(frame.pixels), **self._about}
+        if self._cells is not None:
+            caption += f" · {len(self._cells.ids)} cells"
+            drawn["shift"] = np.nan_to_num(shift).tolist()
+            if self._cells_version > after:
+                drawn["cells"] = self._outlines = self._outlines or _trace(self._cells)
+        return drawn | {"caption": caption}
+
+
+def _trace(cells: Cells) -> Drawn:
+    shapes = [outline(*pair) for pair in zip(cells.patches, cells.corners, strict=True)]
+    return {
+        "ids": cells.ids.tolist(),
+        "centres": cells.centres.astype(np.float32),
+        "outlines": [shape[::2].astype(np.float32) for shape in shapes],
+    }
+
+
+class SegmentsPanel(Panel):
+    _latest: Segmentation | None = None
+
+    def take(self, _: Stamp, segmentation: Segmentation) -> None:
+        self._latest = segmentation
+
+    def _draw(self, after: int, wish: Wish) -> Drawn | None:
+        if self._latest is None:
+            return None
+        frame, labels = self._latest.frame, self._latest.labels
+        picture = encode(frame.pixels)
+        shown = labels[:: picture["step"], :: picture["step"]]
+        y, x = np.nonzero(shown)
+        ids, rows, areas = np.unique(shown[y, x], return_inverse=True, return_counts=True)
+        centres = np.stack([np.bincount(rows, y), np.bincount(rows, x)], axis=1) / areas[:, None]
+        count = len(ids) if picture["step"] == 1 else len(np.unique(labels[labels > 0]))
+        return {
+            "kind": "segments",
+            "caption": f"frame {frame.index} · {count} objects",
+            "picture": picture,
+            "labels": shown.astype(np.int32),
+            "ids": ids.tolist() if len(ids) <= _MOST_NUMBERED else [],
+            "centres": centres.astype(np.float32),
+        }

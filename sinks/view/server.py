@@ -1,0 +1,195 @@
+"""The page's process. It reads the launcher's pickles, and answers in lines of JSON."""
+
+import asyncio
+import contextlib
+import hmac
+import itertools
+import json
+import os
+import pickle
+import secrets
+import signal
+import socket
+import string
+import sys
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client.exposition import choose_encoder
+
+from .board import Board
+from .metrics import Metrics
+from .panels.base import Wish
+
+_STATIC = Path(__file__).with_name("static")
+_TYPES = {".js": "text/javascript", ".css": "text/css"}
+_HOSTS = "127.0.0.1", "localhost"
+_LONGEST_WAIT, _ORDER_TIMEOUT, _FAREWELL = 1.0, 10.0, 1.0
+_LARGEST_REQUEST = 16 << 10
+_NICENESS = 10
+
+
+class Server:
+    def __init__(self, token: str) -> None:
+        self._token = token
+        self._nonce = secrets.token_hex(16)
+        self._board = Board()
+        self._changed = asyncio.Condition()
+        self._orders: dict[int, asyncio.Future[str | None]] = {}
+        self._numbers = itertools.count()
+        self._is_watched = False
+        self._has_told_the_end = asyncio.Event()
+        self._is_closed = False
+        files = (path for path in _STATIC.rglob("*") if path.suffix in _TYPES)
+        self._files = {path.relative_to(_STATIC).as_posix(): path for path in files}
+
+    async def serve(self, listener: socket.socket) -> None:
+        """Until the launcher closes the pipe, or dies."""
+        app = web.Application(middlewares=[self._guard], client_max_size=_LARGEST_REQUEST)
+        app.router.add_get("/", self._page)
+        app.router.add_get("/static/{name:.+}", self._file)
+        app.router.add_get("/news", self._news)
+        app.router.add_get("/metrics", self._metrics)
+        app.router.add_post("/set", self._set)
+        app.router.add_post("/stop", self._stop)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=_FAREWELL / 2)
+        await runner.setup()
+        await web.SockSite(runner, listener).start()
+        _tell({"port": listener.getsockname()[1]})
+        while message := await asyncio.to_thread(_hear):
+            kind, *content = message
+            if kind == "answer":
+                self._orders.pop(content[0]).set_result(content[1])
+            else:
+                getattr(self._board, kind)(*content)
+                await self._announce()
+        self._is_closed = True
+        self._board.close()
+        await self._announce()
+        if self._is_watched:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._has_told_the_end.wait(), _FAREWELL)
+        await runner.cleanup()
+
+    async def _announce(self) -> None:
+        async with self._changed:
+            self._changed.notify_all()
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        # Any port will do, since the near end of an SSH tunnel may have another.
+        host = request.headers.get("Host", "")
+        name, _, port = host.partition(":")
+        if name not in _HOSTS or (port and not port.isdecimal()):
+            raise web.HTTPForbidden(text="Open this page as 127.0.0.1 or localhost.")
+        if request.headers.get("Origin", f"http://{host}") != f"http://{host}":
+            raise web.HTTPForbidden(text="Other pages may not use this one.")
+        bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        token = request.query.get("token", bearer)
+        if not (token.isascii() and hmac.compare_digest(token, self._token)):
+            raise web.HTTPForbidden(text="Use the whole address that the run printed.")
+        response = await handler(request)
+        response.headers.update(
+            {
+                "Content-Security-Policy": f"default-src 'none'; script-src 'self' "
+                f"'nonce-{self._nonce}'; style-src 'self'; connect-src 'self'; img-src data:; "
+                "base-uri 'none'; frame-ancestors 'none'",
+                "Cache-Control": "no-store",
+                "Referrer-Policy": "same-origin",
+                "X-Content-Type-Options": "nosniff",
+            }
+        )
+        return response
+
+    async def _page(self, _: web.Request) -> web.Response:
+        query = f"?token={self._token}"
+        imports = {f"/static/{name}": f"/static/{name}{query}" for name in self._files}
+        page = string.Template((_STATIC / "index.html").read_text(encoding="utf-8"))
+        text = page.substitute(query=query, nonce=self._nonce, imports=json.dumps(imports))
+        return web.Response(text=text, content_type="text/html")
+
+    async def _file(self, request: web.Request) -> web.Response:
+        if not (path := self._files.get(request.match_info["name"])):
+            raise web.HTTPNotFound()
+        return web.Response(text=path.read_text("utf-8"), content_type=_TYPES[path.suffix])
+
+    async def _news(self, request: web.Request) -> web.Response:
+        """A browser asks again when it has drawn the last, so nothing piles up for a slow one."""
+        try:
+            after = int(request.query.get("after", 0))
+            wishes = {
+                int(panel): Wish(tuple(map(int, cells)), int(page))
+                for panel, (cells, page) in json.loads(request.query.get("wishes", "{}")).items()
+            }
+        except (ValueError, TypeError, AttributeError, OverflowError):
+            raise web.HTTPBadRequest(text="This is not a question of the page's.") from None
+        after = after if after <= self._board.version else 0  # it has watched an earlier command
+        self._is_watched = True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_WAIT), self._changed:
+                await self._changed.wait_for(lambda: self._board.version != after)
+        if self._is_closed:
+            self._has_told_the_end.set()
+        return web.Response(body=self._board.news(after, wishes))
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        encode, kind = choose_encoder(request.headers.get("Accept", ""))
+        body = encode(Metrics(self._board.health))
+        return web.Response(body=body, headers={"Content-Type": kind})
+
+    async def _set(self, request: web.Request) -> web.Response:
+        try:
+            order = await request.json()
+            texts = [order[key] for key in ("node", "name", "text")]
+        except (ValueError, LookupError, TypeError):
+            texts = [None]
+        if not all(isinstance(text, str) for text in texts):
+            raise web.HTTPBadRequest(text="Send JSON with the strings node, name and text.")
+        return await self._order("set", *texts)
+
+    async def _stop(self, _: web.Request) -> web.Response:
+        return await self._order("stop")
+
+    async def _order(self, *order: str) -> web.Response:
+        number = next(self._numbers)
+        self._orders[number] = answer = asyncio.get_running_loop().create_future()
+        _tell([number, *order])
+        await asyncio.wait([answer], timeout=_ORDER_TIMEOUT)
+        if not answer.done():
+            text = "The node is busy. It will take the value when its handler returns."
+            raise web.HTTPGatewayTimeout(text=text)
+        if refusal := answer.result():
+            raise web.HTTPBadRequest(text=refusal)
+        return web.Response(status=204)
+
+
+def _hear() -> Any:
+    try:
+        return pickle.load(sys.stdin.buffer)
+    except (EOFError, pickle.UnpicklingError):
+        return None
+
+
+def _tell(message: object) -> None:
+    print(json.dumps(message), flush=True)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if not (opening := _hear()):
+        return
+    port, token = opening
+    try:
+        listener = socket.create_server((_HOSTS[0], port))
+    except OSError as error:
+        _tell({"error": os.strerror(error.errno or 0)})
+        return
+    if sys.platform != "win32":
+        os.nice(_NICENESS)
+    asyncio.run(Server(token).serve(listener))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+// Elements are built and never parsed, so that names and errors stay text.
+
+export const COLOURS = [
+  "#57b8ff", "#ffb347", "#5ec98a", "#ff7eb6", "#b79cff", "#4fd8d8", "#f2e55c", "#ff6b6b", "#b5e36b",
+];
+export const RGB = COLOURS.map((hex) => [1, 3, 5].map((at) => parseInt(hex.substr(at, 2), 16)));
+
+export const byId = (id) => document.getElementById(id);
+
+export function html(tag, properties = {}, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
+}
+
+export function svg(tag, attributes = {}, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
+}
+
+export function write(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+export function key(colour, text) {
+  const element = html("span", { className: "key" }, text);
+  element.style.setProperty("--key", colour);
+  return element;
+}
+
+export function checkbox(text, checked, onchange) {
+  const box = html("input", { type: "checkbox", checked, onchange: () => onchange(box.checked) });
+  return html("label", {}, box, text);
+}
+
+export function figure(value) {
+  const size = Math.abs(value);
+  return value === null ? "–" : size >= 100 ? value.toFixed(0) : `${+value.toPrecision(3)}`;
+}
+
+export function fillTable(holder, { columns, numeric, rows }) {
+  const cells = (tag, texts) =>
+    texts.map((text, n) => html(tag, { className: numeric.includes(n) ? "numeric" : "" }, text));
+  const lines = rows.map(([texts, isBad]) =>
+    html("tr", { className: isBad ? "bad" : "" }, ...cells("td", texts)),
+  );
+  const head = html("thead", {}, html("tr", {}, ...cells("th", columns)));
+  holder.replaceChildren(html("table", {}, head, html("tbody", {}, ...lines)));
+}
