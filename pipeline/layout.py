@@ -11,7 +11,8 @@ from .parameters import MISSING, Parameter, declare
 from .ports import Input, Output, Port
 
 _FINAL = frozenset({"finish", "stamp", "new_stamp"})
-RESERVED = _FINAL | {"setup", "flush", "teardown", "is_live", "is_external", "snapshot", "restore"}
+_TRAITS = {"is_live", "is_external", "is_background"}
+RESERVED = _FINAL | _TRAITS | {"setup", "flush", "teardown", "snapshot", "restore"}
 
 
 @dataclasses.dataclass

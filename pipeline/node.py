@@ -81,6 +81,13 @@ class Node(_Declared):
         """
         return not self._layout.outputs
 
+    def is_background(self) -> bool:
+        """Override to return True for a learner or a writer, which no frame waits for.
+
+        Beside a live source, a process that holds only such nodes gives way to the others.
+        """
+        return False
+
     def finish(self) -> None:
         """End this node's streams when the running handler returns."""
         self._running.finishing = True

@@ -32,6 +32,17 @@ class ReadOnlyMemory(mmap.mmap):
     """Shared memory that its writer leaves alone for as long as an array refers to it."""
 
 
+class _HandedOver:
+    def __init__(self, array: Array) -> None:
+        self._array, layout = array, array.__array_interface__
+        self.__array_interface__ = layout | {"data": (layout["data"][0], True)}
+
+
+def hand_over(array: Array) -> Array:
+    """A read-only view that `send` need not copy. Nothing may write to `array` afterwards."""
+    return np.asarray(_HandedOver(array))
+
+
 @dataclasses.dataclass(slots=True)
 class Parcel:
     """A value taken apart. Its arrays are still the sender's until it is `frozen`."""
@@ -82,7 +93,7 @@ def freeze(array: Array) -> Array:
         owner = owner.base
     if isinstance(owner, memoryview):
         owner = owner.obj
-    if isinstance(owner, bytes | ReadOnlyMemory) and array.flags.c_contiguous:
+    if isinstance(owner, bytes | ReadOnlyMemory | _HandedOver) and array.flags.c_contiguous:
         return array
     return np.ndarray(array.shape, array.dtype, array.tobytes())
 

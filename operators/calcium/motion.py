@@ -11,7 +11,7 @@ from ranvier.pipeline.parameters import require_positive
 
 from ..kernels import Floats
 from .motion_kernels import blend, level_and_noise, resample
-from .template import Match, Template
+from .template import Match, Template, detail, without_noise
 
 SMALLEST_SIDE = 16
 _MEMORY = 1200  # frames in the template's mean
@@ -52,6 +52,7 @@ class MotionCorrector:
     max_shift: int = 48
     """In pixels, and never more than 40% of the shorter side."""
     _mean: Floats = field(init=False, repr=False)
+    _draft: Floats = field(init=False, repr=False)
     _template: Template | None = field(default=None, init=False, repr=False)
     _learned: int = field(default=0, init=False, repr=False)
     _position: tuple[float, float] = field(default=(0.0, 0.0), init=False, repr=False)
@@ -61,7 +62,7 @@ class MotionCorrector:
 
     def __post_init__(self) -> None:
         require_positive(cell_diameter=self.cell_diameter, max_shift=self.max_shift)
-        self._mean = np.zeros((0, 0), np.float32)
+        self._mean = self._draft = np.zeros((0, 0), np.float32)
 
     def __call__(self, pixels: NDArray[Any], index: int = 0) -> Registered:
         image = self._as_image(pixels)
@@ -139,5 +140,15 @@ class MotionCorrector:
         if count % stride == 0:
             weight = stride / min(count, _MEMORY)
             blend(self._mean, 1 - weight, moved, weight)
-        if count & (count - 1) == 0 or count % _REBUILD_EVERY == 0:
-            self._template = Template.of(self._mean, self.cell_diameter)
+        # A rebuild costs as much as several frames, so once settled it takes a step a frame.
+        steps: tuple[int, ...]
+        if count < _REBUILD_EVERY:
+            steps = (0, 1, 2) if count & (count - 1) == 0 else ()
+        else:
+            steps = (count % _REBUILD_EVERY,)
+        if 0 in steps:
+            self._draft = without_noise(self._mean, self.cell_diameter)
+        if 1 in steps:
+            self._draft = detail(self._draft, self.cell_diameter)
+        if 2 in steps:
+            self._template = Template.of(self._draft, self._mean)

@@ -1,12 +1,14 @@
 """The algorithms as nodes: Register -> Demix -> InferSpikes, and LearnCells beside Demix."""
 
 import copy
+import dataclasses
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity, Cells, Frame, Input, Node, Output, on
+from ranvier.pipeline.payload import hand_over
 
 from ..kernels import Floats, compile_kernels
 from . import background_kernels, component, filters, motion_kernels, patches, shapes, trace_kernels
@@ -50,7 +52,8 @@ class Register(_Wrapper):
 
     @on(frames)
     def correct(self, frame: Frame) -> None:
-        self.registered.send(self._algorithm(frame.pixels, frame.index))
+        registered = self._algorithm(frame.pixels, frame.index)
+        self.registered.send(dataclasses.replace(registered, pixels=hand_over(registered.pixels)))
 
 
 class Demix(_Wrapper):
@@ -99,6 +102,9 @@ class LearnCells(_Wrapper):
     cell_diameter: float = 12.0
     masks: NDArray[Any] | None = None
     find_new: bool = True
+    exact_snapshots: bool = True
+    """Without, a restart keeps every cell but forgets what the latest bins left unexplained.
+    That is most of a snapshot, up to 100 MB a second, whose shipping delays a live loop."""
     bins = Input[Floats]()
     footprints = Output[Footprints](retain=True)
     cells = Output[Cells](retain=True)
@@ -106,9 +112,25 @@ class LearnCells(_Wrapper):
     def _make(self) -> BinLearner:
         return BinLearner(self.cell_diameter, self.masks, self.find_new)
 
+    def is_background(self) -> bool:
+        return True
+
     def setup(self) -> None:
         compile_kernels(background_kernels, component, filters, patches, shapes)
         self._algorithm = self._make()
+
+    def snapshot(self) -> Any:
+        state = copy.copy(self._algorithm)
+        if state.learner is not None and not self.exact_snapshots:
+            state.learner = copy.copy(state.learner)
+            state.learner.ring = state.learner.ring[:, :0, :0]
+        return state
+
+    def restore(self, state: Any) -> None:
+        super().restore(state)
+        if (learner := self._algorithm.learner) is not None and not learner.ring.size:
+            shape = len(learner.ring), *learner.background.resting.shape
+            learner.ring = np.zeros(shape, np.float32)
 
     @on(bins)
     def learn(self, image: Floats) -> None:

@@ -32,14 +32,7 @@ class Template:
     """The peak's curvature over its height, per square pixel."""
 
     @classmethod
-    def of(cls, mean: Floats, feature_size: float) -> Self:
-        fine = blur(mean, max(feature_size / 12, 0.8))
-        pattern = fine - blur(fine, feature_size / 6)
-        for axis in (pattern, pattern.T):
-            reach = min(math.ceil(feature_size / 3), len(axis) // 4)
-            taper = (np.arange(reach, dtype=np.float32) / reach)[:, None]
-            axis[:reach] *= taper
-            axis[: -reach - 1 : -1] *= taper
+    def of(cls, pattern: Floats, mean: Floats) -> Self:
         template = cls(pattern, math.sqrt(np.einsum("ij,ij->i", pattern, pattern).sum()))
         sums = correlate_around(mean, float(mean[::4].mean()), pattern, 0, 0)
         if sums[1, 1] > 0:
@@ -75,6 +68,21 @@ class Template:
         offsets = np.arange(-limit, limit + 1)
         y, x = divmod(int(surface[np.ix_(offsets, offsets)].argmax()), len(offsets))
         return self.climb(image, level, (y - limit, x - limit), limit)
+
+
+def without_noise(mean: Floats, feature_size: float) -> Floats:
+    return blur(mean, max(feature_size / 12, 0.8))
+
+
+def detail(image: Floats, feature_size: float) -> Floats:
+    """What a blur would take away, faded out towards the edges."""
+    pattern = image - blur(image, feature_size / 6)
+    for axis in (pattern, pattern.T):
+        reach = min(math.ceil(feature_size / 3), len(axis) // 4)
+        taper = (np.arange(reach, dtype=np.float32) / reach)[:, None]
+        axis[:reach] *= taper
+        axis[: -reach - 1 : -1] *= taper
+    return pattern
 
 
 def _vertex(sums: Floats) -> tuple[float, float]:

@@ -65,6 +65,9 @@ class EncoderLearner(Node):
         if self.batch < 2:
             raise InputError(f"batch must be at least 2, to have a negative, not {self.batch}")
 
+    def is_background(self) -> bool:
+        return True
+
     def setup(self) -> None:
         find_device(self.device)
         reuse_freed_memory()

@@ -139,6 +139,9 @@ class PolicyLearner(Node):
             choices=self.choices, rollout=self.rollout, learning_rate=self.learning_rate
         )
 
+    def is_background(self) -> bool:
+        return True
+
     def setup(self) -> None:
         find_device(self.device)
         load_optimiser()

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from ..runtime.worker import Orders
 from ..transport.linked_worker import LinkedWorker, Network
 from .lifeline import ActorEnd
+from .priority import give_way
 
 _THREAD_SETTINGS = ("OMP", "OPENBLAS", "MKL", "NUMBA")
 _LAST_WORDS = 2.0
@@ -27,6 +28,7 @@ class Surroundings:
     environment: dict[str, str]
     threads: int
     is_remote: bool
+    gives_way: bool
 
     def enter(self) -> None:
         if not self.is_remote or os.path.isdir(self.directory):
@@ -41,6 +43,8 @@ class Surroundings:
         # Libraries that are not loaded yet read the variables; the rest are told directly.
         os.environ.update({f"{name}_NUM_THREADS": str(self.threads) for name in _THREAD_SETTINGS})
         threadpool_limits(self.threads)
+        if self.gives_way:
+            give_way()
 
 
 class Actor:

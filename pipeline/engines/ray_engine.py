@@ -64,8 +64,14 @@ class RayEngine:
         ours = {k: v for k, v in os.environ.items() if self._is_embedded and k[:4] != "RAY_"}
         if plan.placement.gpus:
             ours.pop("CUDA_VISIBLE_DEVICES", None)  # Ray's says which are this process's
+        is_live = any(placed.node.is_live() for placed in self._plan.nodes.values())
         surroundings = Surroundings(
-            self._directory, self._module_path, ours, plan.placement.threads, not machine.is_here
+            self._directory,
+            self._module_path,
+            ours,
+            plan.placement.threads,
+            is_remote=not machine.is_here,
+            gives_way=is_live and all(each.node.is_background() for each in plan.nodes.values()),
         )
         load = surroundings, self._pickles[part], cloudpickle.dumps(orders)
         return ActorHandle(plan, orders.process, machine, network, *load)

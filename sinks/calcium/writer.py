@@ -27,6 +27,9 @@ class CalciumResults(Node):
     def is_external(self) -> bool:
         return False
 
+    def is_background(self) -> bool:
+        return True
+
     def setup(self) -> None:
         if Path(self.folder, RESULTS).exists():
             raise InputError(f"{self.folder} holds an earlier {RESULTS}; choose another folder")

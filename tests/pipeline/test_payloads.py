@@ -24,7 +24,7 @@ from ranvier.pipeline import (
     every,
     on,
 )
-from ranvier.pipeline.payload import pack
+from ranvier.pipeline.payload import hand_over, pack
 from ranvier.pipeline.transport import ring
 
 
@@ -165,3 +165,11 @@ def test_the_portable_ring_is_a_file_that_goes_when_it_is_closed(monkeypatch):
     writer.close()
     assert array.tolist() == list(range(1000))
     assert not Path(writer.path).exists()
+
+
+def test_an_array_that_is_handed_over_is_sent_without_a_copy_and_cannot_be_changed():
+    array = np.arange(6.0)
+    received = pack(hand_over(array)).frozen().unpack()
+    assert np.shares_memory(received, array)
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        received.flags.writeable = True

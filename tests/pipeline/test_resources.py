@@ -269,3 +269,25 @@ launch(graph, engine="inline").wait()
 print(sorted({"ray", "zmq", "msgspec", "typer", "rich"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("is_live", [True, False])
+def test_a_background_node_gives_way_only_beside_a_live_source(is_live):
+    class Camera(Items):
+        def is_live(self):
+            return is_live
+
+    class Learner(Map):
+        def is_background(self):
+            return True
+
+    graph = Graph()
+    camera = graph.add("camera", Camera([0]))
+    nodes = [graph.add(kind.__name__, kind(lambda _: os.nice(0))) for kind in (Map, Learner)]
+    for node in nodes:
+        graph.connect(camera.out, node.inp)
+        graph.tap(node.out)
+    with launch(graph) as run:
+        run.wait(PATIENCE)
+    usual = os.nice(0)
+    assert [run.tap(node.out).get() for node in nodes] == [usual, max(usual, 10 * is_live)]

@@ -1,5 +1,6 @@
 import doctest
 import importlib
+import pickle
 
 import numpy as np
 import pytest
@@ -48,6 +49,23 @@ def steps():
 )
 def test_conformance(steps, name, node):
     check_node(node, steps[name])
+
+
+def test_a_light_snapshot_is_small_and_keeps_every_cell(steps):
+    bins = steps["learner"]
+    with drive(LearnCells(exact_snapshots=False)) as light, drive(LearnCells()) as exact:
+        for step in bins[:-6]:
+            light.feed(**step)
+            exact.feed(**step)
+        state, before = light.node.snapshot(), light.take("cells")[-1]
+        assert len(pickle.dumps(state)) < len(pickle.dumps(exact.node.snapshot())) / 4
+        light.node.restore(state)
+        for step in bins[-6:]:
+            light.feed(**step)
+        after = light.take("cells")[-1]
+    assert after.version > before.version and len(before.ids) > 5
+    moved = after.centres[np.isin(after.ids, before.ids)] - before.centres
+    assert np.abs(moved).max() < 1.5
 
 
 def test_a_flagged_frame_repeats_the_last_values_and_has_no_spikes(steps):

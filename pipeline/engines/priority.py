@@ -1,0 +1,21 @@
+"""Letting a process give way to those that a frame waits for."""
+
+import contextlib
+import os
+import sys
+
+_NICENESS = 10  # a tenth of a contested core, so a learner slows but never stops
+
+
+def give_way() -> None:
+    """Lower this process's priority for good. It does nothing on Windows."""
+    if sys.platform == "linux":
+        # Priority is per thread here, and Ray's own threads ship the snapshots.
+        for thread in map(int, os.listdir("/proc/self/task")):
+            with contextlib.suppress(ProcessLookupError):
+                # A batch thread that wakes waits for a core, and takes none from a frame.
+                os.sched_setscheduler(thread, os.SCHED_BATCH, os.sched_param(0))
+                niceness = max(os.getpriority(os.PRIO_PROCESS, thread), _NICENESS)
+                os.setpriority(os.PRIO_PROCESS, thread, niceness)
+    elif sys.platform != "win32":
+        os.nice(_NICENESS)
