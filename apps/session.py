@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from ranvier.pipeline import Histogram, InputError, Run, Stats
+from ranvier.pipeline.stored_stats import stats_to_plain
 from ranvier.sinks import View
 from ranvier.sinks.view.health import Monitor, deadlines_of
 
 from .terminal import Display
 
 SUMMARY_VERSION = 1
+STATS = "stats.json"
 _REFRESH = 0.5
 
 
@@ -93,9 +95,14 @@ def milliseconds(histogram: Histogram) -> dict[str, float | None]:
 
 
 def write_summary(folder: Path, summary: dict[str, Any], stats: Stats | None = None) -> None:
-    """Write `summary.json`, with the format version and each edge's counts."""
+    """Write `summary.json`, with the format version and each edge's counts.
+
+    The histograms and restarts, which a report needs and a reader does not, go in `stats.json`.
+    """
     content = {"format_version": SUMMARY_VERSION, **summary}
     if stats is not None:
+        stored = {"format_version": SUMMARY_VERSION, **stats_to_plain(stats)}
+        (folder / STATS).write_text(json.dumps(stored) + "\n", encoding="utf-8")
         content["edges"] = {
             name: {
                 "sent": e.sent,

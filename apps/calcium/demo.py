@@ -8,10 +8,12 @@ import numpy as np
 
 from ranvier.operators.calcium import Trigger
 from ranvier.operators.calcium.nmf import startup_frames
-from ranvier.pipeline import Graph, GraphError, Histogram, Queue, Run, Stats, launch
+from ranvier.pipeline import Graph, GraphError, Histogram, Queue, Run, Stats, Stimulus, Tap, launch
 from ranvier.sinks import read_results
+from ranvier.sinks.actuators.log import CommandLog, Outcome, as_text
 from ranvier.sinks.calcium.results import RESULTS, STORE
 from ranvier.sources import VirtualMicroscope
+from ranvier.sources.virtual.microscope import Delivery
 
 from ..session import Status, follow, milliseconds, open_view, prepare_folder, write_summary
 from .demo_picture import PICTURE, Protocol, draw_demo, responses
@@ -23,6 +25,8 @@ _FPS = 30.0
 _WATCHING = 8.0  # seconds before the loop closes
 _TARGETS = 3
 _NEVER = 1e9
+_MOST_STIMULI = 1 << 14  # every other frame of the longest demo, and more
+_STIMULI = "scope.commands.csv"
 _FRAMES = "scope.frames->motion.frames"
 
 
@@ -35,7 +39,7 @@ def run_demo(
     address: str | None,
     view: bool,
 ) -> None:
-    folder = prepare_folder(out, "demo", RESULTS, STORE)
+    folder = prepare_folder(out, "demo", RESULTS, STORE, _STIMULI)
     graph = Graph()
     scope = graph.add("scope", VirtualMicroscope(fps=_FPS, seconds=seconds, seed=seed))
     branch = add_calcium(graph, scope.frames, fps=_FPS, out=folder)
@@ -45,7 +49,8 @@ def run_demo(
     graph.connect(branch.activity, trigger.activity)
     graph.feedback(trigger.stimuli, scope.stimuli, Queue(8))
     add_stopwatch(graph, branch, startup_frames(_FPS, scope.decay), "stopwatch")
-    graph.tap(scope.deliveries)
+    graph.tap(scope.deliveries, _MOST_STIMULI)
+    graph.tap(trigger.stimuli, _MOST_STIMULI)
     protocol: Protocol | None = None
 
     def status(stats: Stats) -> Status:
@@ -63,6 +68,7 @@ def run_demo(
     ):
         completed = follow(run, "frames", status, page)
     deliveries, stats, results = list(run.tap(scope.deliveries)), run.stats(), read_results(folder)
+    _log_stimuli(folder / _STIMULI, run.tap(trigger.stimuli), deliveries)
     lateness = Histogram()
     for delivery in deliveries:
         lateness.add(delivery.latency)
@@ -101,7 +107,18 @@ def run_demo(
         )
     else:
         print("The run ended before a stimulus could be measured; give it more --seconds.")
-    print(f"Results are in {folder}")
+    if page and page.has_changed_parameters:
+        print("The trigger was changed on the page, which only the report takes into account.")
+    print(f"Results are in {folder}; `ranvier report {folder}` makes a report of them.")
+
+
+def _log_stimuli(path: Path, stimuli: Tap[Stimulus], deliveries: list[Delivery]) -> None:
+    """As an actuator would have. A stimulus that came after the last frame had no delivery."""
+    with contextlib.closing(CommandLog(path, is_resumed=False)) as log:
+        for delivery, stimulus in zip(deliveries, stimuli, strict=False):
+            assert stimuli.stamp
+            time = stimuli.stamp.time + delivery.latency
+            log.write(Outcome("sent", "", as_text(stimulus), time, delivery.latency), stimuli.stamp)
 
 
 def _close_loop(run: Run, folder: Path) -> Protocol | None:

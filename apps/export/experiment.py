@@ -27,6 +27,8 @@ class Command(NamedTuple):
     reason: str
     seq: int | None
     command: str
+    age: float | None
+    """Seconds since the frame that caused it."""
 
 
 @dataclass
@@ -65,9 +67,12 @@ def open_experiment(folder: Path, clock: Clock | None, scratch: Path) -> Experim
     summary = folder / "summary.json"
     is_live = summary.is_file() and json.loads(summary.read_bytes()).get("live") is True
     planes = _planes(stores, clock or ("arrival" if is_live else "frames"))
+    return Experiment(planes, read_logs(folder), min(store.started for store in stores.values()))
+
+
+def read_logs(folder: Path) -> dict[str, list[Command]]:
     logs = sorted(folder.glob("*.commands.csv"))
-    commands = {log.name.removesuffix(".commands.csv"): _read_log(log) for log in logs}
-    return Experiment(planes, commands, min(store.started for store in stores.values()))
+    return {log.name.removesuffix(".commands.csv"): _read_log(log) for log in logs}
 
 
 def _planes(stores: dict[str, Store], clock: Clock) -> list[Plane]:
@@ -97,6 +102,7 @@ def _read_log(path: Path) -> list[Command]:
                 row["reason"],
                 int(row["seq"]) if row["seq"] else None,
                 row["command"],
+                float(row["age_ms"]) / 1e3 if row["age_ms"] else None,
             )
             for row in rows
         ]
@@ -121,8 +127,8 @@ def _from_recording(recording: Recording, clock: Clock | None, scratch: Path) ->
         stores[name if len(outputs["Activity"]) > 1 else ""] = Store(scratch / node)
     commands = {
         output.rpartition(".")[0]: [
-            Command(m.value.time, m.value.result, m.value.reason, m.stamp.seq, m.value.command)
-            for m in recording.messages(output)
+            Command(o.time, o.result, o.reason, stamp.seq, o.command, o.age)
+            for _, stamp, o, _ in recording.messages(output)
         ]
         for output in outputs["Outcome"]
     }

@@ -1,0 +1,1 @@
+"""`ranvier report`: one HTML file about a finished run."""

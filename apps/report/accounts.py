@@ -1,0 +1,128 @@
+"""The parts of a report on latency, drops, restarts and changes."""
+
+import json
+from collections import Counter
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from ranvier.pipeline import Histogram, Stats
+from ranvier.sinks.view.table import figure as three_digits
+
+from .document import Document
+from .findings import Findings
+from .imaging import WIDTH, missing_frames
+
+_MOST_HISTOGRAMS = 12
+_BINS = 90
+
+
+def add_latency(document: Document, stats: Stats, period: float | None) -> None:
+    fed = {name.partition("->")[2].rpartition(".")[0] for name in stats.edges}
+    timed = {name: node for name, node in stats.nodes.items() if node.latency.count and name in fed}
+    if not timed:
+        document.say("No times were kept for this run.")
+        return
+    document.say(
+        "From a message's acquisition until each node had dealt with it, over the whole run. For "
+        "a file read at full speed, this includes the time that it waited in queues."
+    )
+    shown = list(timed)[-_MOST_HISTOGRAMS:]
+    histograms = [timed[name].latency for name in shown]
+    least = min(histogram.bins()[0][0] for histogram in histograms)
+    most = max(period or 0, *(histogram.bins()[-1][0] for histogram in histograms))
+    edges = 1e3 * np.geomspace(least / 1.2, most * 1.2, _BINS)
+    figure = Figure(figsize=(WIDTH, 0.9 + 0.5 * len(shown)), layout="constrained")
+    rows = figure.subplots(len(shown), sharex=True, squeeze=False)[:, 0]
+    for axes, name, histogram in zip(rows, shown, histograms, strict=True):
+        seconds, counts = np.array(histogram.bins()).T
+        # The square root, so that one slow frame among thousands still shows.
+        heights = np.sqrt(np.histogram(1e3 * seconds, edges, weights=counts)[0])
+        axes.stairs(heights, edges, fill=True, edgecolor="C0", lw=0.5)
+        axes.set_ylabel(name, rotation=0, ha="right", va="center")
+        axes.set(xscale="log", yticks=[], xmargin=0)
+        axes.spines[["left", "top", "right"]].set_visible(False)
+        if period:
+            axes.axvline(1e3 * period, color="tab:red", lw=1)
+    rows[-1].xaxis.set_major_formatter(FuncFormatter(lambda ms, _: f"{ms:g}"))
+    frame = f"; the red line is one frame, {1e3 * period:.1f} ms" if period else ""
+    rows[-1].set_xlabel(f"ms. Height is the square root of the count{frame}.")
+    document.figure(figure, "Latency histograms")
+    header = "node", "messages", "p50, ms", "p99", "max", "a call takes, p50", "p99", "max"
+    document.table(
+        header,
+        ([n, t.latency.count, *_spread(t.latency), *_spread(t.busy)] for n, t in timed.items()),
+    )
+
+
+def _spread(histogram: Histogram) -> list[str]:
+    return [three_digits(1e3 * histogram.percentile(percent)) for percent in (50, 99, 100)]
+
+
+def _listed(reasons: Counter[str]) -> str:
+    return ", ".join(f"{count} {reason}" for reason, count in reasons.items())
+
+
+def add_drops(document: Document, findings: Findings) -> None:
+    edges = findings.stats.edges if findings.stats else {}
+    if edges:
+        total = sum(edge.dropped for edge in edges.values())
+        document.say(f"{total} of {sum(e.sent for e in edges.values())} messages were dropped.")
+        document.table(
+            ("edge", "sent", "delivered", "dropped", "why"),
+            ([n, e.sent, e.delivered, e.dropped, _listed(e.reasons)] for n, e in edges.items()),
+        )
+    else:
+        document.say("No final counts were kept for this run.")
+    if findings.recording and (drops := findings.recording.drops()):
+        rows = ([findings.when(time), *rest] for time, *rest in drops)
+        document.table(("seconds", "edge", "why", "messages"), rows)
+    for plane in findings.planes:
+        if gaps := missing_frames(plane):
+            missing = f"frames missing from {plane.name or 'the traces'}"
+            document.table(("seconds", missing), ([f"{at:.2f}", count] for at, count in gaps))
+
+
+def add_restarts(document: Document, findings: Findings, stats: Stats) -> None:
+    faults = sorted((f.time, name, f) for name, node in stats.nodes.items() for f in node.faults)
+    if not faults:
+        document.say("No node was restarted.")
+        return
+    document.table(
+        ("seconds", "node", "why", "back after, s"),
+        (
+            [findings.when(time), name, reason, "never" if back is None else f"{back:.2f}"]
+            for time, name, (_, reason, back) in faults
+        ),
+    )
+
+
+def add_commands(document: Document, findings: Findings) -> None:
+    counts = Counter(
+        (name, command.result, command.reason)
+        for name, commands in findings.commands.items()
+        for command in commands
+        if command.result != "safe"
+    )
+    if counts:
+        document.table(("from", "result", "why", "commands"), ([*k, n] for k, n in counts.items()))
+    else:
+        document.say("No command was given.")
+
+
+def add_changes(document: Document, findings: Findings) -> None:
+    changes = findings.recording.changes() if findings.recording else []
+    if changes:
+        document.heading("Changes")
+        rows = (
+            [findings.when(change.time), f"{change.node}.{name}", _as_typed(value)]
+            for change in changes
+            for name, value in change.parameters.items()
+        )
+        document.table(("seconds", "parameter", "became"), rows)
+
+
+def _as_typed(value: object) -> str:
+    is_tagged = isinstance(value, dict) and value["$"] in ("tuple", "float", "path")
+    return json.dumps(value["value"] if isinstance(value, dict) and is_tagged else value)

@@ -1,0 +1,97 @@
+"""The parts of a report on one plane's cells, traces and motion."""
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from ranvier.sinks.calcium.results import columns
+
+from ..calcium.picture import draw_contours
+from ..export.experiment import Plane
+from .document import Document
+
+WIDTH = 10.4
+_COLUMNS = 1500
+_LINES = 20
+_MOST_NUMBERED = 150
+
+
+def missing_frames(plane: Plane) -> list[tuple[float, int]]:
+    """When each gap in the frame numbers began, and how many frames it took."""
+    lost = np.diff(plane.about["frame_index"]) - 1
+    return list(zip(plane.seconds[:-1][lost > 0].tolist(), lost[lost > 0].tolist(), strict=True))
+
+
+def add_cells(document: Document, plane: Plane) -> None:
+    ids, cells = plane.about["ids"].tolist(), plane.store.cells()
+    if not cells.image.size:
+        document.say("The run ended within its start-up batch, before any cell could be found.")
+        return
+    document.say(f"{len(ids)} cells, on the view when none is active.")
+    figure = Figure(figsize=(WIDTH, 6.4), layout="constrained")
+    picture, growth = figure.subplots(1, 2, width_ratios=[5, 3])
+    draw_contours(picture, cells, dict.fromkeys(ids, "gold"), ids[:_MOST_NUMBERED])
+    found = [plane.seconds[0], *np.sort(plane.seconds[plane.about["added_at"]]), plane.seconds[-1]]
+    growth.step(found, [*range(len(ids) + 1), len(ids)], where="post")
+    growth.set(xlabel="seconds", ylabel="cells found", box_aspect=1)
+    document.figure(figure, "The cells' outlines, and their number over time")
+
+
+def add_traces(document: Document, plane: Plane, stimuli: list[float]) -> None:
+    ids = plane.about["ids"]
+    seconds, peaks, frames = _peaks(plane)
+    binned = f" Each point is the highest of {frames} frames." * (frames > 1)
+    marks = " Orange lines are stimuli." * bool(stimuli)
+    document.say(f"ΔF/F of the liveliest cells, and of all. Blank is unknown.{binned}{marks}")
+    known = np.nan_to_num(peaks)
+    chosen = np.sort(np.argsort(-known.std(axis=1))[:_LINES])
+    top = float(f"{max(np.percentile(known[chosen], 99.9), 0.1):.1g}")
+    figure = Figure(figsize=(WIDTH, 9), layout="constrained")
+    lines, everyone = figure.subplots(2, sharex=True, height_ratios=[3, 2])
+    for lane, row in enumerate(chosen):
+        lines.plot(seconds, peaks[row] / top - lane, color=f"C{(0, 2, 4, 5)[lane % 4]}", lw=0.7)
+    lines.vlines(stimuli, -len(chosen), 1.5, "orange", lw=0.7, zorder=0)
+    lines.set_yticks(-np.arange(len(chosen)), [str(cell) for cell in ids[chosen]])
+    lines.set(ylabel=f"cell; rows are {top:g} ΔF/F apart", ylim=(-len(chosen), 1.5))
+    extent = seconds[0], max(seconds[-1], seconds[0] + 1e-3), len(ids) - 0.5, -0.5
+    shades = colormaps["magma"].with_extremes(bad="white")
+    image = everyone.imshow(peaks, shades, aspect="auto", extent=extent, vmin=0, vmax=top)
+    image.set_interpolation("nearest" if len(ids) < 300 else "auto")
+    ticks = np.arange(0, len(ids), len(ids) // 8 + 1)
+    everyone.set_yticks(ticks, [str(cell) for cell in ids[ticks]])
+    everyone.set(xlabel="seconds", ylabel="cell")
+    figure.colorbar(image, label="ΔF/F")
+    document.figure(figure, "Traces")
+
+
+def _peaks(plane: Plane) -> tuple[NDArray[np.float64], NDArray[np.float32], int]:
+    """Times, cells by times, and the frames to a time. A long run needs no more memory."""
+    index, ids = plane.about["frame_index"], plane.about["ids"]
+    first, span = index.min(), np.ptp(index)
+    frames = int(span // _COLUMNS + 1)
+    peaks = np.full((span // frames + 1, len(ids)), np.nan, np.float32)
+    for at, dff in zip((index - first) // frames, columns(plane.store, "dff", ids), strict=True):
+        np.fmax(peaks[at], dff, out=peaks[at])
+    return np.interp(first + frames * np.arange(len(peaks)), index, plane.seconds), peaks.T, frames
+
+
+def add_motion(document: Document, plane: Plane) -> None:
+    about, seconds = plane.about, plane.seconds
+    largest = np.nan_to_num(np.hypot(*about["shifts"].T)).max()
+    document.say(
+        f"The largest correction was {largest:.1f} px. {about['flagged'].sum()} frames were "
+        "flagged as unusable."
+    )
+    figure = Figure(figsize=(WIDTH, 3.6), layout="constrained")
+    shifts, match = figure.subplots(2, sharex=True, height_ratios=[2, 1])
+    shifts.plot(seconds, about["shifts"], lw=0.7, label=["y", "x"])
+    gaps = [time for time, _ in missing_frames(plane)]
+    for name, times, mark in ("flagged", seconds[about["flagged"]], "rx"), ("dropped", gaps, "kv"):
+        if len(times):
+            shifts.plot(times, np.zeros(len(times)), mark, label=name)
+    shifts.set(ylabel="correction, px", xmargin=0)
+    figure.legend(loc="outside upper right", ncols=4, frameon=False)
+    match.plot(seconds, about["confidence"], "k", lw=0.7)
+    match.set(xlabel="seconds", ylabel="confidence", ylim=(0, 1.05), xmargin=0)
+    document.figure(figure, "Motion")

@@ -1,0 +1,161 @@
+"""What the cells did around each stimulus."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from ranvier.sinks.calcium.results import columns
+
+from ..calcium.picture import draw_contours
+from ..export.experiment import Command, Plane
+from .document import Document
+from .imaging import WIDTH
+
+_BEFORE, _AFTER, _COMPARED = 1.0, 2.0, 0.5
+_LOGGED_TO = 1e-5  # seconds
+_PLACE = re.compile(r"\((-?[\d.]+(?:e[-+]\d+)?), (-?[\d.]+(?:e[-+]\d+)?)\)")
+Floats = NDArray[np.floating[Any]]
+
+
+class Trial(NamedTuple):
+    command: Command
+    row: int
+    """That of the frame which caused it, or else of the last one before it."""
+    targets: list[int]
+    """As places in the plane's `ids`."""
+
+
+class Response(NamedTuple):
+    of_targets: Floats
+    of_others: Floats
+    """Each is the mean ΔF/F over the window, less its mean just before the stimulus."""
+    rises: Floats
+    """Each cell's."""
+
+
+def find_trials(plane: Plane, commands: list[Command], are_aimed_here: bool) -> list[Trial]:
+    """The commands that were carried out or, in a dry run, would have been."""
+    about, trials = plane.about, []
+    radius = np.sqrt(np.diff(about["footprint_indptr"]) / np.pi)
+    for command in commands:
+        caused = command.time - (command.age or 0) + _LOGGED_TO
+        row = int(np.searchsorted(plane.arrivals, caused, "right")) - 1
+        if command.result in ("sent", "dry run") and row >= 0:
+            is_aimed = are_aimed_here and command.command.startswith("Stimulus(") and len(radius)
+            targets = set()
+            for place in _PLACE.findall(command.command) if is_aimed else ():
+                registered = np.array(place, float) + about["shifts"][row]
+                distances = np.linalg.norm(about["centres"] - registered, axis=1)
+                if distances.min() <= radius[nearest := int(distances.argmin())]:
+                    targets.add(nearest)
+            trials.append(Trial(command, row, sorted(targets)))
+    return sorted(trials, key=lambda trial: trial.row)
+
+
+def window_of(plane: Plane) -> NDArray[np.int64]:
+    """In frames from the one that caused the stimulus."""
+    fps = plane.store.fps
+    return np.arange(-max(round(_BEFORE * fps), 1), max(round(_AFTER * fps), 1) + 1)
+
+
+def measure(plane: Plane, trials: list[Trial]) -> Iterator[Response]:
+    """In one pass over the store, which holds no more than a window of it."""
+    index, ids, window = plane.about["frame_index"], plane.about["ids"], window_of(plane)
+    reach = max(round(_COMPARED * plane.store.fps), 1)
+    before, after = (window <= 0) & (window > -reach), (window > 0) & (window <= reach)
+    recent: deque[tuple[int, Floats]] = deque(maxlen=len(window))
+    waiting = deque(trials)
+    for row, dff in enumerate(columns(plane.store, "dff", ids)):
+        recent.append((index[row], dff))
+        while waiting and row >= min(waiting[0].row + window[-1], len(index) - 1):
+            trial = waiting.popleft()
+            around = np.full((len(window), len(ids)), np.nan)
+            for frame, values in recent:
+                if 0 <= (at := frame - index[trial.row] - window[0]) < len(window):
+                    around[at] = values
+            around -= _mean(around[before], 0)
+            others = np.delete(around, trial.targets, axis=1)
+            yield Response(
+                _mean(around[:, trial.targets], 1), _mean(others, 1), _mean(around[after], 0)
+            )
+
+
+def _mean(values: Any, axis: int) -> Floats:
+    """Of what is known, and NaN where nothing is."""
+    mean: Floats = np.ma.masked_invalid(values).mean(axis, keepdims=True).filled(np.nan)
+    return mean.squeeze(axis)
+
+
+def add_responses(document: Document, plane: Plane, trials: list[Trial]) -> None:
+    responses, ids = list(measure(plane, trials)), plane.about["ids"]
+    of_targets, of_others, rises = (np.array(part) for part in zip(*responses, strict=True))
+    aimed = sorted({target for trial in trials for target in trial.targets})
+    rest = "other cells" if aimed else "all cells"
+    groups = {"targets": of_targets} if aimed else {}
+    groups[rest] = of_others
+    document.say(
+        f"Time 0 is the frame that caused the stimulus. A rise is the mean ΔF/F in the "
+        f"{_COMPARED:g} s after it, less that in the {_COMPARED:g} s up to it. A cell that sets "
+        "off the trigger rises too, without being stimulated. Grey is unknown."
+    )
+    if dry := sum(trial.command.result == "dry run" for trial in trials):
+        document.say(f"{dry} of these {len(trials)} were in a dry run, and reached no device.")
+    figure = Figure(figsize=(WIDTH, 5.6), layout="constrained")
+    axes = figure.subplot_mosaic("AC;BC", width_ratios=[1, 1.1])
+    seconds = window_of(plane) / plane.store.fps
+    for (name, traces), colour in zip(groups.items(), ("tab:red", "0.4"), strict=False):
+        label = f"{name}, {np.isfinite(traces).any(axis=1).sum()} stimuli"
+        axes["A"].plot(seconds, _mean(traces, 0), color=colour, label=label)
+    axes["A"].axvline(0, color="orange", lw=0.8)
+    axes["A"].set(ylabel="change in ΔF/F", title="The mean response", xmargin=0)
+    axes["A"].legend(frameon=False)
+
+    name, traces = next(iter(groups.items()))
+    shades, half = colormaps["RdBu_r"].with_extremes(bad="0.75"), 0.5 / plane.store.fps
+    extent = seconds[0] - half, seconds[-1] + half, len(trials) + 0.5, 0.5
+    image = axes["B"].imshow(traces, shades, _about_zero(traces), aspect="auto", extent=extent)
+    image.set_interpolation("nearest")
+    axes["B"].set(xlabel="seconds", ylabel="stimulus", title=f"Each stimulus: {name}")
+    axes["B"].yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    figure.colorbar(image)
+
+    by_cell = ScalarMappable(_about_zero(rise := _mean(rises, 0)), "coolwarm")
+    colours = dict(zip(ids.tolist(), by_cell.to_rgba(np.nan_to_num(rise)), strict=True))
+    draw_contours(axes["C"], plane.store.cells(), colours, ids[aimed].tolist())
+    darkest, brightest = axes["C"].images[0].get_clim()
+    axes["C"].images[0].set_clim(darkest, 2 * brightest - darkest)  # dimmed, for the colours
+    axes["C"].collections[0].set_linewidth(2)
+    axes["C"].set_title("Each cell's mean rise" + "; targets are numbered" * bool(aimed))
+    figure.colorbar(by_cell, ax=axes["C"], shrink=0.7)
+    document.figure(figure, "The response around each stimulus")
+
+    header = "stimulus", "seconds", "frame", "latency, ms", "result", "targets", "their rise"
+    rows = (_row(plane, n + 1, *pair) for n, pair in enumerate(zip(trials, rises, strict=True)))
+    document.table((*header, f"rise in {rest}"), rows)
+
+
+def _about_zero(values: Floats) -> Normalize:
+    reach = float(np.abs(np.nan_to_num(values)).max()) or 1
+    return Normalize(-reach, reach)
+
+
+def _row(plane: Plane, number: int, trial: Trial, rises: Floats) -> list[object]:
+    command, row, targets = trial
+    means = _mean(rises[targets], 0), _mean(np.delete(rises, targets), 0)
+    return [
+        number,
+        f"{plane.seconds[row]:.2f}",
+        plane.about["frame_index"][row],
+        "–" if command.age is None else f"{1e3 * command.age:.1f}",
+        command.result,
+        ", ".join(map(str, plane.about["ids"][targets])) or "–",
+        *("–" if np.isnan(mean) else f"{mean:+.2f}" for mean in means),
+    ]
