@@ -14,6 +14,7 @@ Point = tuple[float, float]
 COLOURS = "#4e79a7 #59a14f #b07aa1 #76b7b2 #edc948 #9c755f #ff9da7 #bab0ac".split()
 _LETTER, _LINE, _GAP, _MARGIN = 6.8, 15.0, 22.0, 8.0
 _SWEEPS = 8
+FEWEST_BUNDLED = 4
 
 
 @dataclass(eq=False)
@@ -62,7 +63,10 @@ def lay_out(plan: Plan) -> Drawing:
         column = max((nodes[s].column + 2 for s in senders if s in nodes), default=0)
         process = "own process" if placed.process.startswith("<") else f"process {placed.process}"
         nodes[name] = Box(column, (name, type(placed.node).__name__, process))
-    chains = [_chain(edge, nodes[edge.source.node], nodes[edge.target.node]) for edge in plan.edges]
+    labels = _labels(plan.edges, nodes)
+    chains = [
+        _chain(nodes[e.source.node], labels[e.name], nodes[e.target.node]) for e in plan.edges
+    ]
     columns = defaultdict(list)
     for box in dict.fromkeys(itertools.chain(nodes.values(), *chains)):
         columns[box.column].append(box)
@@ -73,10 +77,23 @@ def lay_out(plan: Plan) -> Drawing:
     return Drawing(width, height, nodes, routes)
 
 
-def _chain(edge: Edge, sender: Box, receiver: Box) -> list[Box]:
-    step = -1 if receiver.column < sender.column else 1
-    ports = " → ".join(dict.fromkeys([edge.source.port, edge.target.port]))
-    label = Box(sender.column + step, (ports, describe_policy(edge)))
+def _labels(edges: list[Edge], nodes: dict[str, Box]) -> dict[str, Box]:
+    """Many like edges from one output, as in a team of agents, share one."""
+    alike = defaultdict(list)
+    for edge in edges:
+        alike[edge.source, describe_policy(edge), nodes[edge.target.node].column].append(edge)
+    labels = {}
+    for ((sender, port), policy, column), group in alike.items():
+        beside = nodes[sender].column + (-1 if column < nodes[sender].column else 1)
+        shared = Box(beside, (f"{port} × {len(group)}", policy))
+        for edge in group:
+            own = Box(beside, (" → ".join(dict.fromkeys([port, edge.target.port])), policy))
+            labels[edge.name] = own if len(group) < FEWEST_BUNDLED else shared
+    return labels
+
+
+def _chain(sender: Box, label: Box, receiver: Box) -> list[Box]:
+    step = label.column - sender.column
     crossings = map(Box, range(label.column + step, receiver.column, step))
     chain = [sender, label, *crossings, receiver]
     for one, other in itertools.pairwise(chain):
@@ -125,8 +142,10 @@ def _curve(chain: list[Box]) -> list[Point]:
         return x, box.y + box.height * (rank / (len(on_this_side) + 1) - 0.5)
 
     curve = [door(*chain[:2])]
+    label, turns_back = chain[1], chain[0].column == chain[-1].column
     for one, other in itertools.pairwise(chain):
-        for x, y in door(one, other), door(other, one):
+        turn = [(label.x + label.width / 2, label.y)] * (turns_back and one is label)
+        for x, y in *turn, door(one, other), door(other, one):
             if (x, y) != curve[-1]:
                 middle = (curve[-1][0] + x) / 2
                 curve += [(middle, curve[-1][1]), (middle, y), (x, y)]
@@ -148,13 +167,15 @@ def as_svg(plan: Plan) -> str:
     _add(svg, "rect", class_="paper", fill="white", **size)
     head = _add(svg, "marker", id="ranvier-arrow", orient="auto", overflow="visible")
     _add(head, "path", d="M0 0L-6 -3V3Z", fill="#888", transform="translate(0.5)")
-    for edge, label, (start, *rest) in drawing.routes:
-        group = _add(svg, "g", class_="edge", data_name=edge.name)
-        path = "M{:.1f} {:.1f}C".format(*start) + " ".join(f"{x:.1f} {y:.1f}" for x, y in rest)
-        line = _add(group, "path", d=path, fill="none", stroke="#888", stroke_width=1.2)
-        dashes = "4 3" if isinstance(edge.policy, Latest) else "none"
-        _set(line, stroke_dasharray=dashes, marker_end="url(#ranvier-arrow)")
+    groups = {route.label: Element("g", {"class": "edge"}) for route in drawing.routes}
+    for label, group in groups.items():
+        svg.append(group)
         _write(group, label, spacing=_LINE + 3)
+    for edge, label, (start, *rest) in drawing.routes:
+        path = "M{:.1f} {:.1f}C".format(*start) + " ".join(f"{x:.1f} {y:.1f}" for x, y in rest)
+        line = _add(groups[label], "path", data_name=edge.name, d=path, fill="none", stroke="#888")
+        dashes = "4 3" if isinstance(edge.policy, Latest) else "none"
+        _set(line, stroke_dasharray=dashes, stroke_width=1.2, marker_end="url(#ranvier-arrow)")
     for name, box in drawing.nodes.items():
         group = _add(svg, "g", class_="node", data_name=name)
         frame = _add(group, "rect", width=box.width, height=box.height, rx=6, fill_opacity=0.2)

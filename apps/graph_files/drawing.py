@@ -56,10 +56,11 @@ def draw(graph: Graph, path: Path) -> None:
         corner = box.x - box.width / 2, box.y - box.height / 2
         axes.add_patch(Rectangle(corner, box.width, box.height, color=colour, alpha=0.3))
         write(box)
-    for edge, label, points in routes:
+    for edge, _, points in routes:
         curve = Curve(points, [Curve.MOVETO, *[Curve.CURVE4] * (len(points) - 1)])
         arrow = FancyArrowPatch(path=curve, arrowstyle="-|>", mutation_scale=12, color="0.5")
         arrow.set_linestyle("--" if isinstance(edge.policy, Latest) else "-")
         axes.add_patch(arrow)
+    for label in {route.label for route in routes}:
         write(label)
     figure.savefig(path, dpi=120)

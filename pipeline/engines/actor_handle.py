@@ -69,7 +69,8 @@ class ActorHandle:
         asked = self.call("offer", number, _LAUNCHER) if self._far else self.call("address")
         sock = reach(asked.result(), number, _LAUNCHER, self._far)
         self._tap_readers.append(in_thread("tap", self._read_tap, edge, sock, tap))
-        self.call("await_links", {number: _LAUNCHER}, CONNECT_TIMEOUT).result()
+        if not edge.interval:  # a viewer may miss the start, and must not wait for a long handler
+            self.call("await_links", {number: _LAUNCHER}, CONNECT_TIMEOUT).result()
 
     def fence(self) -> None:
         if self._lifeline:

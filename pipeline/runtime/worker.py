@@ -93,8 +93,10 @@ class Worker:
         return error if isinstance(error, Exception) else future.result()
 
     def attach(self, outlet: Outlet) -> None:
-        """Add an outlet that is no edge of the graph: a tap."""
-        self._between_handlers(lambda: self._add_tap(outlet))
+        """Add an outlet that is no edge of the graph: a tap. It does not wait for a sampler."""
+        added = self._scheduler.submit(lambda: self._add_tap(outlet))
+        if not outlet.edge.interval:
+            added.result()
 
     def stop(self) -> None:
         """End the sources, and let the rest drain. Does not block."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ranvier.pipeline import Stamp, Stats
-from ranvier.pipeline.labels import Classes
+from ranvier.pipeline.labels import Classes, find_class
 from ranvier.pipeline.payload import rebuild
 
 from . import table
@@ -16,6 +16,15 @@ from .health import Health, Latency, Monitor
 from .panels.base import Panel, Wish
 
 _ALIGNMENT = 4
+
+
+class _LightClasses(Classes):
+    """Stands in for the classes of operators and sources, whose packages may load Torch."""
+
+    def __missing__(self, label: str) -> type:
+        is_light = label.startswith(("ranvier.pipeline.", "ranvier.sinks."))
+        self[label] = find_class(label if is_light else f"_{label}")
+        return self[label]
 
 
 class Board:
@@ -26,7 +35,7 @@ class Board:
         self.health: Health | None = None
         self._parts: dict[str, tuple[int, Any]] = {}
         self._panels: list[Panel] = []
-        self._classes = Classes()
+        self._classes = _LightClasses()
 
     def begin(self, monitor: Monitor, svg: str, panels: list[Panel], is_recorded: bool) -> None:
         self._monitor, self._panels, self._parts, self.health = monitor, panels, {}, None

@@ -38,7 +38,7 @@ def _describe(node: str, name: str, annotation: object, value: object) -> dict[s
 
 def as_text(value: object) -> str:
     if isinstance(value, float):
-        return min(str(value), f"{value:g}", key=lambda text: (float(text) != value, len(text)))
+        return f"{value:.7g}"  # a longer one would hide its exponent
     if isinstance(value, tuple) and all(isinstance(item, numbers.Real) for item in value):
         return ", ".join(map(as_text, value))
     with np.printoptions(legacy="1.25"):

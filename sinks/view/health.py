@@ -15,6 +15,7 @@ from ..actuators.base import Actuator
 
 _WINDOW = 5.0
 _STRAINED = 0.8
+_MOST_LATENCIES = 4
 
 
 class Link(NamedTuple):
@@ -136,7 +137,9 @@ class Monitor:
             late = sum(count for age, count in ever.bins() if age > (deadline or math.inf))
             recent = ever._since(before.nodes[name].latency)
             latencies.append(Latency(name, what, recent, deadline, late))
-        return Health(nodes, edges, latencies, *self._bottleneck(nodes, edges))
+        if len(latencies) > _MOST_LATENCIES:
+            latencies.sort(key=lambda latency: -latency.recent.max)
+        return Health(nodes, edges, latencies[:_MOST_LATENCIES], *self._bottleneck(nodes, edges))
 
     def _period(self, source: str | None, edges: dict[str, EdgeHealth]) -> float | None:
         rate = source and (self._rates[source] or _rate_of(source, edges))
@@ -188,8 +191,9 @@ def _where_to_time(plan: Plan, live: set[str]) -> list[Timed]:
         (sender, port), receiver = edge.source, edge.target.node
         target = plan.nodes[receiver].node
         if isinstance(target, Actuator):
+            actuator = receiver.partition("#")[0]  # of which it may be a replica
             # Commands may be rare, and their sender is timed on every frame.
-            found += [timed(sender, "decision", receiver), timed(receiver, "command", receiver)]
+            found += [timed(sender, "decision", actuator), timed(receiver, "command", actuator)]
         elif edge.feedback and plan.is_source(receiver):
             found.append(timed(sender, "command"))
         elif not target._layout.outputs and sender not in learners:

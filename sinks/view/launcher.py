@@ -1,5 +1,6 @@
 """The launching process's end of the live view: it feeds the page's process, and obeys it."""
 
+import atexit
 import contextlib
 import json
 import logging
@@ -76,6 +77,7 @@ class View:
             raise
         self.address = f"http://127.0.0.1:{answer['port']}/?token={token}"
         self._listening = in_thread("view-orders", self._listen)
+        atexit.register(self.close)
         print(f"Live view: {self.address}", flush=True)
 
     def show(self, run: Run) -> None:
@@ -96,6 +98,7 @@ class View:
             self._process.wait()
             self._listening.result()
             self._from_page.close()
+        atexit.unregister(self.close)
 
     def __enter__(self) -> Self:
         return self

@@ -19,6 +19,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client.exposition import choose_encoder
 
+from ranvier.pipeline.engines.priority import give_way
+
 from .board import Board
 from .metrics import Metrics
 from .panels.base import Wish
@@ -28,7 +30,6 @@ _TYPES = {".js": "text/javascript", ".css": "text/css"}
 _HOSTS = "127.0.0.1", "localhost"
 _LONGEST_WAIT, _ORDER_TIMEOUT, _FAREWELL = 1.0, 10.0, 1.0
 _LARGEST_REQUEST = 16 << 10
-_NICENESS = 10
 
 
 class Server:
@@ -186,8 +187,7 @@ def main() -> None:
     except OSError as error:
         _tell({"error": os.strerror(error.errno or 0)})
         return
-    if sys.platform != "win32":
-        os.nice(_NICENESS)
+    give_way()
     asyncio.run(Server(token).serve(listener))
 
 

@@ -1,8 +1,12 @@
 """A run's health in words and as a table, the same for the page and the terminal."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
+
+from ranvier.pipeline import EdgeStats
+from ranvier.pipeline.drawing import FEWEST_BUNDLED
 
 from .health import EdgeHealth, Health, Latency
 
@@ -35,12 +39,30 @@ def rows(health: Health) -> list[Row]:
         inputs = [edge for edge in health.edges.values() if edge.link.receiver == name]
         if not inputs:
             table.append(Row([*head, "", "", "", ""], is_down))
-        for edge in inputs:
+        for edge in _bundled(inputs):
             queue = f"{edge.counts.waiting}/{edge.link.size}"
             cells = [*head, edge.link.output, figure(edge.rate), queue, _drops(edge)]
             table.append(Row(cells, is_down or (edge.is_dropping and bool(losses(edge)))))
             head = [""] * len(head)
     return table
+
+
+def _bundled(inputs: list[EdgeHealth]) -> Iterator[EdgeHealth]:
+    """Many senders' outputs of one name, as in a team of agents, are added up."""
+    by_port = defaultdict(list)
+    for edge in inputs:
+        by_port[edge.link.output.rpartition(".")[2]].append(edge)
+    for port, edges in by_port.items():
+        if len(edges) < FEWEST_BUNDLED:
+            yield from edges
+            continue
+        size = sum(edge.link.size for edge in edges)
+        yield EdgeHealth(
+            edges[0].link._replace(output=f"{len(edges)} × {port}", size=size),
+            sum((edge.counts for edge in edges), EdgeStats()),
+            sum(edge.rate for edge in edges),
+            any(edge.is_dropping for edge in edges),
+        )
 
 
 def _drops(edge: EdgeHealth) -> str:

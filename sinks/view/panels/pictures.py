@@ -85,14 +85,12 @@ class FramesPanel(Panel):
         shifts = dict(self._shifts)
         frame = next((f for f in reversed(self._frames) if f.index in shifts), self._frames[-1])
         shift = shifts.get(frame.index, self._shifts[-1][1] if shifts else (0, 0))
-        caption = f"frame {frame.index}"
         drawn = {"kind": "frames", "picture": encode(frame.pixels), **self._about}
         if self._cells is not None:
-            caption += f" · {len(self._cells.ids)} cells"
             drawn["shift"] = np.nan_to_num(shift).tolist()
             if self._cells_version > after:
                 drawn["cells"] = self._outlines = self._outlines or _trace(self._cells)
-        return drawn | {"caption": caption}
+        return drawn | {"caption": f"frame {frame.index}"}
 
 
 def _trace(cells: Cells) -> Drawn:

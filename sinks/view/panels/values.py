@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import numbers
+import re
 import reprlib
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -81,7 +82,8 @@ class CommandsPanel(Panel):
         if outcome.age is not None:  # a command, and not a return to the safe state
             self._results[outcome.result] += 1
             result = ": ".join(filter(None, [outcome.result, outcome.reason]))
-            cells = [str(stamp.seq), figure(1e3 * outcome.age), result, outcome.command[:60]]
+            command = re.sub(r"\d+\.\d{7,}", lambda long: f"{float(long[0]):.4g}", outcome.command)
+            cells = [str(stamp.seq), figure(1e3 * outcome.age), result, command[:80]]
             self._recent.appendleft((cells, outcome.result in ("refused", "failed")))
 
     def _draw(self, after: int, wish: Wish) -> Drawn | None:

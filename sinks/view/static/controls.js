@@ -67,7 +67,7 @@ class Field {
     const { slider } = this;
     if (!control.slides || !(value >= 0 && value < WIDEST_SLIDER)) {
       slider.hidden = true;
-    } else if (slider.hidden || value > +slider.max) {
+    } else if (slider.hidden || value > +slider.max || (value && value < +slider.step)) {
       const max = value ? 10 ** Math.ceil(Math.log10(value) + 1e-9) : 1;
       Object.assign(slider, { min: 0, max, step: max / 100, hidden: false });
     }

@@ -1,7 +1,15 @@
 // Elements are built and never parsed, so that names and errors stay text.
 
 export const COLOURS = [
-  "#57b8ff", "#ffb347", "#5ec98a", "#ff7eb6", "#b79cff", "#4fd8d8", "#f2e55c", "#ff6b6b", "#b5e36b",
+  "#57b8ff",
+  "#ffb347",
+  "#5ec98a",
+  "#ff7eb6",
+  "#b79cff",
+  "#4fd8d8",
+  "#f2e55c",
+  "#ff6b6b",
+  "#b5e36b",
 ];
 export const RGB = COLOURS.map((hex) => [1, 3, 5].map((at) => parseInt(hex.substr(at, 2), 16)));
 

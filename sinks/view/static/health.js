@@ -4,7 +4,10 @@ import { byId, figure, fillTable, html, write } from "./dom.js";
 
 export function showGraph(text) {
   // The server's XML writer has escaped every name. Its inline style would be refused here.
-  const drawing = new DOMParser().parseFromString(text.replace(/ style="[^"]*"/, ""), "image/svg+xml");
+  const drawing = new DOMParser().parseFromString(
+    text.replace(/ style="[^"]*"/, ""),
+    "image/svg+xml",
+  );
   const root = drawing.documentElement;
   const minWidth = `${0.75 * root.getAttribute("width")}px`;
   byId("drawing").replaceChildren(root);
@@ -37,15 +40,20 @@ function markNode(group, { nodes, bottleneck, is_strained }) {
   const [, second, third] = group.querySelectorAll("text");
   const isBottleneck = group.dataset.name === bottleneck;
   const isDown = state === "restarting" || state === "failed";
-  write(second, isBottleneck && !isDown ? "bottleneck" : state === "running" ? group.dataset.second : state);
+  write(
+    second,
+    isBottleneck && !isDown ? "bottleneck" : state === "running" ? group.dataset.second : state,
+  );
   write(third, note);
   group.classList.toggle("bottleneck", isBottleneck);
   group.classList.toggle("bad", isDown || (isBottleneck && is_strained));
   group.classList.toggle("ended", state === "ended");
 }
 
+// Several edges may share a label, which then shows the one that has dropped most.
 function markEdge(group, { edges }) {
-  const { note, dropped, is_losing } = edges[group.dataset.name];
+  const sharing = [...group.querySelectorAll("path")].map((path) => edges[path.dataset.name]);
+  const { note, dropped, is_losing } = sharing.sort((a, b) => b.dropped - a.dropped)[0];
   const [first, second] = group.querySelectorAll("text");
   write(first, dropped ? `${dropped} dropped` : group.dataset.first);
   write(second, note);
@@ -53,7 +61,13 @@ function markEdge(group, { edges }) {
 }
 
 function gauge({ node, what, p50, p99, deadline, late }) {
-  const times = html("div", {}, html("b", {}, figure(p50)), " ms", html("small", {}, `p99 ${figure(p99)} ms`));
+  const times = html(
+    "div",
+    {},
+    html("b", {}, figure(p50)),
+    " ms",
+    html("small", {}, `p99 ${figure(p99)} ms`),
+  );
   const parts = [html("p", {}, `frame to ${what}, at ${node}`), times];
   if (deadline) {
     const bars = [p99, p50].map((ms) => {
@@ -63,7 +77,12 @@ function gauge({ node, what, p50, p99, deadline, late }) {
     });
     parts.push(
       html("div", { className: `bar ${p99 > deadline ? "bad" : "good"}` }, ...bars),
-      html("p", {}, html("span", { className: late ? "bad" : "" }, `${late} late`), `deadline ${figure(deadline)} ms`),
+      html(
+        "p",
+        {},
+        html("span", { className: late ? "bad" : "" }, `${late} late`),
+        `deadline ${figure(deadline)} ms`,
+      ),
     );
   }
   return html("div", { className: "gauge" }, ...parts);

@@ -7,7 +7,10 @@ const PATIENCE = 4000;
 
 export async function fetchNews(after, wishes) {
   const query = new URLSearchParams({ after, wishes: JSON.stringify(wishes) });
-  const response = await fetch(`/news?${query}`, { headers, signal: AbortSignal.timeout(PATIENCE) });
+  const response = await fetch(`/news?${query}`, {
+    headers,
+    signal: AbortSignal.timeout(PATIENCE),
+  });
   if (!response.ok) throw new Error(await response.text());
   const buffer = await response.arrayBuffer();
   const length = new DataView(buffer).getUint32(0, true);

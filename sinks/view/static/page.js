@@ -31,8 +31,15 @@ class Text {
 }
 
 const WIDGETS = {
-  frames: Frames, segments: Segments, game: Game, traces: Traces, curves: Curves, cloud: Cloud,
-  talk: Talk, table: Table, text: Text,
+  frames: Frames,
+  segments: Segments,
+  game: Game,
+  traces: Traces,
+  curves: Curves,
+  cloud: Cloud,
+  talk: Talk,
+  table: Table,
+  text: Text,
 };
 const panels = new Map();
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -40,11 +47,21 @@ const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 function addPanel(number, drawn) {
   panels.get(number)?.section.remove();
   const [caption, body] = [html("small"), html("div")];
-  const section = html("section", { className: `panel ${drawn.kind}` }, html("h2", {}, drawn.title, " ", caption), body);
+  const section = html(
+    "section",
+    { className: `panel ${drawn.kind}` },
+    html("h2", {}, drawn.title, " ", caption),
+    body,
+  );
   section.style.order = number;
   body.style.display = "contents";
   byId("panels").append(section);
-  panels.set(number, { kind: drawn.kind, section, caption, widget: new WIDGETS[drawn.kind](body, drawn) });
+  panels.set(number, {
+    kind: drawn.kind,
+    section,
+    caption,
+    widget: new WIDGETS[drawn.kind](body, drawn),
+  });
 }
 
 function show(news) {
@@ -60,7 +77,8 @@ function show(news) {
   if (news.health) showHealth(news.health);
   const changed = Object.entries(news.panels);
   // All are placed before any is drawn, so that each knows its size.
-  for (const [number, drawn] of changed) if (panels.get(number)?.kind !== drawn.kind) addPanel(number, drawn);
+  for (const [number, drawn] of changed)
+    if (panels.get(number)?.kind !== drawn.kind) addPanel(number, drawn);
   for (const [number, drawn] of changed) {
     write(panels.get(number).caption, drawn.caption);
     panels.get(number).widget.show(drawn);
@@ -81,9 +99,13 @@ async function follow() {
   for (;;) {
     const turn = sleep(SHORTEST_TURN);
     const wishing = [...panels].filter(([, { widget }]) => widget.wish);
-    const wishes = Object.fromEntries(wishing.map(([number, { widget }]) => [number, widget.wish()]));
-    const news = await fetchNews(version, wishes).catch(() => null);
-    if (!news) {
+    const wishes = Object.fromEntries(
+      wishing.map(([number, { widget }]) => [number, widget.wish()]),
+    );
+    const news = await fetchNews(version, wishes).catch((error) => error);
+    if (news instanceof Error) {
+      if (news.name !== "TimeoutError" && (state === "ended" || state === "failed"))
+        return showState(state);
       showState("no contact");
       await sleep(1000);
       continue;
@@ -91,7 +113,8 @@ async function follow() {
     version = news.version;
     if (news.health) [state, heardAt] = [news.health.state, performance.now()];
     show(news);
-    if (news.closed) return showState(state === "running" ? "no contact" : state === "failed" ? state : "ended");
+    if (news.closed)
+      return showState(state === "running" ? "no contact" : state === "failed" ? state : "ended");
     const isSilent = state === "running" && performance.now() - heardAt > SILENCE;
     showState(isSilent ? "running, but slow to answer" : state);
     // A hidden tab gets no animation frames, and so asks for nothing.

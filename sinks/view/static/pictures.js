@@ -33,7 +33,12 @@ class Picture {
 
   repaint() {
     const { canvas, picture } = this;
-    const { levels, offset, gain, size: [width, height, channels] } = picture;
+    const {
+      levels,
+      offset,
+      gain,
+      size: [width, height, channels],
+    } = picture;
     if (canvas.width !== width || canvas.height !== height || !this.image) {
       Object.assign(canvas, { width, height });
       this.overlay.setAttribute("viewBox", `-0.5 -0.5 ${width} ${height}`);
@@ -57,7 +62,8 @@ class Picture {
     const { least, low, high, most } = this.picture;
     if (this.auto.checked) {
       // Eased, or the picture would flicker with the noise. A new scene is followed at once.
-      const ease = (old, value) => (Math.abs(value - old) < (high - low) / 4 ? old + (value - old) / 8 : value);
+      const ease = (old, value) =>
+        Math.abs(value - old) < (high - low) / 4 ? old + (value - old) / 8 : value;
       this.range = [low, high].map((value, end) => ease(this.range?.[end], value));
     } else {
       this.range = this.ends.map(({ slider }) => +slider.value);
@@ -81,7 +87,13 @@ class Picture {
 
 export class Frames {
   constructor(body, { activity, picks }) {
-    Object.assign(this, { activity, picks, picture: new Picture(), layer: svg("g"), shapes: new Map() });
+    Object.assign(this, {
+      activity,
+      picks,
+      picture: new Picture(),
+      layer: svg("g"),
+      shapes: new Map(),
+    });
     const { stage, overlay, tools } = this.picture;
     overlay.append(this.layer);
     body.append(stage, tools);
@@ -96,27 +108,37 @@ export class Frames {
     ];
     body.append(html("div", { className: "tools" }, ...more));
     // Not "click", which is lost if the cell moves or is redrawn while the button is down.
-    this.layer.onpointerdown = ({ target, button, shiftKey }) => button || this.choose(+target.dataset.id, shiftKey);
+    this.layer.onpointerdown = ({ target, button, shiftKey }) =>
+      button || this.choose(+target.dataset.id, shiftKey);
   }
 
   show({ picture, cells, shift }) {
     this.picture.show(picture);
     if (cells) this.outline(cells, picture.step);
     if (!shift) return;
-    this.layer.setAttribute("transform", `scale(${1 / picture.step}) translate(${-shift[1]} ${-shift[0]})`);
+    this.layer.setAttribute(
+      "transform",
+      `scale(${1 / picture.step}) translate(${-shift[1]} ${-shift[0]})`,
+    );
     this.mark();
   }
 
   outline({ ids, centres, outlines }, step) {
     const entries = ids.map((id, n) => {
       const points = Array.from(outlines[n], (_, at) => outlines[n][at ^ 1].toFixed(1)).join(" ");
-      const shape = svg("polygon", { points, class: "cell", "data-id": id }, svg("title", {}, `cell ${id}`));
+      const shape = svg(
+        "polygon",
+        { points, class: "cell", "data-id": id },
+        svg("title", {}, `cell ${id}`),
+      );
       return [id, [shape, svg("text", { y: centres[2 * n], x: centres[2 * n + 1] }, `${id}`)]];
     });
     this.shapes = new Map(entries);
     this.marked = "";
     this.layer.setAttribute("font-size", step * this.picture.fontSize());
-    this.layer.replaceChildren(...[0, 1].flatMap((part) => entries.map(([, parts]) => parts[part])));
+    this.layer.replaceChildren(
+      ...[0, 1].flatMap((part) => entries.map(([, parts]) => parts[part])),
+    );
   }
 
   mark() {
@@ -131,11 +153,14 @@ export class Frames {
   }
 
   choose(id, isAdding) {
-    const toggled = (ids) => (ids.includes(id) ? ids.filter((other) => other !== id) : [...ids, id]);
+    const toggled = (ids) =>
+      ids.includes(id) ? ids.filter((other) => other !== id) : [...ids, id];
     const pick = this.picks[this.action.selectedIndex];
     if (pick) {
       const field = fieldOf(...pick);
-      field.send((isAdding && field.control.takes_many ? toggled(field.control.ids) : [id]).join(", "));
+      field.send(
+        (isAdding && field.control.takes_many ? toggled(field.control.ids) : [id]).join(", "),
+      );
     } else {
       pinned.set(this.activity, toggled(pinned.get(this.activity) ?? []));
     }
@@ -162,7 +187,9 @@ export class Segments {
     this.picture.show(picture, (data) => this.isTinted && tint(data, labels, picture.size[0]));
     const { overlay } = this.picture;
     overlay.setAttribute("font-size", this.picture.fontSize());
-    overlay.replaceChildren(...ids.map((id, n) => svg("text", { y: centres[2 * n], x: centres[2 * n + 1] }, `${id}`)));
+    overlay.replaceChildren(
+      ...ids.map((id, n) => svg("text", { y: centres[2 * n], x: centres[2 * n + 1] }, `${id}`)),
+    );
   }
 }
 
@@ -170,7 +197,11 @@ function tint(data, labels, width) {
   for (let at = 0; at < labels.length; at++) {
     const id = labels[at];
     if (id <= 0) continue;
-    const isInside = labels[at - 1] === id && labels[at + 1] === id && labels[at - width] === id && labels[at + width] === id;
+    const isInside =
+      labels[at - 1] === id &&
+      labels[at + 1] === id &&
+      labels[at - width] === id &&
+      labels[at + width] === id;
     const colour = RGB[id % RGB.length];
     for (let channel = 0; channel < 3; channel++) {
       data[4 * at + channel] += (colour[channel] - data[4 * at + channel]) * (isInside ? 0.15 : 1);

@@ -6,7 +6,13 @@ import { pinned } from "./pictures.js";
 
 const AXIS = { stroke: "#9aa4b0", grid: { stroke: "#ffffff10", width: 1 }, ticks: { show: false } };
 const LABEL = { labelSize: 18, labelFont: "12px system-ui, sans-serif", size: 26 };
-const COLOUR = { watched: "#57b8ff", target: "#ff6b6b", other: "#b8c1cc", spike: "#5ec98a", stimulus: "#ffb347" };
+const COLOUR = {
+  watched: "#57b8ff",
+  target: "#ff6b6b",
+  other: "#b8c1cc",
+  spike: "#5ec98a",
+  stimulus: "#ffb347",
+};
 const LANE_HEIGHTS = [0.25, 0.5, 1, 2, 4, 8, 16, 32];
 const LEAST_SPIKE = 0.05; // of a lane
 
@@ -14,19 +20,34 @@ function plotIn(stage, options) {
   const size = () => ({ width: stage.clientWidth, height: stage.clientHeight });
   const common = { legend: { show: false }, cursor: { show: false }, ...size() };
   const plot = new uPlot({ ...common, ...options }, null, stage);
-  const observer = new ResizeObserver(() => (plot.root.isConnected ? plot.setSize(size()) : observer.disconnect()));
+  const observer = new ResizeObserver(() =>
+    plot.root.isConnected ? plot.setSize(size()) : observer.disconnect(),
+  );
   observer.observe(stage);
   return plot;
 }
 
-const withGaps = (values, map = (value) => value) => Array.from(values, (v) => (Number.isFinite(v) ? map(v) : null));
+const withGaps = (values, map = (value) => value) =>
+  Array.from(values, (v) => (Number.isFinite(v) ? map(v) : null));
 
 export class Traces {
   constructor(body, { title, picks }) {
-    Object.assign(this, { title, picks, page: 0, stage: html("div", { className: "stage" }), scale: html("span") });
-    const turn = (text, by) => html("button", { title: "Other cells", onclick: () => (this.page += by) }, text);
+    Object.assign(this, {
+      title,
+      picks,
+      page: 0,
+      stage: html("div", { className: "stage" }),
+      scale: html("span"),
+    });
+    const turn = (text, by) =>
+      html("button", { title: "Other cells", onclick: () => (this.page += by) }, text);
     const keys = picks.length ? ["watched", "target", "spike", "stimulus"] : ["spike"];
-    const tools = [turn("‹", -1), turn("›", 1), this.scale, ...keys.map((name) => key(COLOUR[name], name))];
+    const tools = [
+      turn("‹", -1),
+      turn("›", 1),
+      this.scale,
+      ...keys.map((name) => key(COLOUR[name], name)),
+    ];
     body.append(this.stage, html("div", { className: "tools" }, ...tools));
   }
 
@@ -42,21 +63,37 @@ export class Traces {
     this.lane = LANE_HEIGHTS.find((height) => 1.3 * height >= peak) ?? peak;
     write(this.scale, `rows are ${figure(this.lane)} ΔF/F apart`);
     const { watched, target } = rolesOf(this.picks);
-    const roles = ids.map((id) => (watched.includes(id) ? "watched" : target.includes(id) ? "target" : "other"));
+    const roles = ids.map((id) =>
+      watched.includes(id) ? "watched" : target.includes(id) ? "target" : "other",
+    );
     if (`${ids} ${roles}` !== this.layout) this.layOut(ids, roles);
-    this.plot.setData([Array.from(seconds, (t) => t + end), ...dff.map((line, n) => withGaps(line, (v) => v / this.lane - n))]);
+    this.plot.setData([
+      Array.from(seconds, (t) => t + end),
+      ...dff.map((line, n) => withGaps(line, (v) => v / this.lane - n)),
+    ]);
   }
 
   layOut(ids, roles) {
     this.layout = `${ids} ${roles}`;
     this.plot?.destroy();
     this.plot = plotIn(this.stage, {
-      scales: { x: { time: false, range: () => this.traces.span }, y: { range: [0.6 - Math.max(ids.length, 1), 1.3] } },
+      scales: {
+        x: { time: false, range: () => this.traces.span },
+        y: { range: [0.6 - Math.max(ids.length, 1), 1.3] },
+      },
       axes: [
         { ...AXIS, ...LABEL, label: "seconds" },
-        { ...AXIS, size: 62, splits: () => ids.map((_, n) => -n).reverse(), values: (_, lanes) => lanes.map((y) => `cell ${ids[-y]}`) },
+        {
+          ...AXIS,
+          size: 62,
+          splits: () => ids.map((_, n) => -n).reverse(),
+          values: (_, lanes) => lanes.map((y) => `cell ${ids[-y]}`),
+        },
       ],
-      series: [{}, ...roles.map((role) => ({ stroke: COLOUR[role], width: 1, points: { show: false } }))],
+      series: [
+        {},
+        ...roles.map((role) => ({ stroke: COLOUR[role], width: 1, points: { show: false } })),
+      ],
       hooks: { drawAxes: [(plot) => this.annotate(plot)] },
     });
   }
@@ -72,7 +109,11 @@ export class Traces {
     for (const time of stimuli) ctx.fillRect(x(time), bbox.top, pixel, bbox.height);
     ctx.fillStyle = COLOUR.spike;
     spikes.forEach((line, n) =>
-      line.forEach((size, at) => size > LEAST_SPIKE * this.lane && ctx.fillRect(x(seconds[at] + end), y(-n - 0.15), pixel, 5 * pixel)),
+      line.forEach(
+        (size, at) =>
+          size > LEAST_SPIKE * this.lane &&
+          ctx.fillRect(x(seconds[at] + end), y(-n - 0.15), pixel, 5 * pixel),
+      ),
     );
     // A threshold on the mean of several cells belongs to no one row.
     ctx.fillStyle = COLOUR.watched;
@@ -81,7 +122,8 @@ export class Traces {
       const level = fieldOf(node, "threshold")?.control.text / this.lane;
       const row = name === "cells" && cells.length === 1 ? ids.indexOf(cells[0]) : -1;
       if (row < 0 || !this.traces.thresholds.includes(node) || !(Math.abs(level) <= 1.3)) continue;
-      for (let left = 0; left < bbox.width; left += 8 * pixel) ctx.fillRect(bbox.left + left, y(level - row), 4 * pixel, pixel);
+      for (let left = 0; left < bbox.width; left += 8 * pixel)
+        ctx.fillRect(bbox.left + left, y(level - row), 4 * pixel, pixel);
     }
     ctx.restore();
   }
@@ -98,11 +140,19 @@ export class Curves {
       this.layout = layout;
       this.plots.forEach((plot) => plot.destroy());
       const stages = charts.map(() => html("div", { className: "stage" }));
-      const keys = ({ names }) => (names.length > 1 ? names.map((name, n) => key(COLOURS[n % COLOURS.length], name)) : []);
-      this.body.replaceChildren(...charts.flatMap((chart, n) => [stages[n], html("div", { className: "tools" }, ...keys(chart))]));
+      const keys = ({ names }) =>
+        names.length > 1 ? names.map((name, n) => key(COLOURS[n % COLOURS.length], name)) : [];
+      this.body.replaceChildren(
+        ...charts.flatMap((chart, n) => [
+          stages[n],
+          html("div", { className: "tools" }, ...keys(chart)),
+        ]),
+      );
       this.plots = charts.map((chart, n) => curveIn(stages[n], chart));
     }
-    charts.forEach(({ x, lines }, n) => this.plots[n].setData([Array.from(x), ...lines.map((line) => withGaps(line))]));
+    charts.forEach(({ x, lines }, n) =>
+      this.plots[n].setData([Array.from(x), ...lines.map((line) => withGaps(line))]),
+    );
   }
 }
 
@@ -112,7 +162,13 @@ function curveIn(stage, { label, x_label, names }) {
     scales: { x: { time: false, range } },
     axes: [
       { ...AXIS, ...LABEL, label: x_label, space: 70 },
-      { ...AXIS, ...LABEL, label: label || (names.length > 1 ? "" : names[0]), size: 48, space: 24 },
+      {
+        ...AXIS,
+        ...LABEL,
+        label: label || (names.length > 1 ? "" : names[0]),
+        size: 48,
+        space: 24,
+      },
     ],
     series: [{}, ...names.map((_, n) => ({ stroke: COLOURS[n % COLOURS.length], width: 1.5 }))],
   });

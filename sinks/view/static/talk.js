@@ -10,9 +10,15 @@ export class Talk {
   constructor(body) {
     this.ring = svg("svg", { viewBox: "-200 -200 400 400", "font-size": 12 });
     this.raster = svg("svg", { viewBox: "0 0 400 400", "font-size": 12 });
-    const stages = [this.ring, this.raster].map((part) => html("div", { className: "stage" }, part));
-    const note = "An arrow is as wide as the share of recent steps on which it carried a message. A tall mark is a message.";
-    body.append(html("div", { className: "side-by-side" }, ...stages), html("div", { className: "tools" }, note));
+    const stages = [this.ring, this.raster].map((part) =>
+      html("div", { className: "stage" }, part),
+    );
+    const note =
+      "An arrow is as wide as the share of recent steps on which it carried a message. A tall mark is a message.";
+    body.append(
+      html("div", { className: "side-by-side" }, ...stages),
+      html("div", { className: "tools" }, note),
+    );
   }
 
   show({ names, turns, heard }) {
@@ -22,13 +28,22 @@ export class Talk {
       return [RADIUS * Math.sin(angle), -RADIUS * Math.cos(angle)];
     });
     const arrows = heard.flatMap((shares, to) =>
-      [...shares].flatMap((share, from) => (share && from !== to ? [arrow(places[from], places[to], share, colour(from))] : [])),
+      [...shares].flatMap((share, from) =>
+        share && from !== to ? [arrow(places[from], places[to], share, colour(from))] : [],
+      ),
     );
     const dots = names.flatMap((name, n) => {
       const [x, y] = places[n];
       const latest = Math.max(...turns[n].subarray(-RECENT));
-      const look = { fill: latest === 2 ? colour(n) : "#1a1e23", stroke: colour(n), opacity: latest ? 1 : 0.35 };
-      return [svg("circle", { cx: x, cy: y, r: DOT, "stroke-width": 2, ...look }), svg("text", { x, y }, name)];
+      const look = {
+        fill: latest === 2 ? colour(n) : "#1a1e23",
+        stroke: colour(n),
+        opacity: latest ? 1 : 0.35,
+      };
+      return [
+        svg("circle", { cx: x, cy: y, r: DOT, "stroke-width": 2, ...look }),
+        svg("text", { x, y }, name),
+      ];
     });
     this.ring.replaceChildren(...arrows, ...dots);
 
@@ -36,7 +51,11 @@ export class Talk {
     const rows = names.flatMap((name, n) => {
       const y = 190 + row * (n - (names.length - 1) / 2);
       const marks = (kind, reach) =>
-        [...turns[n]].map((turn, at) => (turn === kind ? `M${75 + (320 * at) / turns[n].length} ${y - reach}v${2 * reach}` : "")).join("");
+        [...turns[n]]
+          .map((turn, at) =>
+            turn === kind ? `M${75 + (320 * at) / turns[n].length} ${y - reach}v${2 * reach}` : "",
+          )
+          .join("");
       return [
         svg("text", { x: 34, y }, name),
         svg("path", { d: marks(1, 1), stroke: "#6b7480", "stroke-width": 2 }),
@@ -44,7 +63,10 @@ export class Talk {
       ];
     });
     const y = 205 + (row * names.length) / 2;
-    this.raster.replaceChildren(...rows, svg("text", { x: 235, y }, `the last ${turns[0].length} steps`));
+    this.raster.replaceChildren(
+      ...rows,
+      svg("text", { x: 235, y }, `the last ${turns[0].length} steps`),
+    );
   }
 }
 
