@@ -8,6 +8,9 @@ import shutil
 from urllib.parse import urlsplit
 
 import numpy as np
+from graph_kit import until
+
+from ranvier.pipeline import Activity, Cells, Frame, Node, Output, every
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 _OFFLINE = [
@@ -55,3 +58,52 @@ def news(address, after=0):
     status, body = ask(address, f"/news?after={after}")
     assert status == 200, body
     return decode(body)
+
+
+def await_news(address, condition):
+    """The first news of which the condition holds. What it looks for need not be there yet."""
+
+    def attempt():
+        latest = news(address)
+        with contextlib.suppress(LookupError):
+            return condition(latest) and latest
+        return None
+
+    return until(attempt)
+
+
+CENTRES = np.array([[12, 12], [12, 40], [36, 26]], np.float32)
+
+
+def cells():
+    y, x = np.mgrid[-6:7, -6:7]
+    patches = np.stack([np.hypot(y, x) <= 5] * 3).astype(np.float32)
+    image = np.random.default_rng(0).random((48, 56), np.float32)
+    return Cells(1, np.arange(3), CENTRES, CENTRES.astype(np.int64) - 6, patches, image)
+
+
+def activity(index, dff, shift=(0.0, 0.0), spikes=(0, 0, 0)):
+    dff, spikes = np.array(dff, np.float32), np.array(spikes, np.float32)
+    return Activity(index, dff, dff, spikes, spikes, 0, CENTRES, shift, 1.0, False)
+
+
+class Rig(Node):
+    """Stands for a microscope and its analysis. Cell 0 rises to 0.5 on every fourth frame."""
+
+    fps: float = 30
+    side: int = 56
+    frames = Output[Frame]()
+    activities = Output[Activity]()
+    found = Output[Cells](retain=True)
+
+    def is_live(self):
+        return True
+
+    @every(lambda self: 1 / self.fps)
+    def acquire(self):
+        index = self.stamp.seq
+        if not index:
+            self.found.send(cells())
+        pixels = np.random.default_rng(index).integers(100, 900, (48, self.side), np.uint16)
+        self.frames.send(Frame(pixels, index))
+        self.activities.send(activity(index, [0.5 * (index % 4 == 0), 0, 0]))

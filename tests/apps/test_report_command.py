@@ -1,0 +1,121 @@
+import json
+import re
+import shutil
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from command_kit import ranvier
+from graph_kit import PATIENCE
+from view_kit import activity, cells
+
+from ranvier.apps.session import write_summary
+from ranvier.operators.calcium import Trigger
+from ranvier.pipeline import Activity, Cells, Graph, Input, Node, Output, every, launch, on
+from ranvier.sinks import CalciumResults, SerialTtl
+
+MARKUP = "<script>alert(1)</script>"
+CAUSES, LOST, SHIFT = (20, 60, 97), (40, 41), (9.0, -8.0)  # a shift of two cells' radii
+
+
+class Tissue(Node):
+    """Cell 0 fires on each of CAUSES, and cell 2 is at 0.8 for the next half second."""
+
+    fps: float = 10
+    activities = Output[Activity]()
+    found = Output[Cells]()
+
+    @every(0)
+    def acquire(self):
+        index = self.stamp.seq
+        if not index:
+            self.found.send(cells())
+        if index in LOST:
+            self.activities.drop("skipped")
+        else:
+            response = 0.8 * any(0 < index - cause <= 5 for cause in CAUSES)
+            dff = [float(index in CAUSES), np.nan if index < 30 else 0.1, response]
+            self.activities.send(activity(index, dff, SHIFT))
+        if index == 99:
+            self.finish()
+
+
+class Fragile(Node):
+    activities = Input[Activity]()
+
+    @on(activities)
+    def take(self, taken):
+        if taken.index == 50:
+            raise ValueError(MARKUP)
+
+
+class Report(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.rows, self.tags, self.sources, self.text = [], [], [], ""
+        self.feed(path.read_text(encoding="utf-8").strip())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+        self.rows += [[]] * (tag == "tr")
+
+    def handle_data(self, data):
+        self.text += f" {data}"
+        if self.tags and self.tags[-1] == "td":
+            self.rows[-1].append(data)
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("experiment")
+    out, graph = root / "results", Graph()
+    tissue, results = graph.add("tissue", Tissue()), graph.add("results", CalciumResults(out, 10))
+    trigger = graph.add("trigger", Trigger(0, targets=2, fps=10))
+    log = out / "laser.commands.csv"
+    laser = SerialTtl("none", dry_run=True, deadline=PATIENCE, max_rate=1e9, log=log)
+    graph.connect(tissue.found, results.cells)
+    for taker in results.activity, trigger.activity:
+        graph.connect(tissue.activities, taker)
+    graph.connect(tissue.activities, graph.add("fragile", Fragile(), restarts=1).activities)
+    graph.connect(trigger.stimuli, graph.add("laser", laser).commands)
+    with launch(graph, engine="inline", record=root / "recording") as run:
+        run.wait(PATIENCE)
+    write_summary(out, {"input": MARKUP}, run.stats())
+    return root
+
+
+@pytest.mark.parametrize("kind", ["results", "recording"])
+def test_a_report_tells_the_whole_run_in_one_file(folders, kind):
+    assert ranvier("report", folders / kind) == 0
+    report = Report(folders / kind / "report.html")
+    assert all(source.startswith(("data:image/png;", "#")) for source in report.sources)
+    assert report.tags.count("img") == 5 and "script" not in report.tags
+    stimuli = [row for row in report.rows if len(row) == 8 and row[4] == "dry run"]
+    assert [(row[2], *row[5:7]) for row in stimuli] == [(str(n), "2", "+0.80") for n in CAUSES]
+    assert [row[7] for row in stimuli] == ["-0.20", "-0.10", "-0.10"]
+    assert ["tissue.activities->trigger.activity", "100", "98", "2", "2 skipped"] in report.rows
+    assert any(row[1:3] == ["fragile", MARKUP] for row in report.rows)
+    assert any(row[:2] == ["trigger", "98"] for row in report.rows), "its latency"
+    assert re.search(r"cells 3 frames 98 .* restarts 1", report.text)
+
+
+def test_a_killed_run_and_one_without_cells_have_reports_too(folders, tmp_path):
+    shutil.copy(folders / "results" / "laser.commands.csv", tmp_path)
+    assert ranvier("report", tmp_path) == 0
+    assert "it was killed, or is still going" in Report(tmp_path / "report.html").text
+    write_summary(tmp_path, {"latency_ms": {"p50": 1.5}})
+    assert ranvier("report", tmp_path) == 0
+    assert ["latency_ms.p50", "1.5"] in Report(tmp_path / "report.html").rows
+
+
+def test_bad_input_is_named_and_nothing_is_overwritten(folders, tmp_path):
+    assert "no such folder" in ranvier("report", tmp_path / "none")
+    assert "neither a run's results nor a recording" in ranvier("report", tmp_path)
+    summary = tmp_path / "summary.json"
+    summary.write_text("[")
+    assert "summary.json is damaged" in ranvier("report", tmp_path)
+    summary.write_text(json.dumps({"format_version": 2}))
+    assert "a later Ranvier" in ranvier("report", tmp_path)
+    assert "is no report" in ranvier("report", folders / "results", "--out", summary)
+    assert json.loads(summary.read_text()) == {"format_version": 2}

@@ -1,0 +1,62 @@
+"""--view, and the table in the terminal."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+import typer.main
+from graph_kit import PATIENCE, Count, Relay
+from view_kit import ask, await_news
+
+from ranvier.apps.cli import build
+from ranvier.apps.session import Status, follow
+from ranvier.pipeline import Graph, launch
+
+
+def test_every_command_with_an_engine_has_a_view_and_the_demo_has_it_on():
+    commands = typer.main.get_command(build()).commands.items()
+    options = {name: {p.name: p.default for p in command.params} for name, command in commands}
+    views = {name: known.get("view") for name, known in options.items() if "engine" in known}
+    assert views.pop("demo") is True and set(views.values()) == {False}
+
+
+def test_the_web_libraries_load_only_in_the_pages_process():
+    script = (
+        "import sys, ranvier.apps.session, ranvier.apps.cli as c; c.build(); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "ranvier.sinks.view" in loaded and not {"aiohttp", "prometheus_client"} & set(loaded)
+
+
+def test_a_command_prints_its_address_and_stops_from_the_page(tmp_path):
+    (tmp_path / "g.toml").write_text('version = 1\n[nodes.scope]\ntype = "VirtualMicroscope"\n')
+    command = [sys.executable, *"-m ranvier.apps run g.toml --view --engine inline --out o".split()]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as run:
+        try:
+            line = run.stdout.readline()
+            [address] = re.findall(r"^Live view: (http://127\.0\.0\.1:\d+/\?token=\w{32})$", line)
+            await_news(address, lambda news: news["panels"]["0"] and news["health"]["progress"])
+            assert ask(address, "/stop", {})[0] == 204
+            assert run.wait(PATIENCE) == 0
+        finally:
+            run.kill()
+    assert json.loads((tmp_path / "o" / "summary.json").read_text())["ended"] == "interrupted"
+    with pytest.raises(ConnectionRefusedError):
+        ask(address, "/")
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_the_table_is_drawn_in_a_terminal_and_plain_elsewhere(is_terminal, capsys, monkeypatch):
+    for name in "TTY_COMPATIBLE", "TTY_INTERACTIVE":
+        monkeypatch.setenv(name, str(int(is_terminal)))
+    monkeypatch.setenv("TERM", "xterm")
+    graph = Graph()
+    graph.chain(Count(total=5), Relay(delay=0.02))
+    with launch(graph, engine="inline") as run:
+        assert follow(run, "[b]items", lambda stats: Status(5, 5, "all well"))
+    said = capsys.readouterr()
+    assert not said.out and ("\x1b[" in said.err) == is_terminal
+    assert "5/5 [b]items, all well" in said.err and "frame to result at relay" in said.err
+    assert re.search(r"relay +ended.* [\d.]+ +\d+% +count\.out +[\d.]+ +0/8 +0", said.err)

@@ -1,0 +1,103 @@
+"""Rates, the bottleneck and the latencies, from counts that are made up."""
+
+from collections import Counter
+from typing import Any
+
+import pytest
+from graph_kit import Count, Relay
+
+from ranvier.pipeline import EdgeStats, Graph, Input, NodeStats, Queue, Stats, launch, on
+from ranvier.sinks import SerialTtl
+from ranvier.sinks.view import table
+from ranvier.sinks.view.health import Monitor, deadlines_of
+
+FIRST, SECOND = "camera.out->a.inp", "a.out->b.inp"
+
+
+class Camera(Count):
+    fps: float = 50
+    orders = Input[Any](optional=True)
+
+    @on(orders)
+    def obey(self, order): ...
+
+
+def chain():
+    graph = Graph()
+    camera = graph.add("camera", Camera(period=60, cannot_wait=True))
+    graph.chain(graph.add("a", Relay()), b := graph.add("b", Relay()))
+    graph.connect(camera.out, graph._nodes["a"].node.inp, Queue(4))
+    return graph, camera, b
+
+
+class Books:
+    def __init__(self, graph):
+        with launch(graph, engine="inline") as run:
+            self.monitor, self.deadlines, self.time = Monitor(run), deadlines_of(run), run._began
+        self.edges = {name: EdgeStats() for name in run.stats().edges}
+        self.nodes = {name: NodeStats("running") for name in run.stats().nodes}
+
+    def after(self, seconds, rate=50, latency=0.001, **busy):
+        for _ in range(seconds):
+            self.time += 1
+            self.edges = {name: e + EdgeStats(rate, rate) for name, e in self.edges.items()}
+            self.nodes = {name: node.copy() for name, node in self.nodes.items()}
+            for name, node in self.nodes.items():
+                for _ in range(rate):
+                    node.busy.add(busy.get(name, 1e-5))
+                    node.latency.add(latency)
+            stats = Stats(self.edges, self.nodes)
+            health = self.monitor.assess(stats, self.deadlines, time=self.time)
+        return health
+
+
+def test_figures_are_of_the_last_seconds():
+    books = Books(chain()[0])
+    health = books.after(20, camera=0.019, a=0.004, b=0.001)
+    assert (health.bottleneck, health.is_strained) == ("a", False), "a camera only waits"
+    health = books.after(6, rate=45, b=0.02)
+    assert health.edges[FIRST].rate == pytest.approx(45)
+    assert (health.nodes["b"].median, health.nodes["b"].load) == pytest.approx((0.02, 0.9), 0.01)
+    assert (health.bottleneck, health.is_strained) == ("b", True)
+    assert books.after(6, rate=10, camera=0.1).bottleneck == "camera", "it misses its own pace"
+
+
+def test_a_node_that_hangs_is_the_bottleneck_and_the_drops_are_named():
+    books = Books(chain()[0])
+    books.after(6, a=0.004)
+    books.edges[FIRST] += EdgeStats(7, 0, Counter(overrun=3))
+    books.edges[SECOND] += EdgeStats(8)
+    health = books.after(3, rate=0)
+    assert (health.bottleneck, health.is_strained) == ("b", True)
+    assert [row.cells[4:] for row in table.rows(health) if row.is_alarming] == [
+        ["camera.out", "21.4", "4/4", "3 overrun"]
+    ]
+    assert table.describe_drops(health) == "3 dropped"
+    assert not any(row.is_alarming for row in table.rows(books.after(6, rate=0)))
+
+
+def test_the_deadline_is_the_actuators_or_else_the_frames_period(tmp_path):
+    graph, camera, last = chain()
+    graph.feedback(last.out, camera.orders)
+    books = Books(graph)
+    books.after(1, latency=0.03)
+    [latency] = books.after(6, latency=0.01).latencies
+    assert (latency.node, latency.deadline, latency.late) == ("b", 0.02, 50)
+    assert latency.recent.percentile(99) == pytest.approx(0.01, 0.01)
+
+    graph, _, last = chain()
+    laser = SerialTtl("none", dry_run=True, deadline=0.005, log=tmp_path / "log.csv")
+    graph.connect(last.out, graph.add("laser", laser).commands)
+    latencies = Books(graph).after(1, latency=0.01).latencies
+    assert [(t.node, t.deadline, t.late) for t in latencies] == [
+        ("b", 0.005, 50),
+        ("laser", 0.005, 50),
+    ]
+
+
+def test_replicas_are_shown_one_by_one():
+    graph = Graph()
+    graph.chain(Count(period=60), graph.add("a", Relay(), replicas=4), Relay())
+    health = Books(graph).after(2, **{"a#2": 0.01})
+    assert health.bottleneck == "a#2"
+    assert ["4 × #", "200"] in [row.cells[4:6] for row in table.rows(health)]

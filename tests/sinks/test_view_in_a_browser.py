@@ -1,0 +1,185 @@
+"""The page, in headless Chromium."""
+
+import contextlib
+
+import numpy as np
+import pytest
+from graph_kit import PATIENCE, until
+from playwright.sync_api import expect
+from view_kit import CENTRES, CHROMIUM, Rig, chromium
+
+from ranvier.operators.calcium import Trigger
+from ranvier.pipeline import (
+    Boxes,
+    Cloud,
+    Frame,
+    Graph,
+    Node,
+    NodeError,
+    Output,
+    every,
+    launch,
+    live,
+)
+from ranvier.pipeline.agents import Action, Scene
+from ranvier.pipeline.learning import GameState, Progress
+from ranvier.pipeline.objects import Segmentation
+from ranvier.pipeline.step import Step
+from ranvier.sinks import View
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
+expect.set_options(timeout=1000 * PATIENCE)
+MARKUP = "<img src=x><b id=injected>&amp;"
+PIXELS = "canvas => [...canvas.getContext('2d').getImageData(0, 0, 56, 48).data]"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as opened:
+        yield opened
+
+
+@contextlib.contextmanager
+def watching(browser, graph):
+    with (
+        View() as view,
+        browser.new_page(viewport={"width": 1100, "height": 620}) as page,
+        launch(graph, engine="inline") as run,
+    ):
+        view.show(run)
+        errors, asked = [], []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("request", lambda request: asked.append(request.url))
+        page.set_default_timeout(1000 * PATIENCE)
+        page.goto(view.address)
+        yield view, page, run
+        assert not errors
+        assert all(url.startswith(view.address.partition("?")[0]) for url in asked)
+
+
+@pytest.fixture(scope="module")
+def loop(browser):
+    graph = Graph()
+    rig, trigger = graph.add("rig", Rig()), graph.add("trigger", Trigger(0, 0.9, refractory=0))
+    graph.connect(rig.activities, trigger.activity)
+    with watching(browser, graph) as (view, page, run):
+        yield view, page, run, trigger
+
+
+def test_frames_advance_and_take_the_contrast(loop):
+    _, page, _, _ = loop
+    canvas, caption = page.locator(".frames canvas"), page.locator(".frames h2 small")
+    pixels, first = canvas.evaluate(PIXELS), caption.inner_text()
+    expect(caption).not_to_have_text(first)
+    assert int(caption.inner_text().split()[1]) > int(first.split()[1])
+    assert canvas.evaluate(PIXELS) != pixels and 100 < np.mean(pixels[::4]) < 155
+    page.get_by_label("black").press("End")
+    page.get_by_label("white").press("End")
+    assert np.mean(canvas.evaluate(PIXELS)[::4]) < 5
+
+
+def test_a_moved_threshold_changes_the_trigger(loop):
+    _, page, run, trigger = loop
+    stimuli, edge = run.tap(trigger.stimuli), "rig.activities->trigger.activity"
+    goal = run.stats().edges[edge].delivered + 10
+    until(lambda: run.stats().edges[edge].delivered > goal)
+    with pytest.raises(TimeoutError):
+        stimuli.get(0)
+    slider = page.get_by_role("slider", name="trigger.threshold")
+    slider.click(position={"x": 0.25 * slider.bounding_box()["width"], "y": 8})
+    assert stimuli.get(PATIENCE).targets == ()
+    assert 0.15 < run._live_parameters("trigger")["threshold"] < 0.35
+
+
+def test_a_refused_value_is_explained_and_the_field_goes_back(loop):
+    _, page, _, _ = loop
+    field = page.locator("[id='trigger.refractory']")
+    field.fill("-1")
+    field.press("Enter")
+    expect(page.locator("#fields")).to_contain_text("refractory must be zero or more")
+    expect(field).to_have_value("0")
+
+
+def test_a_click_on_a_cell_makes_it_the_target(loop):
+    _, page, run, trigger = loop
+    page.locator(".cell[data-id='1']").wait_for()
+    box = page.locator(".frames .stage").bounding_box()
+    scale = min(box["width"] / 56, box["height"] / 48)
+    y, x = (CENTRES[1] + 0.5 - [24, 28]) * scale + [box["height"] / 2, box["width"] / 2]
+    page.mouse.click(box["x"] + x, box["y"] + y)
+    expect(page.locator(".cell.target")).to_have_attribute("data-id", "1")
+    page.locator(".cell[data-id='2']").click(modifiers=["Shift"])
+    expect(page.locator(".cell.target")).to_have_count(2)
+    run.set("trigger", threshold=0.2)
+    assert run.tap(trigger.stimuli).get(PATIENCE).targets == ((12, 40), (36, 26))
+
+
+def test_the_page_is_refused_without_the_token(browser, loop):
+    with browser.new_page() as page:
+        assert page.goto(loop[0].address.partition("?")[0]).status == 403
+
+
+class Everything(Node):
+    label: str = live(MARKUP)
+    segments = Output[Segmentation]()
+    steps = Output[Step]()
+    states = Output[GameState]()
+    progress = Output[Progress]()
+    clouds = Output[Cloud]()
+    boxes = Output[Boxes]()
+    scenes = Output[Scene]()
+    actions = Output[Action]()
+    numbers = Output[float]()
+    words = Output[str]()
+
+    @every(0.1)
+    def send(self):
+        if self.label == "fail":
+            raise ValueError(MARKUP)
+        n = self.stamp.seq
+        pixels = np.arange(48 * 56, dtype=np.uint8).reshape(48, 56)
+        self.segments.send(Segmentation(Frame(pixels, n), np.int32(7) * (pixels > 200)))
+        self.steps.send(Step(n, pixels[None], *[None] * 5, {"labels": {MARKUP: [3]}}))
+        self.states.send(GameState(n, {MARKUP: [4]}, {MARKUP: 0.5}))
+        self.progress.send(Progress(n, n, {MARKUP: 1 / (n + 1), "other": np.nan}, {}))
+        points = np.random.default_rng(n).normal(size=(500, 3)).astype(np.float32)
+        self.clouds.send(Cloud(points, {"cluster": (points[:, 0] > 0) - 1}, index=n))
+        self.boxes.send(Boxes(np.zeros((1, 3)), np.ones((1, 3)), np.zeros(1), np.ones(1), n))
+        self.scenes.send(Scene(n, 0, (MARKUP, "b"), (MARKUP, "b")))
+        self.actions.send(Action("b", n, 0, heard=(MARKUP,)))
+        self.numbers.send(float(n))
+        self.words.send(MARKUP)
+
+
+def test_every_kind_of_panel_is_drawn_and_names_and_errors_stay_text(browser):
+    graph = Graph()
+    graph.add("all", Everything(), process=MARKUP)
+    with watching(browser, graph) as (_, page, run):
+        expect(page.locator(".segments text")).to_have_text("7")
+        expect(page.locator(".game td")).to_have_text([MARKUP, "3", "4", "50%"])
+        expect(page.locator(".cloud h2")).to_contain_text("500 points · 1 clusters")
+        expect(page.locator(".talk .arrow")).to_have_count(1)
+        expect(page.locator(".curves canvas")).to_have_count(3)
+        expect(page.locator(".text pre")).to_have_text(MARKUP)
+        is_painted = (
+            "c => c.getContext('2d').getImageData(0, 0, c.width, c.height).data.some(v => v)"
+        )
+        for canvas in page.locator("canvas").all():
+            until(lambda canvas=canvas: canvas.evaluate(is_painted))
+        run.set("all", label="fail")
+        expect(page.locator("#errors")).to_have_text(f"'all' failed: {MARKUP}")
+        expect(page.locator("#state")).to_have_text("failed")
+        assert page.locator("img, #injected").count() == 0
+        with pytest.raises(NodeError):
+            run.wait(PATIENCE)
+
+
+def test_stop_ends_the_run_and_the_page_says_so(loop):
+    view, page, run, _ = loop
+    expect(page.locator("#drawing .node.bottleneck")).to_have_count(1)
+    page.get_by_role("button", name="Stop").click()
+    run.wait(PATIENCE)
+    expect(page.locator("#state")).to_have_text("ended")
+    view.close()
+    expect(page.locator("#stop")).to_be_disabled()
+    assert view.was_stopped and page.locator(".frames canvas").is_visible()
