@@ -25,11 +25,11 @@ class Muon:
 
     def __init__(self, weights: list[Tensor]) -> None:
         self._weights = weights
-        self._momenta = [torch.zeros_like(weight) for weight in weights]
+        self.momenta = [torch.zeros_like(weight) for weight in weights]
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
-        for weight, momentum in zip(self._weights, self._momenta, strict=True):
+        for weight, momentum in zip(self._weights, self.momenta, strict=True):
             assert weight.grad is not None
             momentum.lerp_(weight.grad, 1 - _MOMENTUM)
             update = orthogonalise(weight.grad.lerp(momentum, _MOMENTUM).flatten(1))

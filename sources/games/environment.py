@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from ranvier.pipeline import Frame, Input, InputError, Node, Output, Stamp, every, on
 from ranvier.pipeline.learning import Tally
 from ranvier.pipeline.parameters import require_positive
 from ranvier.pipeline.step import Step
 
+from ..spaces import at_rest
 from .stepper import Recipe, Stepper
 
 
@@ -47,7 +47,7 @@ class Environment(Node):
         envs = self._stepper.envs
         if self.render and envs.render_mode != "rgb_array":
             raise InputError("render=True needs an environment with render_mode='rgb_array'")
-        self._held = _at_rest(envs.action_space)
+        self._held = at_rest(envs.action_space)
         self._scores = np.zeros(envs.num_envs)
         self._late = 0
         self._asked: Stamp | None = None
@@ -108,14 +108,3 @@ class Environment(Node):
             self.screen.send(Frame(pictures[0], step.index), stamp=stamp)
         if self.max_steps is not None and step.index >= self.max_steps:
             self.finish()
-
-
-def _at_rest(space: Any) -> Any:
-    """What is held until the first action comes: the lowest choice, or the value nearest zero."""
-    if isinstance(space, spaces.Dict):
-        return {key: _at_rest(part) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(_at_rest, space))
-    if isinstance(space, spaces.Box):
-        return np.clip(np.zeros_like(space.low), space.low, space.high)
-    return space.start if isinstance(space, spaces.MultiDiscrete) else np.zeros_like(space.sample())

@@ -1,0 +1,17 @@
+"""Gymnasium's spaces, as games and teams of agents use them."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+
+def at_rest(space: Any) -> Any:
+    """What is held until the first action comes: the lowest choice, or the value nearest zero."""
+    if isinstance(space, spaces.Dict):
+        return {key: at_rest(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(at_rest, space))
+    if isinstance(space, spaces.Box):
+        return np.clip(np.zeros_like(space.low), space.low, space.high)
+    return space.start if isinstance(space, spaces.MultiDiscrete) else np.zeros_like(space.sample())
