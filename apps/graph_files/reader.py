@@ -11,6 +11,7 @@ from typing import Any
 
 from ranvier.pipeline import Graph, GraphError, InputError, Latest, Node, Queue, RanvierError
 from ranvier.pipeline.errors import suggest
+from ranvier.pipeline.named_ports import NamedPorts
 from ranvier.pipeline.plan import Plan
 from ranvier.sinks import Actuator
 from ranvier.sinks.actuators.micromanager import MicroManagerDevice
@@ -172,11 +173,12 @@ class _Reader:
         name, port = text.split(".", 1)
         if name not in self.nodes:
             raise GraphError(f"there is no node '{name}'. {suggest(name, self.nodes)}")
-        if name in self.classes:
-            ports = getattr(self.classes[name]._layout, f"{side}s")
+        node = self.nodes[name]
+        kind = self.classes.get(name)
+        if kind and (node or not issubclass(kind, NamedPorts)):
+            ports = getattr((node or kind)._layout, f"{side}s")
             if port not in ports:
                 raise GraphError(f"node '{name}' has no {side} '{port}'. {suggest(port, ports)}")
-        node = self.nodes[name]
         return None if node is None else getattr(node, port)
 
 
