@@ -27,5 +27,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/extras: setup.cfg constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev,games,hdf5,micromanager,nwb,points,serial]"
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[agents,dev,games,hdf5,micromanager,nwb,points,serial]"
 	touch $@ .venv/core

@@ -35,10 +35,14 @@ class Observation:
     """The observation, flattened."""
     reward: float
     """What the agent's last action earned."""
-    first: bool
-    """The agent has just joined, and should forget what it knew."""
+    joined: int
+    """The step on which the agent joined. When it changes, it should forget what it knew."""
     last: bool = False
     """The agent has just left, or the episode has ended. No action is due."""
+
+    @property
+    def first(self) -> bool:
+        return self.step == self.joined
 
 
 @dataclass(frozen=True, eq=False)

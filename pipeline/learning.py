@@ -45,3 +45,16 @@ class GameState:
     """Each variable as decoded, for each copy."""
     accuracy: dict[str, float]
     """The share of recent frames that were decoded exactly, each before it was learned from."""
+
+
+@dataclass(frozen=True)
+class TeamProgress:
+    """One update of a team. Its episodes were played with exploration, which lowers the scores."""
+
+    updates: int
+    steps: int
+    """Of the task, over all copies and updates. Steps with nobody present do not count."""
+    spent: float
+    """The share of the budget."""
+    sent_share: float
+    scores: dict[str, float]

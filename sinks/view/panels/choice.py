@@ -7,7 +7,7 @@ from typing import Any
 
 from ranvier.pipeline import Activity, Boxes, Cells, Cloud, Frame, Graph, Stimulus, Tracks
 from ranvier.pipeline.agents import Action, Episode, Message, Observation, Scene
-from ranvier.pipeline.learning import GameState, PolicyProgress, Progress, Tally
+from ranvier.pipeline.learning import GameState, PolicyProgress, Progress, Tally, TeamProgress
 from ranvier.pipeline.objects import Segmentation
 from ranvier.pipeline.plan import Endpoint, Plan
 from ranvier.pipeline.step import Step
@@ -27,7 +27,7 @@ _INTERVAL, _CELLS_INTERVAL = 0.075, 2.0
 _BATCH = 64
 _EVERY_MESSAGE = (
     *(Activity, Stimulus, Outcome, Boxes, Tracks, Action, Episode),
-    *(GameState, Tally, Progress, PolicyProgress, float, int, bool),
+    *(GameState, Tally, Progress, PolicyProgress, TeamProgress, float, int, bool),
 )
 """Small ones, of which a batch goes to the page. Of any other type, only the newest does."""
 _CURVES = {
@@ -36,6 +36,7 @@ _CURVES = {
     Tally: "tally",
     PolicyProgress: "policy",
     Episode: "episode",
+    TeamProgress: "team",
 }
 _PICKS = "targets", "cells", "cell"
 _BUILT_IN = "ranvier.operators", "ranvier.sources.games", "ranvier.sources.virtual", "ranvier.apps"

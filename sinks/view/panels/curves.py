@@ -7,7 +7,7 @@ import numpy as np
 
 from ranvier.pipeline import Stamp
 from ranvier.pipeline.agents import Episode
-from ranvier.pipeline.learning import GameState, PolicyProgress, Progress, Tally
+from ranvier.pipeline.learning import GameState, PolicyProgress, Progress, Tally, TeamProgress
 
 from .base import Drawn, Panel, Wish
 
@@ -76,6 +76,11 @@ class CurvesPanel(Panel):
         self._caption = f"episode {episode.number}"
         for name, score in episode.scores.items():
             self._add(name, "episodes", episode.number, {name: score})
+
+    def team(self, _: Stamp, progress: TeamProgress) -> None:
+        self._caption = f"{progress.updates} updates, with exploration"
+        for name, score in (progress.scores | {"share sent": progress.sent_share}).items():
+            self._add(name, "steps", progress.steps, {name: score})
 
     def _add(self, label: str, x_label: str, x: float, values: Mapping[str, float]) -> None:
         if values:

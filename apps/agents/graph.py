@@ -1,0 +1,62 @@
+"""A node for each agent of an environment, each one connected to every other."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+from ranvier.operators.agents import GatedAgent, RealTimeAgent, TeamWeights
+from ranvier.pipeline import Graph, Latest, Queue
+from ranvier.pipeline.named_ports import as_identifier
+from ranvier.sources.agents import TeamEnvironment
+
+_PATIENCE = 0.4
+"""Of a step, in real time. The rest is for the observation and the action to travel."""
+
+
+def add_team(
+    graph: Graph,
+    env: TeamEnvironment,
+    weights: TeamWeights | Path | str,
+    *,
+    process: str | None = None,
+    **parameters: Any,
+) -> dict[str, GatedAgent | RealTimeAgent]:
+    """Add the agents of `env`, which is in the graph already, and return them by name.
+
+    They run in real time if it has a rate, and else in lock step. Each gets the `parameters`, and
+    a process of its own unless `process` names one for all.
+    """
+    if env.rate is None:
+        return {**_in_lock_step(graph, env, process, start=weights, **parameters)}
+    parameters.setdefault("patience", _PATIENCE / env.rate)
+    return {**_in_real_time(graph, env, process, start=weights, **parameters)}
+
+
+def _in_lock_step(
+    graph: Graph, env: TeamEnvironment, process: str | None, **parameters: Any
+) -> dict[str, GatedAgent]:
+    team = {}
+    for name in env.agents:
+        peers = tuple(peer for peer in env.agents if peer != name)
+        agent = team[name] = GatedAgent(name, peers=peers, **parameters)
+        graph.add(as_identifier(name), agent, process=process)
+        graph.connect(env.scenes, agent.scenes)
+        graph.connect(env.stream(name), agent.observations)
+        graph.feedback(agent.turns, agent.turn, Queue())
+        graph.feedback(agent.actions, env.actions, Queue())
+    for sender, listener in itertools.permutations(team, 2):
+        graph.feedback(team[sender].messages, team[listener].ear(sender), Queue())
+    return team
+
+
+def _in_real_time(
+    graph: Graph, env: TeamEnvironment, process: str | None, **parameters: Any
+) -> dict[str, RealTimeAgent]:
+    team = {name: RealTimeAgent(name, **parameters) for name in env.agents}
+    for name, agent in team.items():
+        graph.add(as_identifier(name), agent, process=process)
+        graph.connect(env.stream(name), agent.observations, Latest())
+        graph.feedback(agent.actions, env.actions)
+    for sender, listener in itertools.permutations(team.values(), 2):
+        graph.feedback(sender.messages, listener.heard)
+    return team

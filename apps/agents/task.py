@@ -1,0 +1,71 @@
+"""A task as the command names it, and how it is trained unless the options say otherwise."""
+
+import contextlib
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ranvier.operators.agents import Recipe, TeamWeights
+from ranvier.pipeline import InputError
+from ranvier.pipeline.worlds import Team, Worlds
+from ranvier.sources.agents import open_worlds
+
+from ..graph_files.values import parse_value
+
+
+class Course(NamedTuple):
+    recipe: Recipe
+    copies: int
+    minutes: float
+
+
+_COURSES = {
+    "secret": Course(Recipe(cost=1.0, listening=0.25, doubt=0.1), copies=32, minutes=1),
+    "junction-easy": Course(Recipe(cost=0.3, listening=0.35), copies=64, minutes=3),
+    "junction-medium": Course(Recipe(cost=0.1, listening=0.55), copies=32, minutes=15),
+}
+_OTHER_COURSE = Course(Recipe(cost=0.02, listening=0.5), copies=32, minutes=10)
+_PYTHON_WORDS = {"True": True, "False": False, "None": None}
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    options: dict[str, Any]
+
+    @classmethod
+    def read(cls, name: str, settings: list[str]) -> "Task":
+        """Each setting is NAME=VALUE. Raises InputError unless gated agents can play the task."""
+        options = {}
+        for setting in settings:
+            key, equals, text = setting.partition("=")
+            options[key] = _PYTHON_WORDS.get(text, parse_value(text, Any))
+            try:
+                json.dumps(options[key], allow_nan=False)
+            except (TypeError, ValueError):
+                raise InputError(f"--option {setting}: give a finite number, or text") from None
+            if not equals:
+                raise InputError(f"--option {setting}: write it as NAME=VALUE")
+        task = cls(name, options)
+        task.team()
+        return task
+
+    def worlds(self, copies: int) -> Worlds:
+        return open_worlds(self.name, copies, self.options)
+
+    def team(self) -> Team:
+        with contextlib.closing(self.worlds(1)) as worlds:
+            return worlds.team
+
+    def course(self, minutes: float | None = None, cost: float | None = None) -> Course:
+        recipe, copies, usual = _COURSES.get(self.name, _OTHER_COURSE)
+        return Course(
+            recipe if cost is None else replace(recipe, cost=cost), copies, minutes or usual
+        )
+
+    def load(self, path: Path) -> TeamWeights:
+        weights = TeamWeights.load(path)
+        if weights.team != (team := self.team()):
+            raise InputError(f"{path} is for {weights.team}, and {self.name} has {team}")
+        return weights

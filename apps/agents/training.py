@@ -1,0 +1,58 @@
+"""A team's training, as a graph of one learner."""
+
+import functools
+from pathlib import Path
+
+from ranvier.operators.agents import TeamLearner, TeamProgress, TeamWeights
+from ranvier.pipeline import Graph, Stats
+
+from ..games.launching import Placement
+from ..games.watch import TAP_SIZE, unread
+from ..session import Status, follow
+from .task import Course, Task
+
+
+def train(
+    task: Task,
+    course: Course,
+    start: TeamWeights | None,
+    save: Path,
+    placement: Placement,
+    seed: int,
+    history: list[TeamProgress],
+) -> None:
+    """Keep `save` and `history` up to date from here, as the learner may be on another host.
+
+    Ctrl-C stops the training and is then raised.
+    """
+    seconds = 60 * course.minutes
+    worlds = functools.partial(task.worlds, course.copies)
+    learner = TeamLearner(
+        worlds,
+        **vars(course.recipe),
+        seconds=seconds,
+        start=start,
+        device=placement.device,
+        seed=seed,
+    )
+    graph = Graph()
+    placement.add_learner(graph, learner)
+    graph.tap(learner.weights, 1)
+    graph.tap(learner.progress, TAP_SIZE)
+
+    def status(_: Stats) -> Status:
+        history.extend(unread(run.tap(learner.progress)))
+        for weights in unread(run.tap(learner.weights)):
+            weights.save(save)
+        if not history:
+            return Status(0, seconds)
+        last = history[-1]
+        score = "success" if "success" in last.scores else "reward"
+        note = f"{score} {last.scores[score]:.2f} while exploring, {last.sent_share:.0%} sent"
+        return Status(last.spent * seconds, seconds, note)
+
+    with placement.launch(graph) as run:
+        is_whole = follow(run, "s of training", status, placement.view)
+    status(run.stats())
+    if not is_whole:
+        raise KeyboardInterrupt

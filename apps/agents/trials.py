@@ -1,0 +1,127 @@
+"""A trained team on trial: through the graph beside its controls, and over a range of gates."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from scipy.special import expit
+
+from ranvier.operators.agents import Channel, TeamWeights, evaluate
+from ranvier.pipeline import Graph, Stats
+from ranvier.pipeline.agents import Episode
+from ranvier.pipeline.worlds import LONGEST_EPISODE
+from ranvier.sources.agents import TeamEnvironment
+from ranvier.sources.agents.catalogue import BUILT_IN
+
+from ..games.launching import Placement
+from ..games.watch import unread
+from ..session import Status, follow
+from .graph import add_team
+from .task import Task
+
+MOST_EPISODES = 100_000
+_TOTALLED = "cars_arrived", "cars_through"
+_THRESHOLDS = [0.0, *expit([-6, -4, -2, -1, 0, 1, 2, 4, 6]).tolist(), 1.0]
+_CHANCES = [0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0]
+_CHEAP_COPIES, _DEAR_COPIES = 1000, 32
+
+
+class Trial(NamedTuple):
+    result: dict[str, Any]
+    stats: Stats
+
+
+@dataclasses.dataclass(frozen=True)
+class Trials:
+    """All of them play the same episodes."""
+
+    task: Task
+    weights: TeamWeights
+    episodes: int
+    seed: int
+
+    def through_graph(
+        self,
+        label: str,
+        channel: Channel,
+        placement: Placement,
+        process: str | None = None,
+        rate: float | None = None,
+    ) -> Trial:
+        """With a `process`, all nodes share it. Ctrl-C stops the trial and is then raised."""
+        task, graph = self.task, Graph()
+        limits = self.episodes, LONGEST_EPISODE
+        env = TeamEnvironment(task.name, task.options, rate, *limits, seed=self._first_seed)
+        graph.add("env", env, process=process)
+        parameters = {key: value for key, value in vars(channel).items() if key != "delay" or value}
+        add_team(graph, env, self.weights, process=process, seed=self.seed, **parameters)
+        graph.tap(env.episodes, self.episodes)
+        played: list[Episode] = []
+
+        def status(_: Stats) -> Status:
+            played.extend(unread(run.tap(env.episodes)))
+            return Status(len(played), self.episodes, label)
+
+        with placement.launch(graph) as run:
+            if not follow(run, "episodes", status, placement.view):
+                raise KeyboardInterrupt
+        status(stats := run.stats())
+        result = _scores(played) | count_messages(stats, len(env.agents))
+        if rate is not None:
+            due, late = sum(each.actions for each in played), sum(each.late for each in played)
+            result |= {"rate": rate, "actions": due, "late": late, "late_share": late / max(due, 1)}
+        return Trial(result, stats)
+
+    def controls(
+        self, gated: Channel, sent_share: float, placement: Placement
+    ) -> Iterator[tuple[str, dict[str, Any]]]:
+        """In one process, which starts sooner and changes no action."""
+        channels = {
+            "muted": Channel(threshold=1.0),
+            "open": Channel(threshold=0.0),
+            "random_gate": Channel(chance=sent_share),
+            "one_step_late": dataclasses.replace(gated, delay=1),
+            "tenth_lost": dataclasses.replace(gated, loss=0.1),
+        }
+        for name, channel in channels.items():
+            label = name.replace("_", " ")
+            yield name, self.through_graph(label, channel, placement, process="team").result
+
+    def curves(self) -> dict[str, Any]:
+        """The batched model's scores as the threshold moves, and those of random gates."""
+        copies = _CHEAP_COPIES if self.task.name in BUILT_IN else min(self.episodes, _DEAR_COPIES)
+        with contextlib.closing(self.task.worlds(copies)) as worlds:
+
+            def point(**gate: Any) -> dict[str, float]:
+                means = evaluate(self.weights, worlds, self._first_seed, Channel(**gate))
+                return gate | {name: mean for name, mean in means.items() if name not in _TOTALLED}
+
+            return {
+                "episodes": copies,
+                "learned_gate": [point(threshold=threshold) for threshold in _THRESHOLDS],
+                "random_gate": [point(chance=chance) for chance in _CHANCES],
+            }
+
+    @property
+    def _first_seed(self) -> int:
+        return self.seed * MOST_EPISODES
+
+
+def count_messages(stats: Stats, agents: int) -> dict[str, Any]:
+    """From the edges. An open gate sends to every other agent once for each of its actions."""
+
+    def sent_from(port: str) -> int:
+        return sum(edge.sent for name, edge in stats.edges.items() if f".{port}->" in name)
+
+    messages, chances = sent_from("messages"), sent_from("actions") * (agents - 1)
+    return {"messages": messages, "sent_share": messages / max(chances, 1)}
+
+
+def _scores(played: list[Episode]) -> dict[str, Any]:
+    result: dict[str, Any] = {"episodes": len(played), "success": None}
+    for name in dict.fromkeys(name for episode in played for name in episode.scores):
+        values = [episode.scores.get(name, 0.0) for episode in played]
+        result[name] = round(sum(values)) if name in _TOTALLED else fmean(values)
+    return result

@@ -1,0 +1,73 @@
+"""A team at play on many copies of a task at once. It chooses what its nodes would."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.pipeline import InputError
+from ranvier.pipeline.worlds import Worlds
+
+from .model import MESSAGE, Flags, Minds, TeamWeights, who_hears
+
+
+@dataclass(frozen=True)
+class Channel:
+    """When agents speak and what reaches them. The fields are those of a GatedAgent."""
+
+    threshold: float = 0.5
+    chance: float | None = None
+    loss: float = 0.0
+    delay: int = 0
+
+
+class Moves(NamedTuple):
+    """One step. Each array is [copy, agent]."""
+
+    present: Flags
+    spoke: Flags
+    actions: NDArray[np.int64]
+
+
+def play(weights: TeamWeights, worlds: Worlds, seed: int, channel: Channel) -> Iterator[Moves]:
+    """One episode in each copy, with each agent taking its likeliest action."""
+    if weights.team != worlds.team:
+        raise InputError(f"the weights are for {weights.team}, and the task has {worlds.team}")
+    worlds.reset(seed)
+    minds, rng, shape = (
+        Minds(weights, worlds.copies),
+        np.random.default_rng(seed),
+        worlds.first.shape,
+    )
+    silence = np.zeros(shape, np.bool_), np.zeros((*shape, MESSAGE), np.float32)
+    on_the_way = deque([silence] * channel.delay)
+    while not worlds.is_over:
+        present = worlds.present.copy()
+        percept = minds.perceive(worlds.observations, present, worlds.first)
+        if channel.chance is None:
+            spoke = present & percept.wants_to_speak(channel.threshold)
+        else:
+            spoke = present & (rng.random(shape) < channel.chance)
+        on_the_way.append((spoke, percept.messages))
+        senders, messages = on_the_way.popleft()
+        hears = who_hears(senders, present)
+        if channel.loss:
+            hears &= rng.random(hears.shape) >= channel.loss
+        actions = minds.decide(percept, present, spoke, messages, hears).argmax(2)
+        worlds.step(actions)
+        yield Moves(present, spoke, actions)
+
+
+def evaluate(
+    weights: TeamWeights, worlds: Worlds, seed: int, channel: Channel | None = None
+) -> dict[str, float]:
+    """The task's mean scores over one episode of each copy, and `sent_share`."""
+    sent = chances = 0
+    for moves in play(weights, worlds, seed, channel or Channel()):
+        sent += int(moves.spoke.sum())
+        chances += int(moves.present.sum())
+    means = {name: float(values.mean()) for name, values in worlds.scores().items()}
+    return means | {"sent_share": sent / max(chances, 1)}

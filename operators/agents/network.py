@@ -1,0 +1,139 @@
+"""The gated agent again, in Torch and over whole episodes, and the critic that trains it."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ranvier.pipeline.worlds import Team
+
+from ..kernels import Floats
+from .model import KEY, MEMORY, STATE, VALUE, TeamWeights, layer_shapes
+
+_FIRST_URGE = 2.0  # gates start open, since nobody learns to listen to silence
+_GATE_GAIN = 4.0  # the gate is one column of a matrix, and would get a small share of each step
+_BARRED = -1e9
+_MATRICES = "see", "say", "mix", "act"
+
+
+class Replayed(NamedTuple):
+    """Each is [step, copy, agent, ...]."""
+
+    urges: Tensor
+    logits: Tensor
+    outlooks: Tensor
+    """Each agent's own guess at its return. Learning it teaches the messages what matters."""
+
+
+class TeamNetwork(nn.Module):
+    """Computes what `Minds` does, up to rounding, given who spoke."""
+
+    kinds: Tensor
+    barred: Tensor
+    scales: Tensor
+
+    def __init__(self, team: Team) -> None:
+        super().__init__()
+        self.team = team
+        spaces = list(zip(team.sizes, team.choices, strict=True))
+        layers = {name: torch.zeros(shape) for name, shape in layer_shapes(team).items()}
+        for name in _MATRICES:
+            nn.init.orthogonal_(layers[name], 1.0 if name in ("say", "act") else 1.4)
+        layers["say"][:, 0] = layers["act"][:, 2 * MEMORY :] = 0
+        layers["say_bias"][0] = _FIRST_URGE
+        layers["see_biases"] += 0.2  # or an agent that sees nothing would have no state to gate on
+        layers["act_bias"][:MEMORY] = torch.linspace(-3, 1, MEMORY)  # memories of many lengths
+        self.layers = nn.ParameterDict(layers)
+        self.outlook = nn.Linear(STATE, 1)
+        # Agents with equal spaces share a bias too, so that any of them can stand in for another.
+        self.register_buffer("kinds", torch.tensor([spaces.index(space) for space in spaces]))
+        is_barred = torch.arange(max(team.choices)) >= torch.tensor(team.choices)[:, None]
+        self.register_buffer("barred", _BARRED * is_barred)
+        self.register_buffer("scales", torch.ones(max(team.sizes) + MEMORY, 1))
+
+    def forward(
+        self, observations: Tensor, first: Tensor, spoke: Tensor, hears: Tensor
+    ) -> Replayed:
+        """Nothing that an absent agent computes is heard or kept, so it needs no mask."""
+        steps, copies, agents, size = observations.shape
+        layers, rows = self.layers, copies * agents
+        see, recall = (layers["see"] * self.scales).tensor_split([size])
+        seen = observations @ see + layers["see_biases"][self.kinds]
+        say, say_bias = layers["say"][:, 1:], layers["say_bias"][1:]
+        mix, (keep, act) = layers["mix"], layers["act"].tensor_split([2 * MEMORY], 1)
+        keep_bias, act_bias = layers["act_bias"].tensor_split([2 * MEMORY])
+        stays = (~first).float().view(steps, rows, 1)
+        spoken = spoke.float().view(steps, rows, 1)
+        memory = observations.new_zeros(rows, MEMORY)
+        states, mixes = [], []
+        for now, own in enumerate(seen.view(steps, rows, STATE)):
+            memory = memory * stays[now]
+            state = torch.addmm(own, memory, recall).relu_()
+            said = torch.addmm(say_bias, state, say).view(copies, agents, -1)
+            queries, keys, values = said.split([KEY, KEY, VALUE], 2)
+            heard = ((queries @ keys.mT).sigmoid() * hears[now]) @ values
+            inputs = torch.cat([state, heard.view(rows, VALUE), spoken[now]], 1)
+            mixed = torch.addmm(layers["mix_bias"], inputs, mix).relu_()
+            rate, fresh = torch.addmm(keep_bias, mixed, keep).sigmoid_().chunk(2, 1)
+            memory = torch.lerp(memory, 2 * fresh - 1, rate)
+            states.append(state)
+            mixes.append(mixed)
+        shape = steps, copies, agents, STATE
+        state, mixed = torch.stack(states).view(shape), torch.stack(mixes).view(shape)
+        heads = torch.cat([self.outlook.weight, act.T]), torch.cat([self.outlook.bias, act_bias])
+        answers = functional.linear(mixed, *heads)
+        urges = state @ (_GATE_GAIN * layers["say"][:, 0]) + layers["say_bias"][0]
+        return Replayed(urges, answers[..., 1:] + self.barred, answers[..., 0])
+
+    def mean_over_choices(self, values: Tensor) -> Tensor:
+        """Of [choice, step, copy, agent], over the choices that each agent has."""
+        allowed = (self.barred == 0).T[:, None, None]
+        return (values * (allowed / allowed.sum(0))).sum(0)
+
+    def matrices(self) -> list[Tensor]:
+        return [self.layers[name] for name in _MATRICES]
+
+    def fit_inputs(self, observations: Floats) -> None:
+        """Shrink each input that is above 1 in this sample. Publishing folds that into `see`."""
+        largest = torch.tensor(observations).abs().flatten(0, 2).amax(0)
+        self.scales[: len(largest), 0] = 1 / largest.clamp(min=1)
+
+    @torch.no_grad()
+    def adopt(self, weights: TeamWeights) -> None:
+        for name, layer in weights.layers.items():
+            self.layers[name].copy_(torch.tensor(layer))
+        self.layers["see"].div_(self.scales)
+        self.layers["say"][:, 0] /= _GATE_GAIN
+
+    @torch.no_grad()
+    def publish(self) -> TeamWeights:
+        layers = dict(self.layers.items())
+        layers["see"] = layers["see"] * self.scales
+        layers["see_biases"] = layers["see_biases"][self.kinds]
+        layers["say"] = layers["say"].clone()
+        layers["say"][:, 0] *= _GATE_GAIN
+        return TeamWeights(self.team, {n: each.cpu().numpy().copy() for n, each in layers.items()})
+
+
+class Critic(nn.Module):
+    """Each agent's return, from the states of all before any has spoken. Only training uses it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embed = nn.Linear(STATE, STATE)
+        self.own = nn.Linear(STATE, STATE, bias=False)
+        self.shared = nn.Linear(STATE + 1, STATE)
+        self.value = nn.Linear(STATE, 1)
+
+    def matrices(self) -> list[Tensor]:
+        return [self.embed.weight, self.own.weight, self.shared.weight]
+
+    def forward(self, states: Tensor, present: Tensor) -> Tensor:
+        steps, copies = present.shape[:2]
+        each = self.embed(states).relu_()
+        together = (present.float()[..., None, :] @ each)[..., 0, :] / present.shape[2] ** 0.5
+        clock = torch.linspace(-1, 1, steps, device=states.device)[:, None, None]
+        shared = self.shared(torch.cat([together, clock.expand(-1, copies, 1)], 2))
+        values: Tensor = self.value(self.own(each).add_(shared[:, :, None]).relu_())
+        return values[..., 0]

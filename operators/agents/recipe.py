@@ -1,0 +1,23 @@
+"""What a team's training is told."""
+
+import math
+from dataclasses import dataclass
+
+from ranvier.pipeline import InputError
+
+
+@dataclass(frozen=True)
+class Recipe:
+    cost: float
+    """What each message takes from its sender's reward."""
+    listening: float = 0.3
+    """The share of the budget for which messages are free, and a task's curriculum rises."""
+    doubt: float = 0.02
+    """How hard a gate is pushed to try its other choice, once messages cost."""
+
+    def __post_init__(self) -> None:
+        for name in ("cost", "doubt"):
+            if not 0 <= getattr(self, name) < math.inf:
+                raise InputError(f"{name} must be 0 or more, not {getattr(self, name)!r}")
+        if not 0 < self.listening < 1:
+            raise InputError(f"listening must be between 0 and 1, not {self.listening!r}")

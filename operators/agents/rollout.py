@@ -1,0 +1,69 @@
+"""Episodes played with exploration, for training."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.pipeline import InputError
+from ranvier.pipeline.worlds import Worlds
+
+from .model import Minds, TeamWeights, who_hears
+
+
+class Rollout(NamedTuple):
+    """One episode of each copy. Each array is [step, copy, agent, ...]."""
+
+    observations: NDArray[Any]
+    present: NDArray[Any]
+    first: NDArray[Any]
+    states: NDArray[Any]
+    urges: NDArray[Any]
+    chose: NDArray[Any]
+    """Where the gate was the agent's own choice."""
+    spoke: NDArray[Any]
+    hears: NDArray[Any]
+    logits: NDArray[Any]
+    actions: NDArray[Any]
+    rewards: NDArray[Any]
+
+
+def explore(
+    weights: TeamWeights, worlds: Worlds, held_open: NDArray[np.bool_], rng: np.random.Generator
+) -> Rollout:
+    """Play the episodes that `worlds` has begun, sampling gates and actions.
+
+    In the copies that are `held_open` everyone speaks.
+    """
+    minds = Minds(weights, worlds.copies)
+    rows = []
+    while not worlds.is_over:
+        seen = worlds.observations.copy(), worlds.present.copy(), worlds.first.copy()
+        present = seen[1]
+        percept = minds.perceive(*seen)
+        chose = present & ~held_open[:, None]
+        spoke = present & (~chose | (percept.urges > rng.logistic(size=present.shape)))
+        hears = who_hears(spoke, present)
+        logits = minds.decide(percept, present, spoke, percept.messages, hears)
+        waits = rng.standard_exponential(logits.shape, np.float32) + np.float32(1e-30)
+        actions = (logits - np.log(waits)).argmax(2)
+        worlds.step(actions)
+        gate = percept.urges, chose, spoke, hears
+        rows.append((*seen, percept.states, *gate, logits, actions, worlds.rewards * present))
+    rollout = Rollout._make(map(np.stack, zip(*rows, strict=True)))
+    if not (np.isfinite(rollout.rewards).all() and np.isfinite(rollout.observations).all()):
+        raise InputError("the task gave an observation or a reward that is NaN or infinite")
+    return rollout
+
+
+def advantages(
+    rollout: Rollout, rewards: NDArray[Any], values: NDArray[Any], discount: float, reach: float
+) -> NDArray[Any]:
+    """Generalised advantage estimates (Schulman et al. 2016), each cut where its agent leaves."""
+    goes_on = discount * (rollout.present[1:] & ~rollout.first[1:]).astype(np.float32)
+    gains: NDArray[Any] = rewards - values
+    gains[:-1] += goes_on * values[1:]
+    for step in reversed(range(len(goes_on))):
+        gains[step] += reach * goes_on[step] * gains[step + 1]
+    gains *= rollout.present
+    return gains

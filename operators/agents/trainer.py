@@ -1,0 +1,181 @@
+"""Policy gradients for a team's actions and gates, with a critic that sees every agent."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ranvier.pipeline import InputError
+from ranvier.pipeline.learning import TeamProgress
+from ranvier.pipeline.worlds import Worlds
+
+from ..representation import archive
+from ..representation.devices import find_device, seeded
+from ..segmentation.muon import Muon
+from .model import TeamWeights
+from .network import Critic, TeamNetwork
+from .recipe import Recipe
+from .rollout import Rollout, advantages, explore
+from .schedule import Phase, phase_at
+
+_MUON_RATE, _ADAM_RATE = 0.04, 0.01
+_SETTLING = 80
+"""Muon's steps do not shrink with the gradient, so the rates fall after about this many updates."""
+_DISCOUNT, _REACH = 0.95, 0.8
+_CLIP = 0.2
+_OUTLOOK_WEIGHT = 0.1
+_SCALE_RATE = 0.05
+_REUSE = 4
+"""Passes over a rollout whose steps were dear."""
+_HELD_OPEN = 16
+"""One copy in so many plays with open gates, so that a lower threshold still works afterwards."""
+FIRST_SEED = 1 << 48
+"""Training seeds its episodes from here up, so smaller seeds give unseen ones."""
+
+
+class _Targets(NamedTuple):
+    own: Tensor
+    """An action is judged by its agent's advantage."""
+    team: Tensor
+    """A gate is judged by the whole team's, since it is the listeners who gain."""
+    returns: Tensor
+
+
+class Trainer:
+    """Call `update` with the share of the budget that is spent, until that is 1.
+
+    >>> from ranvier.sources.agents import Secret
+    >>> trainer = Trainer(Secret(copies=32), Recipe(cost=1.0))
+    >>> for number in range(3):
+    ...     progress = trainer.update(number / 3)
+    >>> weights = trainer.weights()
+    """
+
+    def __init__(
+        self,
+        worlds: Worlds,
+        recipe: Recipe,
+        start: TeamWeights | None = None,
+        device: str = "cpu",
+        seed: int = 0,
+    ) -> None:
+        if start is not None and start.team != worlds.team:
+            raise InputError(f"the weights are for {start.team}, and the task has {worlds.team}")
+        self.recipe = recipe
+        self.updates = self.steps = 0
+        self._worlds, self._seed, self._device = worlds, seed, find_device(device)
+        with seeded(seed):
+            self._network, self._critic = TeamNetwork(worlds.team), Critic()
+        sample = self._explore(difficulty=0)
+        self._network.fit_inputs(sample.observations)
+        if start is not None:
+            self._network.adopt(start)
+        self._scale = _size(advantages(sample, sample.rewards, 0 * sample.rewards, _DISCOUNT, 1))
+        self._both = nn.ModuleDict({"team": self._network, "critic": self._critic}).to(self._device)
+        matrices = self._network.matrices() + self._critic.matrices()
+        others = [each for each in self._both.parameters() if all(each is not m for m in matrices)]
+        self._muon = Muon(matrices)
+        self._adam = torch.optim.Adam(others, _ADAM_RATE, betas=(0.9, 0.99), fused=True)
+
+    def weights(self) -> TeamWeights:
+        return self._network.publish()
+
+    def update(self, progress: float) -> TeamProgress:
+        """Play one episode in each copy, and learn from them."""
+        phase = phase_at(progress, self.recipe)
+        self.updates += 1
+        played = self._explore(phase.difficulty)
+        self.steps += int(played.present.any(2).sum())
+        if played.present.any():
+            self._learn(played, phase)
+        scores = {name: float(each.mean()) for name, each in self._worlds.scores().items()}
+        sent_share = float((played.spoke & played.chose).sum() / max(played.chose.sum(), 1))
+        return TeamProgress(self.updates, self.steps, progress, sent_share, scores)
+
+    def state(self) -> archive.State:
+        momenta = {str(n): each.cpu().numpy().copy() for n, each in enumerate(self._muon.momenta)}
+        adam = archive.read_adam(self._adam, self._both)
+        arrays = archive.nest(weights=archive.read_module(self._both), adam=adam, muon=momenta)
+        return {"updates": self.updates, "steps": self.steps, "scale": self._scale}, arrays
+
+    def restore(self, state: archive.State) -> None:
+        counts, arrays = state
+        self.updates, self.steps, self._scale = counts["updates"], counts["steps"], counts["scale"]
+        archive.write_module(self._both, archive.part(arrays, "weights"))
+        archive.write_adam(self._adam, self._both, archive.part(arrays, "adam"))
+        for number, momentum in enumerate(self._muon.momenta):
+            momentum.copy_(torch.tensor(arrays[f"muon/{number}"]))
+
+    def _explore(self, difficulty: float) -> Rollout:
+        rng = np.random.default_rng([self._seed, self.updates])
+        self._worlds.reset(int(rng.integers(FIRST_SEED, 1 << 62)), difficulty)
+        held_open = np.arange(1, self._worlds.copies + 1) % _HELD_OPEN == 0
+        return explore(self.weights(), self._worlds, held_open, rng)
+
+    def _learn(self, played: Rollout, phase: Phase) -> None:
+        batch: Any = Rollout._make(map(self._tensor, played))
+        values = self._critic(batch.states, batch.present)
+        targets = self._targets(played, values.detach().cpu().numpy() * self._scale, phase)
+        passes = 1 if self._worlds.is_cheap else _REUSE
+        rate_share = phase.rate_share / passes / (1 + self.updates / _SETTLING) ** 0.5
+        self._adam.param_groups[0]["lr"] = _ADAM_RATE * rate_share
+        before = None
+        for number in range(passes):
+            if number:
+                values = self._critic(batch.states, batch.present)
+            loss, before = self._loss(batch, values, targets, phase, before)
+            self._both.zero_grad()
+            loss.backward()  # type: ignore[no-untyped-call]
+            for part in self._both.values():
+                nn.utils.clip_grad_norm_(part.parameters(), 1.0)
+            self._adam.step()
+            self._muon.step(_MUON_RATE * rate_share)
+
+    def _targets(self, played: Rollout, values: NDArray[Any], phase: Phase) -> _Targets:
+        rewards = played.rewards - np.float32(self.recipe.cost * phase.cost_share) * played.spoke
+        own = advantages(played, rewards, values, _DISCOUNT, _REACH)
+        returns = own + values
+        self._scale += _SCALE_RATE * (_size(returns[played.present]) - self._scale)
+        team = np.broadcast_to(own.sum(2, keepdims=True), own.shape)
+        standard = (_standardised(each, played.present) for each in (own, team))
+        return _Targets(*map(self._tensor, (*standard, returns / self._scale)))
+
+    def _loss(
+        self, batch: Any, values: Tensor, targets: _Targets, phase: Phase, before: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Also the log chances of the actions and gates, which later passes take as `before`.
+
+        The barrier is the mean log chance of all choices. Unlike entropy, its pull does not fade as
+        a choice becomes rare, so cars keep trying the brake until messages make it worthwhile.
+        """
+        replayed = self._network(batch.observations, batch.first, batch.spoke, batch.hears.float())
+        # Torch's softmax is slow along a short last axis.
+        log_chances = replayed.logits.movedim(3, 0).contiguous().log_softmax(0)
+        speaking = functional.logsigmoid(replayed.urges)
+        silence = speaking - replayed.urges
+        acted = log_chances.gather(0, batch.actions[None])[0]
+        chosen = torch.stack([acted, torch.where(batch.spoke, speaking, silence)])
+        before = chosen.detach() if before is None else before
+        ratios, gains = (chosen - before).clamp(max=10).exp(), torch.stack(targets[:2])
+        acting, gating = torch.min(ratios * gains, ratios.clamp(1 - _CLIP, 1 + _CLIP) * gains)
+        acting = acting + phase.action_barrier * self._network.mean_over_choices(log_chances)
+        gating = gating + phase.gate_barrier * (speaking + silence) / 2
+        errors = (values - targets.returns) ** 2
+        errors = errors + _OUTLOOK_WEIGHT * (replayed.outlooks - targets.returns) ** 2
+        losses = batch.present * (errors - acting) - batch.chose * gating * (phase.cost_share > 0)
+        return losses.sum() / batch.present.sum(), before
+
+    def _tensor(self, array: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
+
+
+def _size(values: NDArray[Any]) -> float:
+    return float(np.sqrt(np.square(values).mean())) + 1e-6
+
+
+def _standardised(values: NDArray[Any], where: NDArray[np.bool_]) -> NDArray[Any]:
+    standard: NDArray[Any] = (values - values[where].mean()) / (values[where].std() + 1e-8)
+    return standard

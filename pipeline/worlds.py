@@ -1,0 +1,63 @@
+"""Many copies of a multi-agent task, stepped together: what sources offer and learners train on."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+LONGEST_EPISODE = 256
+"""A learner holds whole episodes, so `Worlds` end them after this many steps at the latest."""
+
+
+@dataclass(frozen=True)
+class Team:
+    """Every agent that may be present, with the size of its observation and its action count."""
+
+    names: tuple[str, ...]
+    sizes: tuple[int, ...]
+    choices: tuple[int, ...]
+
+    def __str__(self) -> str:
+        sizes, choices = ("/".join(map(str, sorted(set(n)))) for n in (self.sizes, self.choices))
+        return f"{', '.join(self.names)} (with {sizes} inputs and {choices} actions)"
+
+
+class Worlds(ABC):
+    """Arrays have a row for each copy and a column for each agent, and change in place."""
+
+    is_cheap = True
+    """Whether a new step costs less than learning from an old one again."""
+
+    def __init__(self, team: Team, copies: int) -> None:
+        self.team = team
+        self.copies = copies
+        shape = copies, len(team.names)
+        self.observations = np.zeros((*shape, max(team.sizes)), np.float32)
+        """Padded with zeros to the largest."""
+        self.present = np.zeros(shape, np.bool_)
+        """Who is to act. Nobody is, in a copy whose episode has ended."""
+        self.first = np.zeros(shape, np.bool_)
+        """Who has just joined."""
+        self.rewards = np.zeros(shape, np.float32)
+        """What the last step earned."""
+        self.is_over = True
+        """Whether every copy's episode has ended."""
+
+    @abstractmethod
+    def reset(self, seed: int, difficulty: float = 1.0) -> None:
+        """Start an episode in each copy, seeded with `seed` plus the copy's number.
+
+        A task with a curriculum is easiest at `difficulty` 0, and is judged at 1.
+        """
+
+    @abstractmethod
+    def step(self, actions: NDArray[np.int64]) -> None:
+        """Actions count from 0. Those of absent agents are ignored."""
+
+    @abstractmethod
+    def scores(self) -> dict[str, NDArray[np.float64]]:
+        """Each copy's `reward` so far, summed over the agents, and the task's own scores."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the copies hold."""

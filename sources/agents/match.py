@@ -1,0 +1,123 @@
+"""Episodes of a PettingZoo parallel environment: who is present, and what each one sees."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from ranvier.pipeline import InputError
+from ranvier.pipeline.worlds import LONGEST_EPISODE, Team, Worlds
+
+MOST_AGENTS = 32
+LARGEST_OBSERVATION = 4096
+
+
+class Match:
+    """Agents go by the text of their ids. An episode is cut after `max_steps`, if that is given."""
+
+    def __init__(self, env: Any, max_steps: int | None = None) -> None:
+        self.env = env
+        self.ids = {str(agent): agent for agent in env.possible_agents}
+        self._max_steps = max_steps
+
+    def action_space(self, name: str) -> Any:
+        return self.env.action_space(self.ids[name])
+
+    def reset(self, seed: int) -> None:
+        self.steps = 0
+        self.joined: dict[str, int] = {}
+        """The step of this episode on which each agent that is present joined."""
+        self.scores = {"reward": 0.0}
+        observations, infos = self.env.reset(seed=seed)
+        self._take_in(observations, {}, infos)
+
+    def step(self, actions: Mapping[str, Any]) -> None:
+        observations, rewards, _, _, infos = self.env.step(
+            {self.ids[name]: action for name, action in actions.items()}
+        )
+        self.steps += 1
+        self._take_in(observations, rewards, infos)
+
+    def seen_by(self, name: str) -> NDArray[np.float32]:
+        """Empty for an agent that left without a last observation."""
+        agent = self.ids[name]
+        if agent not in self._observations and name not in self.joined:
+            return np.zeros(0, np.float32)
+        flat = spaces.flatten(self.env.observation_space(agent), self._observations[agent])
+        return np.asarray(flat, np.float32)
+
+    def _take_in(self, observations: Any, rewards: Any, infos: Any) -> None:
+        self._observations = observations
+        self.rewards = {name: float(rewards.get(agent, 0)) for name, agent in self.ids.items()}
+        self.scores["reward"] += sum(self.rewards.values())
+        self.is_over = not self.env.agents or self.steps == self._max_steps
+        before, self.joined = self.joined, {}
+        for name, agent in self.ids.items():
+            info = infos.get(agent, {})
+            self.scores |= {key: float(value) for key, value in info.get("scores", {}).items()}
+            if not self.is_over and agent in self.env.agents and info.get("present", True):
+                self.joined[name] = (
+                    self.steps if info.get("first") else before.get(name, self.steps)
+                )
+
+
+def team_of(env: Any) -> Team:
+    """Raises InputError unless gated agents can play this environment."""
+    if not 2 <= len(env.possible_agents) <= MOST_AGENTS:
+        raise InputError(f"a team is 2 to {MOST_AGENTS} agents, not {len(env.possible_agents)}")
+    sizes, choices = [], []
+    for agent in env.possible_agents:
+        seen, space = env.observation_space(agent), env.action_space(agent)
+        if not isinstance(space, spaces.Discrete) or space.start != 0:
+            raise InputError(f"gated agents need Discrete actions from 0, and {agent} has {space}")
+        if not seen.is_np_flattenable or spaces.flatdim(seen) > LARGEST_OBSERVATION:
+            raise InputError(
+                f"gated agents see at most {LARGEST_OBSERVATION} numbers, and {agent} has {seen}"
+            )
+        sizes.append(spaces.flatdim(seen))
+        choices.append(int(space.n))
+    return Team(tuple(map(str, env.possible_agents)), tuple(sizes), tuple(choices))
+
+
+class ZooWorlds(Worlds):
+    """PettingZoo environments, stepped one after another."""
+
+    is_cheap = False
+
+    def __init__(self, envs: list[Any]) -> None:
+        super().__init__(team_of(envs[0]), len(envs))
+        self._matches = [Match(env, LONGEST_EPISODE) for env in envs]
+
+    def reset(self, seed: int, difficulty: float = 1.0) -> None:
+        for copy, match in enumerate(self._matches):
+            match.reset(seed + copy)
+            self._read(copy, match)
+        self.is_over = all(match.is_over for match in self._matches)
+
+    def step(self, actions: NDArray[np.int64]) -> None:
+        self.rewards[:] = 0
+        for copy, match in enumerate(self._matches):
+            if not match.is_over:
+                chosen = zip(self.team.names, actions[copy].tolist(), strict=True)
+                match.step({name: action for name, action in chosen if name in match.joined})
+                self._read(copy, match)
+        self.is_over = all(match.is_over for match in self._matches)
+
+    def scores(self) -> dict[str, NDArray[np.float64]]:
+        names = dict.fromkeys(name for match in self._matches for name in match.scores)
+        return {n: np.array([match.scores.get(n, 0.0) for match in self._matches]) for n in names}
+
+    def close(self) -> None:
+        for match in self._matches:
+            match.env.close()
+
+    def _read(self, copy: int, match: Match) -> None:
+        self.observations[copy] = 0
+        for number, name in enumerate(self.team.names):
+            self.rewards[copy, number] = match.rewards[name]
+            self.present[copy, number] = name in match.joined
+            self.first[copy, number] = match.joined.get(name) == match.steps
+            if name in match.joined:
+                self.observations[copy, number, : self.team.sizes[number]] = match.seen_by(name)

@@ -1,0 +1,60 @@
+"""Untrained teams that still react to messages, and a small PettingZoo environment."""
+
+from typing import ClassVar
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+from ranvier.operators.agents import TeamWeights
+from ranvier.operators.agents.model import layer_shapes
+from ranvier.sources.agents import open_worlds
+
+
+def random_weights(task, seed=0):
+    team, rng = open_worlds(task, 1).team, np.random.default_rng(seed)
+    shapes = layer_shapes(team).items()
+    layers = {name: rng.normal(0, 0.2, shape).astype(np.float32) for name, shape in shapes}
+    layers["see"][: max(team.sizes)] *= 5
+    layers["say_bias"][0] = 0
+    layers["say"][:, 0] -= layers["say"][:, 0].mean()
+    return TeamWeights(team, layers)
+
+
+class Shifts(ParallelEnv):
+    """The host stays for six steps, and the guest acts on steps 2 and 3. Action n earns n."""
+
+    metadata: ClassVar = {"name": "shifts"}
+
+    def __init__(self, length=6):
+        self.possible_agents = ["host", "late-guest"]
+        self.length = length
+
+    def observation_space(self, agent):
+        clock = spaces.Box(0, np.inf, (1,))
+        return clock if agent == "host" else spaces.Dict(clock=clock, coin=spaces.Discrete(2))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2 if agent == "host" else 4)
+
+    def reset(self, seed=None, options=None):
+        self.now, self.rng, self.agents = 0, np.random.default_rng(seed), ["host"]
+        return self._seen(self.agents), {"host": {}}
+
+    def step(self, actions):
+        assert set(actions) == set(self.agents)
+        assert all(self.action_space(agent).contains(actions[agent]) for agent in actions)
+        self.now += 1
+        self.agents = ["host"] * (self.now < self.length) + ["late-guest"] * (2 <= self.now < 4)
+        told = {*actions, *self.agents}
+        rewards = {agent: float(actions.get(agent, 0)) for agent in told}
+        ended = {agent: agent not in self.agents for agent in told}
+        return self._seen(told), rewards, ended, dict.fromkeys(told, False), {a: {} for a in told}
+
+    def _seen(self, agents):
+        clock = np.array([self.now], np.float32)
+        both = {"host": clock, "late-guest": {"clock": clock, "coin": int(self.rng.integers(2))}}
+        return {agent: both[agent] for agent in agents}
+
+
+parallel_env = Shifts

@@ -1,0 +1,159 @@
+import functools
+import json
+import re
+
+import pytest
+from agents_kit import random_weights
+from command_kit import ranvier
+from conftest import ROOT
+from PIL import Image
+
+from ranvier.apps.agents import add_team
+from ranvier.apps.agents.trials import count_messages
+from ranvier.apps.games.watch import unread
+from ranvier.operators.agents import Channel, TeamLearner, TeamWeights, play
+from ranvier.pipeline import Graph, launch
+from ranvier.sources.agents import TeamEnvironment, open_worlds
+
+
+def team_graph(task, weights, env_options, **parameters):
+    graph = Graph()
+    env = graph.add("env", TeamEnvironment(task, **env_options))
+    team = add_team(graph, env, weights, **parameters)
+    for agent in team.values():
+        graph.tap(agent.actions)
+    return graph, env, team
+
+
+def assert_nodes_act_as_the_batch_does(task, channel, engine):
+    weights, episodes = random_weights(task), 3
+    graph, _, team = team_graph(
+        task, weights, {"max_episodes": episodes, "seed": 5}, **vars(channel)
+    )
+    with launch(graph, engine=engine) as run:
+        run.wait(120)
+    steps = list(play(weights, open_worlds(task, episodes), 5, channel))
+    for number, agent in enumerate(team.values()):
+        expected = [
+            (moves.actions[copy, number], moves.spoke[copy, number])
+            for copy in range(episodes)
+            for moves in steps
+            if moves.present[copy, number]
+        ]
+        assert [(action.value, action.spoke) for action in run.tap(agent.actions)] == expected
+    spoken, chances = (sum(moves[part].sum() for moves in steps) for part in (1, 0))
+    counted = count_messages(run.stats(), len(team))
+    assert counted == {"messages": spoken * (len(team) - 1), "sent_share": spoken / chances}
+    assert all(edge.sent == edge.delivered + edge.dropped for edge in run.stats().edges.values())
+    return counted["sent_share"]
+
+
+def test_in_lock_step_the_nodes_act_exactly_as_the_batched_model_does(engine):
+    task = "junction-easy" if engine == "inline" else "agents_kit"  # fewer processes to start
+    assert 0.05 < assert_nodes_act_as_the_batch_does(task, Channel(), engine) < 0.95
+
+
+@pytest.mark.parametrize(
+    ("task", "channel"),
+    [
+        ("secret", Channel(delay=1)),
+        ("secret", Channel(threshold=1)),
+        ("agents_kit", Channel(threshold=0)),
+        ("mpe2.simple_speaker_listener_v4", Channel()),
+    ],
+)
+def test_so_they_do_in_silence_with_delays_and_on_other_tasks(task, channel):
+    assert_nodes_act_as_the_batch_does(task, channel, "inline")
+
+
+def test_a_threshold_moves_and_a_learner_s_weights_arrive_while_the_team_plays():
+    graph, _, team = team_graph("agents_kit", random_weights("agents_kit"), {}, threshold=1)
+    worlds = functools.partial(open_worlds, "agents_kit", 2)
+    learner = graph.add("learner", TeamLearner(worlds, updates=1))
+    graph.feedback(learner.weights, team["host"].weights)
+    graph.tap(team["host"].messages)
+    with launch(graph, engine="inline") as run:
+        actions, messages = run.tap(team["host"].actions), run.tap(team["host"].messages)
+        assert not any(actions.get(60).spoke for _ in range(12))
+        assert not unread(messages)
+        run.set("host", threshold=0)
+        assert messages.get(60).sender == "host"
+    assert run.stats().edges["learner.weights->host.weights"].delivered == 1
+
+
+def summary_of(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    out = tmp_path_factory.mktemp("agents")
+    options = "--minutes", 0.005, "--episodes", 3, "--engine", "inline", "--record", out / "record"
+    assert ranvier("agents", "junction-easy", *options, "--out", out) == 0
+    return out
+
+
+def test_the_command_reports_the_gate_beside_its_controls(trained):
+    summary = summary_of(trained)
+    for name in ("gated", "muted", "open", "random_gate", "one_step_late", "tenth_lost"):
+        assert 0 <= summary[name]["success"] <= 1
+        assert 0 <= summary[name]["cars_through"] <= summary[name]["cars_arrived"]
+    assert (summary["muted"]["sent_share"], summary["open"]["sent_share"]) == (0, 1)
+    gated = summary["gated"]
+    assert summary["random_gate"]["sent_share"] == pytest.approx(gated["sent_share"], abs=0.15)
+    between = [edge["sent"] for name, edge in summary["edges"].items() if ".messages->" in name]
+    assert (len(between), sum(between)) == (20, gated["messages"])
+    assert summary["training"]["updates"] > 0
+    assert TeamWeights.load(trained / "team.npz").team.names[0] == "car_0"
+    with Image.open(trained / "success.png") as picture:
+        assert picture.width > picture.height
+
+
+def test_its_recording_replays(trained):
+    assert ranvier("replay", trained / "record") == 0
+
+
+def test_it_loads_weights_and_plays_a_module_in_real_time(tmp_path):
+    random_weights("agents_kit").save(tmp_path / "team.npz")
+    options = "--option", "length=5", "--episodes", 2, "--rate", 50, "--engine", "inline"
+    assert (
+        ranvier("agents", "agents_kit", "--load", tmp_path, *options, "--out", tmp_path / "a") == 0
+    )
+    summary = summary_of(tmp_path / "a")
+    assert "training" not in summary
+    assert summary["gated"]["success"] is None
+    assert summary["real_time"]["late"] <= summary["real_time"]["actions"] == 2 * 7
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["junction_easy"], "junction-easy"),
+        (["json"], "json has no parallel_env"),
+        (["secret", "--option", "N=3"], "takes no options"),
+        (["agents_kit", "--option", "length"], "NAME=VALUE"),
+        (["agents_kit", "--option", "size=3"], "cannot be made with"),
+        (["mpe2.simple_spread_v4", "--option", "continuous_actions=True"], "Discrete actions"),
+        (["mpe2.simple_v3"], "2 to 32 agents"),
+        (["secret", "--load", "{trained}"], "is for car_0"),
+        (["secret", "--load", "{trained}/summary.json"], "is not a saved team"),
+        (["secret", "--device", "tpu"], "cpu, cuda"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(arguments, complaint, trained, tmp_path):
+    arguments = [argument.format(trained=trained) for argument in arguments]
+    assert complaint in ranvier("agents", *arguments, "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_manual_s_examples_run(tmp_path, monkeypatch):
+    page = (ROOT / "docs/agents.md").read_text(encoding="utf-8")
+    (python,), (toml,) = (re.findall(rf"```{k}\n(.*?)```", page, re.S) for k in ("python", "toml"))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "run1").mkdir()
+    random_weights("junction-easy").save("run1/team.npz")
+    exec(python.replace("launch(graph)", "launch(graph, engine='inline')"), {})
+    random_weights("mpe2.simple_reference_v3").save("team.npz")
+    (tmp_path / "pair.toml").write_text(toml)
+    assert ranvier("run", "pair.toml", "--engine", "inline", "--out", "pair") == 0
+    assert summary_of(tmp_path / "pair")["edges"]["env.to_agent_1->b.observations"]["sent"] == 26

@@ -1,0 +1,161 @@
+import functools
+
+import numpy as np
+import pytest
+import torch
+from agents_kit import random_weights
+
+from ranvier.operators import archive
+from ranvier.operators.agents import (
+    Channel,
+    GatedAgent,
+    RealTimeAgent,
+    Recipe,
+    TeamLearner,
+    TeamWeights,
+    evaluate,
+)
+from ranvier.operators.agents.agent import Turn
+from ranvier.operators.agents.model import KIND, MESSAGE, Minds, who_hears
+from ranvier.operators.agents.network import TeamNetwork
+from ranvier.operators.agents.rollout import explore
+from ranvier.operators.agents.trainer import Trainer
+from ranvier.pipeline import InputError
+from ranvier.pipeline.agents import Message, Observation, Scene
+from ranvier.pipeline.testing import check_node, drive
+from ranvier.sources.agents import Secret, open_worlds
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def short_secret(copies):
+    worlds = Secret(copies)
+    worlds.steps = 3
+    return worlds
+
+
+def test_a_team_learns_to_pass_the_secret_on_and_then_to_keep_quiet():
+    trainer = Trainer(short_secret(64), Recipe(cost=0.5, listening=0.4, doubt=0.1))
+    for update in range(250):
+        trainer.update(update / 250)
+    gated = evaluate(trainer.weights(), short_secret(500), 0)
+    assert gated["success"] > 0.9
+    assert gated["sent_share"] < 0.25
+    for control in (Channel(threshold=1), Channel(chance=gated["sent_share"])):
+        assert evaluate(trainer.weights(), short_secret(500), 0, control)["success"] < 0.6
+
+
+def test_unlike_agents_that_come_and_go_learn_from_a_pettingzoo_environment():
+    trainer = Trainer(open_worlds("agents_kit", 8), Recipe(cost=0.1))
+    for update in range(30):
+        trainer.update(update / 30)
+    assert evaluate(trainer.weights(), open_worlds("agents_kit", 4), 0)["reward"] == 6 * 1 + 2 * 3
+
+
+@pytest.mark.parametrize("task", ["junction-easy", "agents_kit"])
+def test_the_kernels_agree_with_the_network_that_is_trained(task):
+    worlds = open_worlds(task, 8)
+    network = TeamNetwork(worlds.team)
+    network.fit_inputs(np.full((1, 1, 1, max(worlds.team.sizes)), 4, np.float32))
+    network.adopt(random_weights(task))
+    worlds.reset(0)
+    played = explore(network.publish(), worlds, np.zeros(8, bool), np.random.default_rng(0))
+    inputs = played.observations, played.first, played.spoke, played.hears.astype(np.float32)
+    with torch.no_grad():
+        urges, logits, _ = network(*map(torch.tensor, inputs))
+    assert played.hears.any()
+    np.testing.assert_allclose(urges[played.present], played.urges[played.present], atol=1e-3)
+    chances = [torch.as_tensor(each)[played.present].softmax(1) for each in (logits, played.logits)]
+    np.testing.assert_allclose(*chances, atol=1e-3)
+
+
+def test_one_agent_alone_computes_the_bits_that_it_does_in_a_batch():
+    weights, worlds = random_weights("secret"), Secret(7)
+    batch, alone = Minds(weights, 7), Minds(weights, only=3)
+    worlds.reset(0)
+    own = np.s_[5:6, 3:4]
+    while not worlds.is_over:
+        seen = worlds.observations, worlds.present, worlds.first
+        percept = batch.perceive(*seen)
+        spoke = percept.urges > np.median(percept.urges)
+        hears = who_hears(spoke, worlds.present)
+        logits = batch.decide(percept, worlds.present, spoke, percept.messages, hears)
+        its = alone.perceive(*(each[own].copy() for each in seen))
+        its_logits = alone.decide(
+            its, worlds.present[own], spoke[own], percept.messages[5:6], hears[own]
+        )
+        assert its_logits.tobytes() == logits[own].tobytes()
+        worlds.step(logits.argmax(2))
+
+
+def observation(step, joined=0):
+    return Observation("agent_0", step, np.eye(20, dtype=np.float32)[step % 20], 0.0, joined)
+
+
+def message(sender, step):
+    content = np.random.default_rng(step).normal(size=MESSAGE).astype(np.float32)
+    return Message(f"agent_{sender}", step, content)
+
+
+def test_in_real_time_an_agent_acts_on_what_has_arrived():
+    with drive(RealTimeAgent("agent_0", random_weights("secret"))) as driver:
+        driver.feed(heard=message(4, step=4))  # from before it joined
+        driver.feed(observations=observation(5, joined=5))
+        driver.feed(heard=message(1, step=5))
+        driver.feed(heard=message(2, step=6))  # from a peer that is ahead
+        assert not driver.take("actions")
+        driver.tick(3)
+        driver.feed(heard=message(3, step=5))  # too late for its own step
+        driver.feed(observations=observation(6, joined=5))
+        driver.feed(observations=observation(7, joined=5))
+        driver.tick(6)
+        heard = {action.step: action.heard for action in driver.take("actions")}
+    assert heard == {5: ("agent_1",), 6: ("agent_2", "agent_3"), 7: ()}
+
+
+def test_the_agents_keep_the_rules():
+    weights, scene = random_weights("secret"), Scene(0, 0, ("agent_0",), ("agent_0",))
+    percept = Minds(weights, only=0).perceive(
+        np.ones((1, 1, 20), np.float32), *np.ones((2, 1, 1), bool)
+    )
+    lock_step, real_time = [], []
+    for step in range(20):
+        lock_step.append({"scenes": scene, "observations": observation(step)})
+        lock_step.append({"turn": Turn(step, percept), "from_agent_1": message(1, step)})
+        real_time += [{"observations": observation(step)}, {"heard": message(1, step)}, {}, {}]
+    swap = {"weights": random_weights("secret", seed=1)}
+    agent = GatedAgent("agent_0", weights, peers=("agent_1",), delay=1, loss=0.2)
+    check_node(agent, [swap, *lock_step])
+    check_node(
+        RealTimeAgent("agent_0", weights, chance=0.5), [swap, *real_time, {}, {}, {}, {}, {}]
+    )
+
+
+def test_the_learner_keeps_the_rules_saves_and_carries_on_from_a_file(tmp_path):
+    worlds, path = functools.partial(short_secret, 4), tmp_path / "team.npz"
+    check_node(TeamLearner(worlds, updates=6), [{}] * 6)
+    with drive(TeamLearner(worlds, updates=2, save=path)) as driver:
+        driver.tick(5)
+        assert driver.ended
+        _, last = driver.take("weights")
+    resumed = Trainer(worlds(), Recipe(0.1), TeamWeights.load(path), seed=1).weights()
+    for name, layer in last.layers.items():
+        np.testing.assert_array_equal(resumed.layers[name], layer)
+
+
+def test_weights_that_do_not_fit_are_refused(tmp_path):
+    weights, path = random_weights("secret"), tmp_path / "team.npz"
+    archive.save(path, KIND, (vars(weights.team), weights.layers | {"say": np.ones(3)}))
+    with pytest.raises(InputError, match=r"team\.npz is damaged"):
+        TeamWeights.load(path)
+    with drive(RealTimeAgent("agent_0", weights)) as driver:
+        with pytest.raises(InputError, match="weights are for car_0"):
+            driver.feed(weights=random_weights("junction-easy"))
+        with pytest.raises(InputError, match="threshold must be from 0 to 1"):
+            driver.set(threshold=1.5)
