@@ -71,7 +71,7 @@ class TeamNetwork(nn.Module):
             memory = memory * stays[now]
             state = torch.addmm(own, memory, recall).relu_()
             said = torch.addmm(say_bias, state, say).view(copies, agents, -1)
-            queries, keys, values = said.split([KEY, KEY, VALUE], 2)
+            queries, keys, values = torch.split(said, [KEY, KEY, VALUE], 2)
             heard = ((queries @ keys.mT).sigmoid() * hears[now]) @ values
             inputs = torch.cat([state, heard.view(rows, VALUE), spoken[now]], 1)
             mixed = torch.addmm(layers["mix_bias"], inputs, mix).relu_()
