@@ -8,7 +8,7 @@ demo: .venv/core
 	$(BIN)/ranvier demo
 
 test: .venv/extras
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # mypy does not follow setup.cfg's package_dir, so the folders are linked under the namespace.
 lint: .venv/extras

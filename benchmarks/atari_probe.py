@@ -32,6 +32,7 @@ def train(options, objective):
             decode=False,
             objective=objective,
             architecture=options.architecture,
+            load=options.resume,
             save=weights,
             seed=options.seed,
         )
@@ -47,6 +48,7 @@ def main():
     parser.add_argument("--cpu-minutes", type=float, required=True)
     parser.add_argument("--objectives", nargs="+", default=["stdim"])
     parser.add_argument("--architecture", default="quick")
+    parser.add_argument("--resume", type=Path, help="an encoder to train further")
     parser.add_argument("--probe-frames", type=int, default=PROBE_FRAMES)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

@@ -66,6 +66,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_the_links_of_the_manual_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("operators/**/*.md")]:
+        prose = re.sub(r"`+[^`]*`+", "", page.read_text(encoding="utf-8"))
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"

@@ -220,6 +220,8 @@ class Scheduler:
                         self.reactor.poll(0)
                         for link in self.links:
                             link.sync()
+                        # After a snapshot the loop sleeps, and no socket tells of what came here.
+                        self.reactor.wake()
                 except Exception as error:
                     self.events.put(Failure.of(", ".join(self.runners), error))
                     return

@@ -154,7 +154,9 @@ class TiffReader:
             if self._decoder is None or self._decoder.filehandle.size < self._size:
                 if self._decoder:
                     self._decoder.close()
-                self._decoder = tifffile.TiffFile(self.path, is_scanimage=False)
+                # Unbuffered, since a writer fills in a directory that a buffer may hold already.
+                self._file.seek(0)
+                self._decoder = tifffile.TiffFile(self._file, is_scanimage=False)
             self._decoder.filehandle.seek(page.directory_at)
             pixels = tifffile.TiffPage(self._decoder, page.number).asarray(maxworkers=1)
             if page.samples == 1:

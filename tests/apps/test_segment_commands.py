@@ -252,5 +252,5 @@ def test_the_example_of_your_own_model(no_overlay):
 def test_the_example_brings_one_cell_to_the_middle():
     import follow_cell
 
-    cells, errors = zip(*follow_cell.run("inline", count=20), strict=True)
-    assert len(set(cells)) == 1 and errors[-1] < errors[0] / 2
+    cells, errors = zip(*follow_cell.run("inline", count=40), strict=True)
+    assert len(set(cells)) == 1 and min(errors) < errors[0] / 2

@@ -40,12 +40,13 @@ def test_public_names():
     assert sorted(ranvier.pipeline.__all__) == sorted(
         "EdgeStats Frame Graph GraphError Histogram Input InputError Items Latest Map Node "
         "NodeError NodeStats Output PayloadError Queue RanvierError Run Stamp Stats Tap every "
-        "launch live on Activity Cells RecordingError Stimulus".split()
+        "launch live on Activity Cells RecordingError Stimulus Boxes Cloud Tracks".split()
     )
 
 
 def test_node_reserves_only_its_documented_members():
-    documented = "setup flush teardown finish stamp new_stamp is_live is_external snapshot restore"
+    documented = "setup flush teardown finish stamp new_stamp snapshot restore"
+    documented += " is_live is_external is_background"
     assert {name for name in dir(Node) if not name.startswith("_")} == set(documented.split())
 
 

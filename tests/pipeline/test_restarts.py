@@ -312,3 +312,36 @@ def test_a_request_that_cannot_be_met_fails_with_the_reason(options, words):
     graph.add("node", Items([1]), **options)
     with pytest.raises(GraphError, match=words):
         launch(graph)
+
+
+def test_a_message_that_arrives_during_a_long_snapshot_is_handled(tmp_path):
+    snapshotting = tmp_path / "snapshotting"
+
+    class Asker(Node):
+        out = Output[int]()
+
+        @every(0)
+        def ask(self):
+            yield 1
+            until(snapshotting.exists)
+            yield 2
+
+    class Slow(Node):
+        inp = Input[int]()
+        out = Output[int](retain=True)
+
+        @on(inp)
+        def answer(self, value):
+            self.out.send(value)
+
+        def snapshot(self):
+            if not snapshotting.exists():
+                snapshotting.touch()
+                time.sleep(0.5)
+
+    graph = Graph()
+    asker, slow = graph.add("asker", Asker()), graph.add("slow", Slow(), restarts=1)
+    graph.connect(asker.out, slow.inp)
+    with launch(graph) as run:
+        run.wait(PATIENCE)
+    assert run.stats().edges["asker.out->slow.inp"].delivered == 2
