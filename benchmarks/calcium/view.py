@@ -100,6 +100,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=15)
     options = parser.parse_args()
+    with REFERENCE.files()[0].open("rb") as movie:  # or the first run would wait for the disk
+        while movie.read(1 << 24):
+            pass
     pooled = defaultdict(Histogram)
     for number in range(options.rounds):
         for name in options.viewers[:: -1 if number % 2 else 1]:

@@ -46,7 +46,8 @@ def test_outlines_move_with_the_frame_that_is_shown_and_are_sent_once(calcium):
     drawn = panel.draw(seen, Wish())
     assert (drawn["caption"], drawn["shift"]) == ("frame 4", [2, -1])
     assert drawn["picks"] == [("trigger", "targets"), ("trigger", "cells")]
-    assert drawn["cells"]["outlines"][1].mean(axis=0) == pytest.approx([12, 40], abs=0.3)
+    points = np.array([point.split(",") for point in drawn["cells"][1][2].split()], float)
+    assert points.mean(axis=0) == pytest.approx([40, 12], abs=0.3)
     seen = panel.version
     offer(panel, "scope.frames", Frame(np.zeros((48, 56)), 6))
     assert "cells" not in panel.draw(seen, Wish())

@@ -17,6 +17,9 @@ _LONGEST_SIDE = 768
 _LEVELS = 65535
 _SHIFTS_KEPT = 256
 _MOST_NUMBERED = 300
+_TURNS = 8
+Shape = tuple[float, float, str]
+"""The x and y of the centre, and the outline as SVG points."""
 
 
 def is_picture(value: object) -> bool:
@@ -65,7 +68,9 @@ class FramesPanel(Panel):
         self._shifts: deque[tuple[int, tuple[float, float]]] = deque(maxlen=_SHIFTS_KEPT)
         self._cells: Cells | None = None
         self._cells_version = 0
-        self._outlines: Drawn | None = None
+        self._traced: Cells | None = None
+        self._shapes: dict[int, Shape] = {}
+        self._turn = 0
 
     def frame(self, _: Stamp, frame: Frame) -> None:
         if not self._frames:  # cells that came earlier have not been shown
@@ -76,7 +81,7 @@ class FramesPanel(Panel):
         self._shifts.append((activity.index, activity.shift))
 
     def cells(self, _: Stamp, cells: Cells) -> None:
-        self._cells, self._cells_version, self._outlines = cells, self.version, None
+        self._cells, self._cells_version = cells, self.version
 
     def _draw(self, after: int, wish: Wish) -> Drawn | None:
         if not self._frames:
@@ -89,17 +94,24 @@ class FramesPanel(Panel):
         if self._cells is not None:
             drawn["shift"] = np.nan_to_num(shift).tolist()
             if self._cells_version > after:
-                drawn["cells"] = self._outlines = self._outlines or _trace(self._cells)
+                drawn["cells"] = self._trace(self._cells)
         return drawn | {"caption": f"frame {frame.index}"}
 
+    def _trace(self, cells: Cells) -> dict[int, Shape]:
+        """New cells, and a share of the others, whose shapes change slowly."""
+        if cells is not self._traced:
+            known, self._shapes, self._traced = self._shapes, {}, cells
+            self._turn += 1
+            for row, cell in enumerate(cells.ids.tolist()):
+                is_fresh = cell in known and (cell + self._turn) % _TURNS
+                self._shapes[cell] = known[cell] if is_fresh else _shape(cells, row)
+        return self._shapes
 
-def _trace(cells: Cells) -> Drawn:
-    shapes = [outline(*pair) for pair in zip(cells.patches, cells.corners, strict=True)]
-    return {
-        "ids": cells.ids.tolist(),
-        "centres": cells.centres.astype(np.float32),
-        "outlines": [shape[::2].astype(np.float32) for shape in shapes],
-    }
+
+def _shape(cells: Cells, row: int) -> Shape:
+    points = outline(cells.patches[row], cells.corners[row])[::2].tolist()
+    y, x = np.nan_to_num(cells.centres[row]).tolist()
+    return round(x, 1), round(y, 1), " ".join(f"{x:.1f},{y:.1f}" for y, x in points)
 
 
 class SegmentsPanel(Panel):

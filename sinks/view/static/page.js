@@ -9,7 +9,9 @@ import { Frames, Game, Segments, pinned } from "./pictures.js";
 import { Curves, Traces } from "./plots.js";
 import { Talk } from "./talk.js";
 
-const SHORTEST_TURN = 100; // ms
+const [SHORTEST_TURN, LONGEST_TURN] = [100, 500]; // ms
+// The browser may share its cores with the loop, so it draws for at most this share of the time.
+const DUTY = 0.1;
 const SILENCE = 4000;
 
 class Table {
@@ -94,10 +96,18 @@ function showState(state) {
   document.title = `Ranvier: ${state}`;
 }
 
+// A hidden tab gets no animation frames, and so asks for nothing.
+async function timeToPaint() {
+  await new Promise(requestAnimationFrame);
+  const began = performance.now();
+  await sleep(0);
+  return performance.now() - began;
+}
+
 async function follow() {
-  let [version, state, heardAt] = [0, "starting", 0];
+  let [version, state, heardAt, cost] = [0, "starting", 0, 0];
   for (;;) {
-    const turn = sleep(SHORTEST_TURN);
+    const turn = sleep(Math.min(Math.max(cost / DUTY, SHORTEST_TURN), LONGEST_TURN));
     const wishing = [...panels].filter(([, { widget }]) => widget.wish);
     const wishes = Object.fromEntries(
       wishing.map(([number, { widget }]) => [number, widget.wish()]),
@@ -112,13 +122,15 @@ async function follow() {
     }
     version = news.version;
     if (news.health) [state, heardAt] = [news.health.state, performance.now()];
+    const began = performance.now();
     show(news);
+    const scripting = performance.now() - began;
     if (news.closed)
       return showState(state === "running" ? "no contact" : state === "failed" ? state : "ended");
     const isSilent = state === "running" && performance.now() - heardAt > SILENCE;
     showState(isSilent ? "running, but slow to answer" : state);
-    // A hidden tab gets no animation frames, and so asks for nothing.
-    await Promise.all([turn, new Promise(requestAnimationFrame)]);
+    cost += (scripting + (await timeToPaint()) - cost) / 4;
+    await turn;
   }
 }
 

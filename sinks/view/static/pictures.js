@@ -1,17 +1,36 @@
 // Frames with cell outlines, segments, and games.
 
 import { fieldOf, rolesOf } from "./controls.js";
-import { RGB, checkbox, figure, fillTable, html, svg } from "./dom.js";
+import { RGB, checkbox, figure, fillTable, html, svg, write } from "./dom.js";
 
 // The cells whose traces were asked for, by the name of their activity.
 export const pinned = new Map();
+
+function paintGrey(data, levels, black, scale) {
+  const pixels = new Int32Array(data.buffer);
+  for (let at = 0; at < pixels.length; at++) {
+    const grey = (levels[at] - black) * scale;
+    pixels[at] = grey >= 255 ? -1 : (Math.max(grey | 0, 0) * 0x010101) | (255 << 24);
+  }
+}
+
+function paintColour(data, levels, black, scale) {
+  for (let from = 0, to = 0; to < data.length; from++, to += from % 3 ? 1 : 2) {
+    data[to] = (levels[from] - black) * scale;
+  }
+}
 
 class Picture {
   constructor() {
     this.canvas = html("canvas");
     this.overlay = svg("svg");
     this.stage = html("div", { className: "stage" }, this.canvas, this.overlay);
-    this.auto = html("input", { type: "checkbox", checked: true, onchange: () => this.repaint() });
+    new ResizeObserver(([{ contentRect }]) => (this.room = contentRect)).observe(this.stage);
+    this.auto = html("input", { type: "checkbox", checked: true });
+    this.auto.onchange = () => {
+      this.range = null;
+      this.repaint();
+    };
     this.tools = html("div", { className: "tools" });
     this.ends = ["black", "white"].map((name) => {
       const slider = html("input", { type: "range", step: "any", ariaLabel: name });
@@ -46,14 +65,8 @@ class Picture {
       this.image.data.fill(255);
     }
     const [black, white] = this.contrast().map((value) => (value - offset) / gain);
-    const scale = 255 / (white - black || 1);
     const { data } = this.image;
-    const next = channels === 1 ? 0 : 1;
-    for (let from = 0, to = 0; to < data.length; from += channels, to += 4) {
-      data[to] = (levels[from] - black) * scale;
-      data[to + 1] = (levels[from + next] - black) * scale;
-      data[to + 2] = (levels[from + 2 * next] - black) * scale;
-    }
+    (channels === 1 ? paintGrey : paintColour)(data, levels, black, 255 / (white - black || 1));
     this.tint?.(data);
     canvas.getContext("2d").putImageData(this.image, 0, 0);
   }
@@ -61,27 +74,29 @@ class Picture {
   contrast() {
     const { least, low, high, most } = this.picture;
     if (this.auto.checked) {
-      // Eased, or the picture would flicker with the noise. A new scene is followed at once.
-      const ease = (old, value) =>
-        Math.abs(value - old) < (high - low) / 4 ? old + (value - old) / 8 : value;
-      this.range = [low, high].map((value, end) => ease(this.range?.[end], value));
+      // It moves only for a real change, or the picture would flicker with the noise.
+      const isNear = (value, end) => Math.abs(value - this.range?.[end]) < (high - low) / 12;
+      if ([low, high].every(isNear)) return this.range;
+      this.range = [low, high];
+      this.ends.forEach(({ slider }, end) =>
+        Object.assign(slider, { min: least, max: most, value: this.range[end] }),
+      );
     } else {
       this.range = this.ends.map(({ slider }) => +slider.value);
     }
-    this.ends.forEach(({ slider, shown }, end) => {
-      if (this.auto.checked) {
-        const [min, max] = [Math.min(least, this.range[0]), Math.max(most, this.range[1])];
-        Object.assign(slider, { min, max, value: this.range[end] });
-      }
-      shown.value = figure(this.range[end]);
-    });
+    this.ends.forEach(({ shown }, end) => write(shown, figure(this.range[end])));
     return this.range;
   }
 
   // In the overlay's units, so that it is 11 px on the screen.
   fontSize() {
+    return 11 / this.zoom();
+  }
+
+  zoom() {
     const [width, height] = this.picture.size;
-    return 11 * Math.max(width / this.stage.clientWidth, height / this.stage.clientHeight);
+    this.room ??= this.stage.getBoundingClientRect();
+    return Math.min(this.room.width / width, this.room.height / height);
   }
 }
 
@@ -116,29 +131,35 @@ export class Frames {
     this.picture.show(picture);
     if (cells) this.outline(cells, picture.step);
     if (!shift) return;
-    this.layer.setAttribute(
-      "transform",
-      `scale(${1 / picture.step}) translate(${-shift[1]} ${-shift[0]})`,
-    );
+    // The whole overlay moves, by whole pixels, so that the browser need not draw it again.
+    const [y, x] = shift.map((by) => Math.round((-by * this.picture.zoom()) / picture.step));
+    this.picture.overlay.style.transform = `translate(${x}px, ${y}px)`;
     this.mark();
   }
 
-  outline({ ids, centres, outlines }, step) {
-    const entries = ids.map((id, n) => {
-      const points = Array.from(outlines[n], (_, at) => outlines[n][at ^ 1].toFixed(1)).join(" ");
-      const shape = svg(
-        "polygon",
-        { points, class: "cell", "data-id": id },
-        svg("title", {}, `cell ${id}`),
-      );
-      return [id, [shape, svg("text", { y: centres[2 * n], x: centres[2 * n + 1] }, `${id}`)]];
-    });
-    this.shapes = new Map(entries);
-    this.marked = "";
+  outline(cells, step) {
+    const gone = new Map(this.shapes);
+    for (const [id, [x, y, points]] of Object.entries(cells)) {
+      if (!gone.delete(+id)) {
+        const shape = svg(
+          "polygon",
+          { class: "cell", "data-id": id },
+          svg("title", {}, `cell ${id}`),
+        );
+        this.shapes.set(+id, [shape, svg("text", { x, y }, id)]);
+        this.layer.prepend(shape);
+        this.layer.append(this.shapes.get(+id)[1]);
+        this.marked = "";
+      }
+      const [shape] = this.shapes.get(+id);
+      if (shape.getAttribute("points") !== points) shape.setAttribute("points", points);
+    }
+    for (const [id, parts] of gone) {
+      parts.forEach((part) => part.remove());
+      this.shapes.delete(id);
+    }
+    this.layer.setAttribute("transform", `scale(${1 / step})`);
     this.layer.setAttribute("font-size", step * this.picture.fontSize());
-    this.layer.replaceChildren(
-      ...[0, 1].flatMap((part) => entries.map(([, parts]) => parts[part])),
-    );
   }
 
   mark() {
