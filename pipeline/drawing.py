@@ -1,7 +1,7 @@
 """A graph laid out from left to right, and drawn as SVG."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
@@ -31,6 +31,15 @@ class Box:
     @property
     def height(self) -> float:
         return _LINE * len(self.lines) + 8
+
+    @property
+    def room(self) -> float:
+        """The height that it needs, so that its own edges' labels can be level with it."""
+        sides = Counter[int]()
+        for other in set(self.neighbours):
+            if len(other.neighbours) == 2 and other.column % 2:
+                sides[other.column] += round(other.height + _MARGIN)
+        return max(self.height + _MARGIN, *sides.values(), 0)
 
 
 class Route(NamedTuple):
@@ -105,7 +114,7 @@ def _chain(sender: Box, label: Box, receiver: Box) -> list[Box]:
 def _place(columns: list[list[Box]]) -> Point:
     left = _MARGIN
     for column in columns:
-        width = 14 + _LETTER * max(12, *(len(line) for box in column for line in box.lines))
+        width = 14 + _LETTER * max(13, *(len(line) for box in column for line in box.lines))
         for box in column:
             box.x, box.width = left + width / 2, width
         left += width + _GAP
@@ -125,8 +134,8 @@ def _stack(column: list[Box]) -> None:
     column.sort(key=wanted.__getitem__)
     floor = -float("inf")
     for box in column:
-        box.y = max(wanted[box], floor + box.height / 2)
-        floor = box.y + box.height / 2 + _MARGIN
+        box.y = max(wanted[box], floor + box.room / 2)
+        floor = box.y + box.room / 2
     push = fmean(box.y - wanted[box] for box in column)
     for box in column:
         box.y -= push
