@@ -52,7 +52,7 @@ def test_the_wheel_runs_the_main_job_from_another_folder(wheel, tmp_path):
     assert list((tmp_path / "site").rglob("*.nbi")), "the kernels came from another install"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/engine.md", "docs/calcium.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/engine.md", "docs/calcium.md", "docs/view.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     blocks = re.findall(
         r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL
