@@ -66,11 +66,7 @@ def scores(segment, images):
 
 def segmenters(files):
     networks = {"shipped": AttentionUNet.load()} | {f: AttentionUNet.load(f) for f in files}
-    return {
-        f"{name}, {precision}": Segmenter(network, precision=precision)
-        for name, network in networks.items()
-        for precision in ("auto", "float32")
-    }
+    return {name: Segmenter(network) for name, network in networks.items()}
 
 
 def export(folder):
@@ -110,7 +106,7 @@ def timing(*files):
     print(f"Medians over {len(images)} test images of 256×256, five times each:")
     for name, each in times.items():
         print(f"{name}: {statistics.median(each):.1f} ms, {statistics.median(each) / peer:.2f}×")
-    segment = methods["shipped, auto"]
+    segment = methods["shipped"]
     for side in (1, 2, 4, 8):
         frame = np.block(
             [[images[(r + c) % len(images)] for c in range(side)] for r in range(side)]
