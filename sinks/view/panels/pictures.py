@@ -90,7 +90,7 @@ class FramesPanel(Panel):
         shifts = dict(self._shifts)
         frame = next((f for f in reversed(self._frames) if f.index in shifts), self._frames[-1])
         shift = shifts.get(frame.index, self._shifts[-1][1] if shifts else (0, 0))
-        drawn = {"kind": "frames", "picture": encode(frame.pixels), **self._about}
+        drawn: Drawn = {"kind": "frames", "picture": encode(frame.pixels), **self._about}
         if self._cells is not None:
             drawn["shift"] = np.nan_to_num(shift).tolist()
             if self._cells_version > after:
