@@ -76,7 +76,7 @@ class PixelPrediction(nn.Module):
         drawn = self._last(self.decoder(self.step(summary).unflatten(1, self._top)))
         error = (drawn - self.decoder.arrange(next_input)).flatten().float()
         with torch.autocast(drawn.device.type, enabled=False):
-            return error.dot(error) / len(error) / torch.where(variance > 0, variance, 1.0)
+            return torch.dot(error, error) / len(error) / torch.where(variance > 0, variance, 1.0)
 
 
 class _Transposed(nn.Sequential):
@@ -112,6 +112,7 @@ class _Tiles(nn.Module):
         layers = encoder.layers[::-1]
         outputs = [*(layer.channels for layer in layers[1:]), 1]
         self._sides = [layer.kernel for layer in layers]
+        self._widths = [layer.channels for layer in layers]
         self.paints = nn.ModuleList(
             nn.Linear(layer.channels, layer.kernel**2 * channels)
             for layer, channels in zip(layers, outputs, strict=True)
@@ -119,12 +120,13 @@ class _Tiles(nn.Module):
 
     def forward(self, grid: Tensor) -> Tensor:
         tiles = grid.flatten(0, 2)
-        for paint in self.paints:
-            tiles = paint(tiles.relu().view(-1, paint.in_features))
+        for paint, width in zip(self.paints, self._widths, strict=True):
+            tiles = paint(tiles.relu().view(-1, width))
         return tiles.view(len(grid), -1)
 
     def arrange(self, images: Tensor) -> Tensor:
         depth = len(self._sides) + 1
-        nested = images.unflatten(2, (-1, *self._sides)).unflatten(1, (-1, *self._sides))
+        rows = images.shape[1] // math.prod(self._sides)
+        nested = images.view(len(images), rows, *self._sides, -1, *self._sides)
         order = [axis for level in range(1, depth + 1) for axis in (level, level + depth)]
         return nested.permute(0, *order).flatten(1)

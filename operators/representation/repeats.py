@@ -62,7 +62,7 @@ def _apply(layer: nn.Conv2d, windows: Tensor) -> Tensor:
 
 def _rows(table: Tensor, numbers: Ints) -> Tensor:
     rows: Tensor = _TakeRows.apply(table, numbers.ravel())  # type: ignore[no-untyped-call]
-    return rows.unflatten(0, numbers.shape)
+    return rows.view(*numbers.shape, -1)
 
 
 class _TakeRows(torch.autograd.Function):
@@ -74,7 +74,7 @@ class _TakeRows(torch.autograd.Function):
         return table.index_select(0, torch.from_numpy(numbers))
 
     @staticmethod
-    def backward(context: Any, slopes: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, slopes: Tensor) -> tuple[Tensor, None]:
         totals = np.zeros(context.shape, np.float32)
         _add_rows(slopes.float().contiguous().numpy(), context.numbers, totals)
         return torch.from_numpy(totals).to(slopes.dtype), None
