@@ -40,3 +40,14 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NODE.PARAM=VALUE", help="Change a parameter; may be repeated."),
 ]
+Follow = Annotated[bool, typer.Option("--follow", help="Read the movie while it is being written.")]
+Idle = Annotated[
+    float | None,
+    typer.Option(
+        help="End after this many seconds without a frame.  [default: 30 with --follow, and "
+        "never for ZeroMQ]"
+    ),
+]
+Frames = Annotated[
+    int | None, typer.Option(min=1, help="Micro-Manager: end after this many frames.")
+]

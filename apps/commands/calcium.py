@@ -28,21 +28,11 @@ def command(
     pace: Annotated[
         bool, typer.Option("--pace", help="Play the movie at its frame rate, like a camera.")
     ] = False,
-    follow: Annotated[
-        bool, typer.Option("--follow", help="Read the movie while it is being written.")
-    ] = False,
-    idle: Annotated[
-        float | None,
-        typer.Option(
-            help="End after this many seconds without a frame.  [default: 30 with --follow, and "
-            "never for ZeroMQ]"
-        ),
-    ] = None,
+    follow: options.Follow = False,
+    idle: options.Idle = None,
     exposure: options.Exposure = None,
     properties: options.Property = None,
-    frames: Annotated[
-        int | None, typer.Option(min=1, help="Micro-Manager: end after this many frames.")
-    ] = None,
+    frames: options.Frames = None,
     topic: options.Topic = "",
     allow_remote: options.AllowRemote = False,
     masks: Annotated[

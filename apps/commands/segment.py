@@ -68,21 +68,11 @@ def command(
         float | None,
         typer.Option(callback=positive, help="For --pace.  [default: as the movie states]"),
     ] = None,
-    follow: Annotated[
-        bool, typer.Option("--follow", help="Read the movie while it is being written.")
-    ] = False,
-    idle: Annotated[
-        float | None,
-        typer.Option(
-            help="End after this many seconds without a frame.  [default: 30 with --follow, and "
-            "never for ZeroMQ]"
-        ),
-    ] = None,
+    follow: options.Follow = False,
+    idle: options.Idle = None,
     exposure: options.Exposure = None,
     properties: options.Property = None,
-    frames: Annotated[
-        int | None, typer.Option(min=1, help="Micro-Manager: end after this many frames.")
-    ] = None,
+    frames: options.Frames = None,
     topic: options.Topic = "",
     allow_remote: options.AllowRemote = False,
     device: Annotated[str, typer.Option(help="For the network: cpu, cuda or cuda:N.")] = "cpu",
