@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := pipeline sources operators sinks apps
 
-.PHONY: demo test lint
+.PHONY: benchmarks demo test lint
 
 demo: .venv/core
 	$(BIN)/ranvier demo
 
 test: .venv/extras
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+benchmarks: .venv/extras
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[benchmarks]"
+	$(BIN)/python benchmarks/report.py
 
 # mypy does not follow setup.cfg's package_dir, so the folders are linked under the namespace.
 lint: .venv/extras
