@@ -35,3 +35,7 @@ LiveView = Annotated[
     bool, typer.Option(help="Serve a page that shows the run and steers it; print its address.")
 ]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds everything that is left to chance.")]
+Device = Annotated[
+    Literal["cpu", "cuda", "auto"],
+    typer.Option(help="Where to compute. auto takes an NVIDIA GPU if there is one."),
+]
