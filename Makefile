@@ -31,5 +31,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/extras: setup.cfg constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[agents,dev,games,hdf5,micromanager,nwb,points,serial]"
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[agents,cuda,dev,games,hdf5,micromanager,nwb,points,serial]"
 	touch $@ .venv/core

@@ -5,6 +5,7 @@ stall a live run on the first frame that comes over an edge.
 """
 
 import functools
+import itertools
 import typing
 from collections.abc import Callable
 from types import ModuleType
@@ -12,6 +13,7 @@ from typing import Annotated, Any, Generic, ParamSpec, TypeVar
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 P = ParamSpec("P")
@@ -41,7 +43,15 @@ OutMask = Annotated[NDArray[np.bool_], _array(numba.boolean, 1, False)]
 _SCALARS = {int: numba.int64, float: numba.float32, bool: numba.boolean}
 # Sums may be reordered, so that they vectorise. Comparisons with NaN still hold, but isfinite()
 # is optimised away: test `abs(x) < math.inf` instead.
-_OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "nogil": True}
+_OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+
+
+def signatures(function: Callable[..., Any]) -> list[tuple[Any, ...]]:
+    """Numba's types for the function's annotations, in every way that they can be combined."""
+    hints = typing.get_type_hints(function, include_extras=True)
+    del hints["return"]
+    kinds = [[_SCALARS[hint]] if hint in _SCALARS else hint.__metadata__ for hint in hints.values()]
+    return list(itertools.product(*kinds))
 
 
 class kernel(Generic[P, R]):
@@ -52,10 +62,8 @@ class kernel(Generic[P, R]):
 
     @functools.cached_property
     def compiled(self) -> Callable[P, R]:
-        hints = typing.get_type_hints(self._function, include_extras=True)
-        del hints["return"]
-        signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values())
-        compiled: Callable[P, R] = numba.njit(signature, cache=True, **_OPTIONS)(self._function)
+        compile_for = numba.njit(signatures(self._function), cache=True, nogil=True, **_OPTIONS)
+        compiled: Callable[P, R] = compile_for(self._function)
         return compiled
 
     def __call__(self, *arguments: P.args, **named: P.kwargs) -> R:
@@ -68,9 +76,15 @@ def helper(function: Callable[P, R]) -> Callable[P, R]:
     return compiled
 
 
+def portable(function: Callable[P, R]) -> Callable[P, R]:
+    """Decorates a function that CPU and CUDA kernels both call. From Python, it stays plain."""
+    register_jitable(**_OPTIONS)(function)
+    return function
+
+
 def compile_kernels(*modules: ModuleType) -> None:
     """Compile or load every kernel of these modules now. For a node's `setup()`."""
     for module in modules:
         for member in vars(module).values():
-            if isinstance(member, kernel):
+            if hasattr(type(member), "compiled"):  # a CPU's or a GPU's
                 _ = member.compiled

@@ -1,0 +1,63 @@
+"""CUDA kernels that are compiled once, for the types in their annotations.
+
+Import this only after `choose_device` has said "cuda". Every kernel strides over its work, so any
+grid gives the right result, and the simulator can use a tiny one. All run on the default stream.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec
+
+from numba import cuda
+from numba.cuda import config
+
+from .kernels import signatures
+
+P = ParamSpec("P")
+
+THREADS = 4 if config.ENABLE_CUDASIM else 256
+"""In a block. A power of two, and the length of shared arrays."""
+MOST_THREADS = 4 if config.ENABLE_CUDASIM else 1024
+_MOST_BLOCKS = 2 if config.ENABLE_CUDASIM else 2048
+
+config.CUDA_LOW_OCCUPANCY_WARNINGS = False  # a step for each of 400 traces is meant to be small
+
+
+class cuda_kernel(Generic[P]):
+    """Decorates a function whose annotations are those of `kernels`, and that returns None.
+
+    Its arrays must be contiguous, on the device, and of exactly those types: a launch checks none.
+    """
+
+    def __init__(self, function: Callable[P, None], threads: int = THREADS) -> None:
+        self.function, self.threads = function, threads
+        [self.signature] = signatures(function)
+
+    @functools.cached_property
+    def compiled(self) -> Any:
+        return cuda.jit(self.signature, cache=True, **self._limits)(self.function)
+
+    @property
+    def _limits(self) -> dict[str, int]:
+        # Without the bound, a large block may ask for more registers than there are.
+        return {"launch_bounds": self.threads} if self.threads > THREADS else {}
+
+    def over(self, items: int) -> Callable[P, None]:
+        """A launch with a thread for each item, as far as the grid goes."""
+        return self.blocks(-(-items // self.threads))
+
+    def blocks(self, count: int) -> Callable[P, None]:
+        """A launch with a block for each item, as far as the grid goes."""
+        launch: Callable[P, None] = self.compiled[min(max(count, 1), _MOST_BLOCKS), self.threads]
+        return launch
+
+
+def one_block_kernel(function: Callable[P, None]) -> cuda_kernel[P]:
+    """For work that must all wait at `syncthreads`. Launch it with `blocks(1)`."""
+    return cuda_kernel(function, MOST_THREADS)
+
+
+def device_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a function that CUDA kernels call, and that itself uses `cuda`."""
+    compiled: Callable[..., Any] = cuda.jit(device=True)(function)
+    return compiled
