@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := pipeline sources operators sinks apps
+EXTRAS := agents,cuda,dev,games,hdf5,micromanager,nwb,points,serial
+# Python caches the bytecode of what it imports, which is a small part of what is installed. Only
+# where that is switched off must the installer compile everything.
+INSTALL := install --quiet -c constraints.txt $(if $(PYTHONDONTWRITEBYTECODE),--compile,--no-compile)
 
 .PHONY: benchmarks demo test lint
 
@@ -8,10 +12,10 @@ demo: .venv/core
 	$(BIN)/ranvier demo
 
 test: .venv/extras
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 benchmarks: .venv/extras
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[benchmarks]"
+	$(BIN)/python -m pip $(INSTALL) -e ".[benchmarks]"
 	$(BIN)/python benchmarks/report.py
 
 # mypy does not follow setup.cfg's package_dir, so the folders are linked under the namespace.
@@ -27,9 +31,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/core: setup.cfg constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
+	$(BIN)/python -m pip $(INSTALL) -e .
 	touch $@
 
+# uv is several times quicker than pip. Torch comes through pip, whose settings may choose its build.
 .venv/extras: setup.cfg constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[agents,cuda,dev,games,hdf5,micromanager,nwb,points,serial]"
+	$(BIN)/python -m pip $(INSTALL) --no-deps torch uv
+	$(BIN)/uv pip $(INSTALL) --python $(BIN)/python -e ".[$(EXTRAS)]"
 	touch $@ .venv/core

@@ -9,6 +9,18 @@ ROOT = Path(__file__).parent.parent
 # A shell starts a background job with Ctrl-C ignored, and children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# The slowest files go first, so that no worker is left with one at the end. The first two need
+# different kernels, so two workers do not compile the same ones at once.
+SLOW_FILES = """
+    calcium_command game_commands cluster resources restarts lifecycle edges payloads random_graphs
+    view_in_a_browser agents_command manual package objectives encoder_learner recording
+""".split()
+
+
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}": place for place, name in enumerate(SLOW_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
 
 @pytest.fixture(params=["inline", "ray"])
 def engine(request):

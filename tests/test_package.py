@@ -15,6 +15,14 @@ from conftest import ROOT
 from ranvier.sinks import read_results
 
 FOLDERS = "apps operators pipeline sinks sources".split()
+TELLING_ITS_MODULES = """
+import runpy, sys
+try:
+    runpy.run_module("ranvier.apps", run_name="__main__")
+finally:
+    files = [m.__file__ for name, m in list(sys.modules.items()) if name.startswith("ranvier.")]
+    open("modules.txt", "w").write("\\n".join(files))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -43,13 +51,20 @@ def test_the_wheel_holds_every_source_and_data_file(source, wheel):
 
 def test_the_wheel_runs_the_main_job_from_another_folder(wheel, tmp_path):
     wheel.extractall(tmp_path / "site")
+    # Numba takes a cached kernel only for the same source, so what other tests compiled may serve.
+    for cached in ROOT.glob("operators/**/*.nb[ic]"):
+        copy = tmp_path / "site/ranvier" / cached.relative_to(ROOT)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(cached, copy)
     tifffile.imwrite(tmp_path / "movie.tif", film().frames[:150])
     (tmp_path / "pipeline.py").write_text("raise SystemExit('a module of the user was imported')")
-    job = f"-m ranvier.apps calcium movie.tif --fps {FPS} --engine inline --out out".split()
+    job = f"calcium movie.tif --fps {FPS} --engine inline --out out".split()
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    subprocess.run([sys.executable, *job], cwd=tmp_path, env=environment, check=True)
+    command = [sys.executable, "-c", TELLING_ITS_MODULES, *job]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
     assert len(read_results(tmp_path / "out")["ids"]) > 6
-    assert list((tmp_path / "site").rglob("*.nbi")), "the kernels came from another install"
+    modules = (tmp_path / "modules.txt").read_text().splitlines()
+    assert len(modules) > 50 and all(file.startswith(str(tmp_path / "site")) for file in modules)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/engine.md", "docs/calcium.md", "docs/view.md"])
