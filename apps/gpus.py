@@ -2,6 +2,8 @@
 
 from typing import TypedDict
 
+from ranvier.operators.gpu import Device
+
 _SHARE = 0.5  # no ready-made graph has more than two such processes, so one GPU serves it
 
 
@@ -10,7 +12,7 @@ class Reservation(TypedDict, total=False):
     host: str
 
 
-def reservation(device: str) -> Reservation:
+def reservation(device: Device) -> Reservation:
     """Arguments of `Graph.add` for every node of a process that uses this device, once chosen.
 
     The process stays on this machine, where the device was checked and the results are written.

@@ -23,7 +23,7 @@ from scipy import ndimage
 from skimage import feature, filters, segmentation
 from threadpoolctl import threadpool_limits
 
-from ranvier.operators.representation.devices import reuse_freed_memory
+from ranvier.operators.devices import reuse_freed_memory
 from ranvier.operators.segmentation import (
     AttentionUNet,
     Matches,

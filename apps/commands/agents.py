@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ..games.options import Device, Threads
-from ..options import Address, Engine, LiveView, Out, Record, Seed, positive
+from ..games.options import Threads
+from ..options import Address, Device, Engine, LiveView, Out, Record, Seed, positive
 
 _WEIGHTS = "team.npz"
 
@@ -97,7 +97,7 @@ def command(
     folder = prepare_folder(out, "agents", _WEIGHTS, report.PICTURE)
     placement = dataclasses.replace(placement, view=context.with_resource(open_view(view)))
     summary: dict[str, Any] = {"task": task, "options": chosen.options, "seed": seed}
-    summary |= {"threshold": threshold, "interrupted": False}
+    summary |= {"device": placement.device, "threshold": threshold, "interrupted": False}
     history: list[TeamProgress] = []
     stats = None
     try:

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ..games.options import THREADS, Device, Game, Threads
-from ..options import Address, Engine, LiveView, Out, Record, Seed, positive
+from ..games.options import THREADS, Game, Threads
+from ..options import Address, Device, Engine, LiveView, Out, Record, Seed, positive
 
 
 def command(
@@ -75,6 +75,7 @@ def command(
     summary: dict[str, Any] = {
         "game": game,
         **settings,
+        "device": placement.device,
         "minutes": budget.spent / 60,
         "interrupted": learning.was_interrupted,
         "frames": last.frames,
@@ -89,7 +90,7 @@ def command(
         if not is_labelled:
             typer.echo(f"{game} has no labelled state, so there is no probe.", err=True)
         elif not learning.was_interrupted:
-            trained = Encoder.load(weights)
+            trained = Encoder.load(weights, placement.device)
             evaluation = evaluate(
                 game,
                 {"trained": trained, "untrained": untrained_like(trained, seed)},

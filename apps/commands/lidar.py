@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ..options import Address, Engine, LiveView, Out, Record, positive
+from ..options import Address, Device, Engine, LiveView, Out, Record, positive
 
 
 def command(
@@ -53,6 +53,7 @@ def command(
         float | None,
         typer.Option(callback=positive, help="End a live run after this many silent seconds."),
     ] = None,
+    device: Device = "cpu",
     out: Out = None,
     engine: Engine = "ray",
     address: Address = None,
@@ -60,10 +61,16 @@ def command(
     view: LiveView = False,
 ) -> None:
     """Find the ground, clusters and tracks in point clouds, scan by scan."""
+    from ranvier.operators.gpu import choose_device
     from ranvier.operators.points import FindClusters, FindGround, SegmentPoints, TrackBoxes
 
     from ..points.analysis import analyse, open_source
 
+    clusters, segmenter = FindClusters(tolerance, min_points, choose_device(device)), None
+    if segment or weights:
+        from ranvier.operators import devices
+
+        segmenter = SegmentPoints(weights, devices.choose_device(device))
     analyse(
         source,
         open_source(
@@ -76,9 +83,9 @@ def command(
             idle=idle,
         ),
         FindGround(cell=cell, max_slope=max_slope),
-        FindClusters(tolerance, min_points),
+        clusters,
         TrackBoxes(rate),
-        SegmentPoints(weights) if segment or weights else None,
+        segmenter,
         out=out,
         engine=engine,
         address=address,

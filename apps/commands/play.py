@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ..games.options import THREADS, Device, Game, Threads
-from ..options import Address, Engine, LiveView, Out, Record, Seed, positive
+from ..games.options import THREADS, Game, Threads
+from ..options import Address, Device, Engine, LiveView, Out, Record, Seed, positive
 
 _MINUTES = 15.0
 _ENCODER_SHARE = 0.2
@@ -69,7 +69,8 @@ def command(
     placement = dataclasses.replace(placement, view=context.with_resource(open_view(view)))
     player = Player(game, folder / ENCODER, given.policy if given else None, seed)
     left = 60 * (minutes or (0 if load else _MINUTES))
-    summary: dict[str, Any] = {"game": game, "seed": seed, "interrupted": False}
+    summary: dict[str, Any] = {"game": game, "seed": seed, "device": placement.device}
+    summary["interrupted"] = False
     stats = None
     try:
         if given:
@@ -96,7 +97,7 @@ def command(
         player = player._replace(policy=folder / POLICY)
 
         recorded = dataclasses.replace(placement, record=record)
-        loop = playing.real_time_loop(player, seconds)
+        loop = playing.real_time_loop(player, seconds, placement.device)
         play = playing.play_in_real_time(loop, folder / "clip.gif", recorded)
         tally, stats = play.tally, play.stats
         summary["real_time"] = {

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 import typer
 
 from .. import input_options as options
-from ..options import Engine, LiveView, Out, Record, positive
+from ..options import Device, Engine, LiveView, Out, Record, positive
 
 
 def command(
@@ -75,7 +75,7 @@ def command(
     frames: options.Frames = None,
     topic: options.Topic = "",
     allow_remote: options.AllowRemote = False,
-    device: Annotated[str, typer.Option(help="For the network: cpu, cuda or cuda:N.")] = "cpu",
+    device: Device = "cpu",
     threads: Annotated[int, typer.Option(min=1, help="The network's threads.")] = 1,
     out: Out = None,
     engine: Engine = "ray",
@@ -83,6 +83,7 @@ def command(
     view: LiveView = False,
 ) -> None:
     """Find, follow and measure nuclei in pictures, a movie or a live stream."""
+    from ranvier.operators.devices import choose_device
     from ranvier.operators.segmentation import MeasureObjects, Segment, TrackObjects
     from ranvier.operators.segmentation.measuring import PROPERTIES
     from ranvier.pipeline import InputError
@@ -91,6 +92,7 @@ def command(
     from ..segmentation.analysis import analyse
     from ..segmentation.inputs import open_input
 
+    device = choose_device(device)
     is_tracked = track and not mean
     if max_distance is not None and not is_tracked:
         raise InputError("--max-distance is for tracking, which --no-track and --mean leave out")

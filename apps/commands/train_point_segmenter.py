@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ..options import Out, Seed, positive
+from ..options import Device, Out, Seed, positive
 
 
 def command(
@@ -17,6 +17,7 @@ def command(
     minutes: Annotated[float, typer.Option(callback=positive, help="CPU time to train for.")] = 3,
     attention: Annotated[bool, typer.Option(help="Without it, neighbours weigh the same.")] = True,
     start: Annotated[Path | None, typer.Option(help="Weights to carry on from.")] = None,
+    device: Device = "cpu",
     seed: Seed = 0,
     out: Out = None,
 ) -> None:
@@ -24,5 +25,12 @@ def command(
     from ..points.teaching import teach
 
     teach(
-        tiles, hold_out or [], minutes=minutes, attention=attention, start=start, seed=seed, out=out
+        tiles,
+        hold_out or [],
+        minutes=minutes,
+        attention=attention,
+        start=start,
+        device=device,
+        seed=seed,
+        out=out,
     )

@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from ..games.options import THREADS, Device, Threads
-from ..options import Out, Seed, positive
+from ..games.options import THREADS, Threads
+from ..options import Device, Out, Seed, positive
 
 
 def command(

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ranvier.operators.devices import seeded
 from ranvier.operators.representation import Encoder
-from ranvier.operators.representation.devices import seeded
 from ranvier.operators.representation.probe_data import fingerprints, split_by_episode, varied
 from ranvier.operators.representation.probe_scores import ProbeTask, Scores
 from ranvier.sources.games import Step, ram_variables
@@ -32,7 +32,7 @@ class Evaluation:
 def untrained_like(encoder: Encoder, seed: int) -> Encoder:
     """The same layers and scaling of pixels, with the weights that training starts from."""
     with seeded(seed):
-        untrained = Encoder(**encoder.settings)
+        untrained = Encoder(**encoder.settings).to(encoder.mean.device)
     untrained.mean.copy_(encoder.mean)
     untrained.variance.copy_(encoder.variance)
     return untrained

@@ -6,9 +6,12 @@ from typing import Literal, TypeVar
 
 import torch
 
-from ranvier.operators.representation.devices import find_device
+from ranvier.operators.devices import choose_device
+from ranvier.operators.gpu import Device
 from ranvier.pipeline import Graph, Node, Run, launch
 from ranvier.sinks import View
+
+from ..gpus import reservation
 
 N = TypeVar("N", bound=Node)
 _RESTARTS = 3
@@ -17,19 +20,22 @@ _RESTARTS = 3
 @dataclass(frozen=True)
 class Placement:
     engine: Literal["ray", "inline"] = "ray"
-    device: str = "cpu"
+    device: Device = "cpu"
+    """Holds the choice, where "auto" was given."""
     threads: int = 1
     address: str | None = None
     record: Path | None = None
     view: View | None = None
 
     def __post_init__(self) -> None:
-        find_device(self.device)
+        object.__setattr__(self, "device", choose_device(self.device))
 
     def add_learner(self, graph: Graph, learner: N) -> N:
         # Inline, a learner has no process of its own to lose.
         restarts = _RESTARTS if self.engine == "ray" else 0
-        return graph.add("learner", learner, threads=self.threads, restarts=restarts)
+        return graph.add(
+            "learner", learner, threads=self.threads, restarts=restarts, **reservation(self.device)
+        )
 
     def launch(self, graph: Graph) -> Run:
         torch.set_num_threads(self.threads)  # for the inline engine, and for a probe afterwards

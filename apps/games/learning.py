@@ -8,6 +8,7 @@ from ranvier.operators.representation import EncoderLearner, FrameEncoder, Onlin
 from ranvier.pipeline import Graph, Stats
 from ranvier.sources.games import AtariGame, Environment, RandomAgent
 
+from ..gpus import reservation
 from ..session import Status, follow
 from .launching import Placement
 from .watch import TAP_SIZE, Budget, unread
@@ -35,8 +36,9 @@ def learn_state(
     graph = Graph()
     moves = list(range(1, AtariGame(game).choices))  # as in the paper, never NOOP
     source = Environment(f"Atari/{game}", copies=COPIES, seed=learner.seed)
-    graph.add("game", source, process="play")
-    agent = graph.add("agent", RandomAgent(moves, learner.seed), process="play")
+    gpu = reservation(placement.device if decode else "cpu")
+    graph.add("game", source, process="play", **gpu)
+    agent = graph.add("agent", RandomAgent(moves, learner.seed), process="play", **gpu)
     placement.add_learner(graph, learner)
     graph.connect(source.steps, agent.steps)
     graph.feedback(agent.actions, source.actions)
@@ -44,8 +46,9 @@ def learn_state(
     graph.tap(learner.progress, TAP_SIZE)
     probe = OnlineProbe()
     if decode:
-        encoder = graph.add("encoder", FrameEncoder(learner.load), process="play")
-        graph.add("probe", probe, process="play")
+        encoder = FrameEncoder(learner.load, device=placement.device)
+        graph.add("encoder", encoder, process="play", **gpu)
+        graph.add("probe", probe, process="play", **gpu)
         graph.connect(source.steps, encoder.frames)
         graph.feedback(learner.weights, encoder.weights)
         graph.connect(encoder.steps, probe.steps)

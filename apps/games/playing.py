@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from scipy.special import stdtrit
 
+from ranvier.operators.gpu import Device
 from ranvier.operators.representation import FrameEncoder, Policy, PolicyLearner
 from ranvier.pipeline import Graph, Latest, Queue, Stats
 from ranvier.sinks import Clip
 from ranvier.sources.games import AtariGame, Environment, Tally
 from ranvier.sources.games.atari import STEPS_PER_SECOND
 
+from ..gpus import reservation
 from ..session import Status, follow
 from .launching import Placement
 from .player import Player
@@ -49,13 +51,13 @@ class Play:
         return fmean(game[2] for game in self.games[-_RECENT_GAMES:]) if self.games else None
 
 
-def closed_loop(player: Player, game: Environment) -> Loop:
+def closed_loop(player: Player, game: Environment, device: Device) -> Loop:
     """Game to encoder to policy and back, in one process. In real time, stale steps are skipped."""
     graph = Graph()
-    graph.add("game", game, process="play")
-    encoder = graph.add("encoder", FrameEncoder(player.encoder), process="play")
-    policy = Policy(AtariGame(player.game).choices, player.policy, seed=game.seed)
-    graph.add("policy", policy, process="play")
+    encoder = FrameEncoder(player.encoder, device=device)
+    policy = Policy(AtariGame(player.game).choices, player.policy, seed=game.seed, device=device)
+    for name, node in {"game": game, "encoder": encoder, "policy": policy}.items():
+        graph.add(name, node, process="play", **reservation(device))
     graph.connect(game.steps, encoder.frames, Latest() if game.rate else Queue())
     graph.connect(encoder.steps, policy.steps)
     graph.feedback(policy.actions, game.actions)
@@ -66,7 +68,7 @@ def closed_loop(player: Player, game: Environment) -> Loop:
 def train_policy(player: Player, save: Path, budget: Budget, placement: Placement) -> Play:
     """PPO on sixteen copies in lock step, carrying on from the player's policy if it has one."""
     source = Environment(f"Atari/{player.game}", copies=TRAINING_COPIES, seed=player.seed)
-    graph, game, _, policy = closed_loop(player, source)
+    graph, game, _, policy = closed_loop(player, source, placement.device)
     learner = PolicyLearner(
         policy.choices, load=player.policy, save=save, device=placement.device, seed=player.seed
     )
@@ -92,7 +94,8 @@ def train_policy(player: Player, save: Path, budget: Budget, placement: Placemen
 def trial(player: Player, games: int, placement: Placement) -> list[float]:
     """The scores of new games in lock step: each copy's first, as the earliest would be biased."""
     seed = player.seed + _OTHER_GAMES
-    graph, game, _, _ = closed_loop(player, Environment(f"Atari/{player.game}", games, seed=seed))
+    source = Environment(f"Atari/{player.game}", games, seed=seed)
+    graph, game, _, _ = closed_loop(player, source, placement.device)
     scores: dict[int, float] = {}
     with placement.launch(graph) as run:
         if placement.view:
@@ -115,7 +118,7 @@ def describe_scores(scores: list[float]) -> dict[str, Any]:
     return {"mean": mean, "interval_95": interval, "scores": scores}
 
 
-def real_time_loop(player: Player, seconds: float) -> Loop:
+def real_time_loop(player: Player, seconds: float, device: Device = "cpu") -> Loop:
     game = Environment(
         f"Atari/{player.game}",
         rate=STEPS_PER_SECOND,
@@ -123,7 +126,7 @@ def real_time_loop(player: Player, seconds: float) -> Loop:
         render=True,
         seed=player.seed + _OTHER_GAMES,
     )
-    return closed_loop(player, game)
+    return closed_loop(player, game, device)
 
 
 def play_in_real_time(loop: Loop, clip: Path, placement: Placement) -> Play:

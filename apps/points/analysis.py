@@ -14,6 +14,7 @@ from ranvier.sources import CloudFiles, Velodyne
 from ranvier.sources.points.files import count_clouds
 from ranvier.sources.points.velodyne import PORT
 
+from ..gpus import reservation
 from ..session import Status, follow, milliseconds, open_view, prepare_folder, write_summary
 from .picture import PICTURE, draw_scans
 
@@ -67,14 +68,15 @@ def analyse(
     news = _news(source)
     graph.tap(news)
     folder = prepare_folder(out, "lidar", INDEX, PICTURE)
+    gpu = reservation(clusters.device) | reservation(segmenter.device if segmenter else "cpu")
     for title, node in {"ground": ground, "clusters": clusters, "tracks": tracks}.items():
-        graph.add(title, node, process="scan")
+        graph.add(title, node, process="scan", **gpu)
     graph.connect(source.clouds, ground.clouds)
     graph.connect(ground.out, clusters.clouds)
     graph.connect(clusters.boxes, tracks.boxes)
     labelled, fields = clusters.out, ["ground", "height", "cluster"]
     if segmenter is not None:
-        graph.connect(labelled, graph.add("segmenter", segmenter, process="scan").clouds)
+        graph.connect(labelled, graph.add("segmenter", segmenter, process="scan", **gpu).clouds)
         labelled, fields = segmenter.out, [*fields, "category"]
     results = graph.add("results", CloudResults(folder, tuple(fields)))
     graph.connect(labelled, results.clouds)
@@ -96,6 +98,8 @@ def analyse(
     scans = [json.loads(line) for line in index.splitlines()]
     summary: dict[str, Any] = {
         "input": name,
+        "device": clusters.device,
+        "segmenter_device": segmenter and segmenter.device,
         "completed": completed,
         "scans_in": stats.edges[_SCANS].sent,
         "scans_out": len(scans),

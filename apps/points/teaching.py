@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ranvier.operators.gpu import Device
 from ranvier.operators.points.segmenter import PointSegmenter  # first: it asks for the extra
 from ranvier.pipeline import InputError
 from ranvier.pipeline.errors import suggest
@@ -23,22 +24,24 @@ def teach(
     minutes: float,
     attention: bool,
     start: Path | None,
+    device: Device,
     seed: int,
     out: Path | None,
 ) -> None:
     import torch
 
+    from ranvier.operators.devices import choose_device, reuse_freed_memory, seeded
     from ranvier.operators.points.network import PointNetwork
     from ranvier.operators.points.training import class_ious, train, true_labels
-    from ranvier.operators.representation.devices import reuse_freed_memory, seeded
 
+    device = choose_device(device)
     torch.set_num_threads(1)
     reuse_freed_memory()
     if start is None:
         with seeded(seed):
-            segmenter = PointSegmenter(PointNetwork(attention))
+            segmenter = PointSegmenter(PointNetwork(attention).to(device))
     elif attention:
-        segmenter = PointSegmenter.load(start)
+        segmenter = PointSegmenter.load(start, device)
     else:
         raise InputError("--start sets the network, so it excludes --no-attention")
     clouds = [cloud for path in paths for cloud in read_clouds(path)]
@@ -68,6 +71,7 @@ def teach(
         "cpu_minutes": minutes,
         "attention": segmenter.network.attention,
         "seed": seed,
+        "device": device,
         "steps": step.number,
         "loss": loss,
         "held_out": scores,

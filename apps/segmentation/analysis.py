@@ -7,7 +7,6 @@ from typing import Literal
 
 import torch
 
-from ranvier.operators.representation.devices import find_device
 from ranvier.operators.segmentation import (
     AttentionUNet,
     MeanFrame,
@@ -18,6 +17,7 @@ from ranvier.operators.segmentation import (
 from ranvier.pipeline import Graph, InputError, Stats, launch
 from ranvier.sinks.segmentation.writer import FRAMES, PRODUCTS, SegmentationResults
 
+from ..gpus import reservation
 from ..session import Status, follow, milliseconds, open_view, prepare_folder, write_summary
 from .inputs import Opened
 
@@ -36,21 +36,19 @@ def analyse(
     record: Path | None,
     view: bool,
 ) -> None:
-    # Both refuse here what would otherwise fail only once Ray has started.
-    find_device(segment.device)
-    if segment.weights is not None:
+    if segment.weights is not None:  # or a bad file would be refused only once Ray has started
         AttentionUNet.load(Path(segment.weights))
     folder = prepare_folder(out, "segment", *PRODUCTS)
     for note in source.notes:
         print(note, file=sys.stderr)
 
-    graph = Graph()
+    graph, gpu = Graph(), reservation(segment.device)
     frames = graph.add("source", source.node).frames
     if mean:
-        averager = graph.add("mean", MeanFrame(), process="segment", threads=threads)
+        averager = graph.add("mean", MeanFrame(), process="segment", threads=threads, **gpu)
         graph.connect(frames, averager.frames)
         frames = averager.mean
-    graph.add("segment", segment, process="segment", threads=threads)
+    graph.add("segment", segment, process="segment", threads=threads, **gpu)
     graph.connect(frames, segment.frames)
     objects = segment.objects
     if track is not None:
@@ -76,6 +74,7 @@ def analyse(
     summary = {
         "input": name,
         "weights": str(segment.weights or "nuclei"),
+        "device": segment.device,
         "diameter": segment.diameter,
         "polarity": segment.polarity,
         "threshold": segment.threshold,

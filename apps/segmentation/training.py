@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ranvier.operators.representation.devices import find_device, reuse_freed_memory, seeded
+from ranvier.operators.devices import choose_device, reuse_freed_memory, seeded
+from ranvier.operators.gpu import Device
 from ranvier.operators.segmentation.crops import Example
 from ranvier.operators.segmentation.network import NUCLEI, AttentionUNet
 from ranvier.operators.segmentation.scores import Matches, match_objects
@@ -44,12 +45,12 @@ def train(
     minutes: float,
     cpu_time: bool,
     validation: float,
-    device: str,
+    device: Device,
     threads: int,
     out: Path | None,
     seed: int,
 ) -> None:
-    find_device(device)
+    device = choose_device(device)
     torch.set_num_threads(threads)
     reuse_freed_memory()
     with seeded(seed):
@@ -70,6 +71,7 @@ def train(
         "attention": network.attention,
         "diameter": network.diameter,
         "seed": seed,
+        "device": device,
         "images": len(examples),
         "minutes": spent / 60,
         "cpu_time": cpu_time,
@@ -108,7 +110,7 @@ def _learn(
     return spent, losses
 
 
-def _score(network: AttentionUNet, examples: list[Example], device: str) -> float | None:
+def _score(network: AttentionUNet, examples: list[Example], device: Device) -> float | None:
     if not examples:
         return None
     segment = Segmenter(network, device=device)

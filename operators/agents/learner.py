@@ -12,6 +12,7 @@ from ranvier.pipeline.parameters import require_positive
 from ranvier.pipeline.worlds import Worlds
 
 from .. import archive
+from ..gpu import Device
 from .model import TeamWeights
 from .recipe import Recipe
 
@@ -34,7 +35,7 @@ class TeamLearner(Node):
     updates: int | None = None
     start: TeamWeights | Path | str | None = None
     save: Path | str | None = None
-    device: str = "cpu"
+    device: Device = "cpu"
     seed: int = 0
     weights = Output[TeamWeights](retain=True)
     progress = Output[TeamProgress]()
@@ -48,13 +49,13 @@ class TeamLearner(Node):
 
     def setup(self) -> None:
         # Imported here, so that the agents' processes never load Torch.
-        from ..representation.devices import load_optimiser, reuse_freed_memory
+        from ..devices import prepare_to_learn, reuse_freed_memory
         from .trainer import Trainer
 
         if self.save is not None:
             archive.require_folder(self.save)
         reuse_freed_memory()
-        load_optimiser()
+        prepare_to_learn(self.device)
         start = TeamWeights.load(self.start) if isinstance(self.start, Path | str) else self.start
         self._worlds = self.worlds()
         self._trainer = Trainer(self._worlds, self._recipe(), start, self.device, self.seed)

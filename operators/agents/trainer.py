@@ -12,8 +12,9 @@ from ranvier.pipeline import InputError
 from ranvier.pipeline.learning import TeamProgress
 from ranvier.pipeline.worlds import Worlds
 
+from ..devices import find_device, seeded
+from ..gpu import Device
 from ..representation import archive
-from ..representation.devices import find_device, seeded
 from ..segmentation.muon import Muon
 from .model import TeamWeights
 from .network import Critic, TeamNetwork
@@ -59,7 +60,7 @@ class Trainer:
         worlds: Worlds,
         recipe: Recipe,
         start: TeamWeights | None = None,
-        device: str = "cpu",
+        device: Device = "cpu",
         seed: int = 0,
     ) -> None:
         if start is not None and start.team != worlds.team:

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from ranvier.pipeline import Boxes, Cloud, InputError
 from ranvier.pipeline.parameters import require_positive
 
+from ..gpu import Device
 from ..kernels import Ints
 from . import cluster_kernels as kernels
 from . import voxel_kernels
@@ -17,16 +18,20 @@ MIN_POINTS = 10
 
 
 def find_clusters(
-    points: ArrayLike, *, tolerance: float = TOLERANCE, min_points: int = MIN_POINTS
+    points: ArrayLike,
+    *,
+    tolerance: float = TOLERANCE,
+    min_points: int = MIN_POINTS,
+    device: Device = "cpu",
 ) -> Ints:
     """Each point's cluster, counted from 0. Points no more than `tolerance` apart share one.
 
     The result is exact, and needs no thinning first. A point that is not finite, or whose cluster
-    has fewer than `min_points`, gets -1.
+    has fewer than `min_points`, gets -1. Only the sorting into voxels runs on `device`.
     """
     require_positive(tolerance=tolerance, min_points=min_points)
     xyz = as_points(points)
-    cubes, keys = assign(xyz, tolerance)
+    cubes, keys = assign(xyz, tolerance, device)
     touching = np.empty((13 * len(keys), 2), np.int64)
     touching = touching[: voxel_kernels.touching_voxels(keys, touching)]
     groups, ordered = np.empty(len(xyz), np.int64), np.empty_like(xyz)

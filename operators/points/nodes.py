@@ -9,6 +9,7 @@ import numpy as np
 from ranvier.pipeline import Boxes, Cloud, Input, InputError, Node, Output, Tracks, live, on
 from ranvier.pipeline.parameters import require_positive
 
+from ..gpu import Device, choose_device
 from ..kernels import compile_kernels
 from . import arrays, cluster_kernels, cropping, ground_kernels, voxel_kernels
 from .clusters import MIN_POINTS, TOLERANCE, find_clusters, fit_boxes
@@ -50,6 +51,7 @@ class VoxelGrid(Node):
     """Thins a cloud to each voxel's centroid. Fields take the value of the voxel's first point."""
 
     size: float = live(0.2)
+    device: Device = "cpu"
     clouds = Input[Cloud]()
     out = Output[Cloud]()
 
@@ -57,11 +59,12 @@ class VoxelGrid(Node):
         require_positive(size=self.size)
 
     def setup(self) -> None:
-        compile_kernels(voxel_kernels)
+        self._device = choose_device(self.device)
+        voxel_grid(np.eye(3), 1.0, self._device)  # compiles this device's kernels
 
     @on(clouds)
     def thin(self, cloud: Cloud) -> None:
-        voxels = voxel_grid(cloud.points, self.size)
+        voxels = voxel_grid(cloud.points, self.size, self._device)
         # Voxels are numbered as they occur, so a first point is one that raises the maximum.
         firsts = np.flatnonzero(np.diff(np.maximum.accumulate(voxels.owners), prepend=-1))
         fields = {name: values[firsts] for name, values in cloud.fields.items()}
@@ -96,6 +99,7 @@ class FindClusters(Node):
 
     tolerance: float = live(TOLERANCE)
     min_points: int = live(MIN_POINTS)
+    device: Device = "cpu"
     clouds = Input[Cloud]()
     out = Output[Cloud]()
     boxes = Output[Boxes]()
@@ -105,13 +109,18 @@ class FindClusters(Node):
 
     def setup(self) -> None:
         compile_kernels(voxel_kernels, cluster_kernels)
+        self._device = choose_device(self.device)
+        find_clusters(np.eye(3), device=self._device)
 
     @on(clouds)
     def find(self, cloud: Cloud) -> None:
         rows = np.flatnonzero(cloud.fields.get("ground", np.zeros(len(cloud))) == 0)
         labels = np.full(len(cloud), -1, np.int32)
         labels[rows] = find_clusters(
-            cloud.points.take(rows, axis=0), tolerance=self.tolerance, min_points=self.min_points
+            cloud.points.take(rows, axis=0),
+            tolerance=self.tolerance,
+            min_points=self.min_points,
+            device=self._device,
         )
         self.boxes.send(fit_boxes(cloud, labels))
         self.out.send(cloud.with_fields(cluster=labels))
@@ -150,7 +159,7 @@ class SegmentPoints(Node):
     """
 
     weights: str | os.PathLike[str] | None = None
-    device: str = "cpu"
+    device: Device = "cpu"
     clouds = Input[Cloud]()
     out = Output[Cloud]()
 

@@ -13,9 +13,10 @@ require_extra("torch", "torch")
 
 import torch  # noqa: E402
 
+from ..devices import find_device  # noqa: E402
+from ..gpu import Device  # noqa: E402
 from ..kernels import Floats  # noqa: E402
 from ..representation import archive  # noqa: E402
-from ..representation.devices import find_device  # noqa: E402
 from .arrays import as_points, in_pieces  # noqa: E402
 from .ground import find_ground  # noqa: E402
 from .network import CLASSES, PointNetwork  # noqa: E402
@@ -35,7 +36,7 @@ class PointSegmenter:
         self.network = network
 
     @classmethod
-    def load(cls, weights: str | os.PathLike[str] | None = None, device: str = "cpu") -> Self:
+    def load(cls, weights: str | os.PathLike[str] | None = None, device: Device = "cpu") -> Self:
         """By default the shipped weights, for aerial tiles. Raises InputError for a bad file."""
         place = find_device(device)
         with archive.opened(Path(weights or SHIPPED), _KIND) as (settings, arrays):

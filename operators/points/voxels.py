@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from ranvier.pipeline.parameters import require_positive
 
+from ..gpu import Device, choose_device
 from ..kernels import Floats, Ints
 from . import voxel_kernels as kernels
 from .arrays import as_points
@@ -21,21 +22,31 @@ class Voxels(NamedTuple):
     """[N]: each point's voxel, or -1 for a point that is not finite."""
 
 
-def voxel_grid(points: ArrayLike, size: float) -> Voxels:
+def voxel_grid(points: ArrayLike, size: float, device: Device = "cpu") -> Voxels:
     """The centroid of the points in each cube of side `size`. A cube has a corner at (0, 0, 0).
+
+    A GPU gives the same voxels in the same order. Raises InputError if it is not there.
 
     >>> voxel_grid([[0, 0, 0], [0.5, 0, 0], [np.nan, 0, 0], [7, 0, 0]], 1.0).owners.tolist()
     [0, 0, -1, 1]
     """
     require_positive(size=size)
     xyz = as_points(points)
+    if choose_device(device) == "cuda" and len(xyz):
+        from . import voxel_cuda
+
+        return Voxels(*voxel_cuda.average(xyz, size))
     owners, keys = assign(xyz, size)
     voxels = Voxels(np.empty((len(keys), 3), np.float32), np.zeros(len(keys), np.int64), owners)
     kernels.average_voxels(xyz, owners, voxels.centroids, voxels.counts)
     return voxels
 
 
-def assign(points: Floats, size: float) -> tuple[Ints, Ints]:
+def assign(points: Floats, size: float, device: Device = "cpu") -> tuple[Ints, Ints]:
     """Each point's voxel, and [M, 3]: each voxel's place on the grid."""
+    if choose_device(device) == "cuda" and len(points):
+        from . import voxel_cuda
+
+        return voxel_cuda.assign(points, size)
     owners, keys = np.empty(len(points), np.int64), np.empty((len(points), 3), np.int64)
     return owners, keys[: kernels.assign_voxels(points, size, owners, keys)]

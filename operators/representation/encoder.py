@@ -13,6 +13,8 @@ from torch import Tensor, nn
 
 from ranvier.pipeline import InputError
 
+from ..devices import find_device
+from ..gpu import Device
 from . import archive
 from .images import shrink
 from .repeats import PIXELS_IN_A_WORD, convolve_distinct
@@ -104,17 +106,18 @@ class Encoder(nn.Module):
         return EncoderWeights(self.settings, archive.read_module(self))
 
     @classmethod
-    def build(cls, weights: EncoderWeights) -> Self:
+    def build(cls, weights: EncoderWeights, device: Device = "cpu") -> Self:
         with torch.device("meta"):  # drawing weights only to replace them would hold up a frame
             encoder = cls(**weights.settings)
-        archive.write_module(encoder.to_empty(device="cpu"), weights.arrays)
+        archive.write_module(encoder.to_empty(device=find_device(device)), weights.arrays)
         return encoder
 
     @classmethod
-    def load(cls, path: str | Path) -> Self:
+    def load(cls, path: str | Path, device: Device = "cpu") -> Self:
         """The encoder in a file that a learner saved. Raises InputError for any other file."""
         with archive.opened(path, "encoder") as (settings, arrays):
-            return cls.build(EncoderWeights(settings["encoder"], archive.part(arrays, "encoder")))
+            weights = EncoderWeights(settings["encoder"], archive.part(arrays, "encoder"))
+            return cls.build(weights, device)
 
     @torch.no_grad()
     def observe(self, frames: NDArray[Any]) -> None:

@@ -11,10 +11,11 @@ from ranvier.pipeline import Frame, Input, Node, Output, on
 from ranvier.pipeline.parameters import require_positive
 from ranvier.pipeline.step import Step
 
+from ..devices import find_device, seeded
+from ..gpu import Device
 from ..kernels import compile_kernels
 from . import repeats
 from .archive import write_module
-from .devices import find_device, seeded
 from .encoder import Encoder, EncoderWeights
 from .images import shrink
 from .streams import images_of
@@ -40,7 +41,7 @@ class FrameEncoder(Node):
 
     start: EncoderWeights | Path | str | None = None
     lag: int | None = None
-    device: str = "cpu"
+    device: Device = "cpu"
     frames = Input[Frame | Step]()
     weights = Input[EncoderWeights](optional=True)
     features = Output[Features]()
@@ -67,7 +68,7 @@ class FrameEncoder(Node):
         if self._encoder is not None and self._encoder.settings == weights.settings:
             write_module(self._encoder, weights.arrays)
         else:
-            self._encoder = Encoder.build(weights).to(self._device)
+            self._encoder = Encoder.build(weights, self.device)
 
     @on(frames)
     def encode(self, message: Frame | Step) -> None:

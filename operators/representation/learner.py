@@ -13,10 +13,11 @@ from ranvier.pipeline.learning import Progress
 from ranvier.pipeline.parameters import require_positive
 from ranvier.pipeline.step import Step
 
+from ..devices import Precision, prepare_to_learn, reuse_freed_memory
+from ..gpu import Device
 from ..kernels import compile_kernels
 from . import repeats
 from .archive import require_folder
-from .devices import Precision, find_device, load_optimiser, reuse_freed_memory
 from .encoder import Architecture, EncoderWeights
 from .images import shrink
 from .replay import HELD_OUT, TRAINING, UNPAIRED, PairMemory
@@ -48,7 +49,7 @@ class EncoderLearner(Node):
     publish_every: int = 50
     load: Path | str | None = None
     save: Path | str | None = None
-    device: str = "cpu"
+    device: Device = "cpu"
     precision: Precision = "auto"
     seed: int = 0
     frames = Input[Frame | Step]()
@@ -69,9 +70,8 @@ class EncoderLearner(Node):
         return True
 
     def setup(self) -> None:
-        find_device(self.device)
+        prepare_to_learn(self.device)
         reuse_freed_memory()
-        load_optimiser()
         compile_kernels(repeats)
         if self.save is not None:
             require_folder(self.save)

@@ -13,8 +13,9 @@ from ranvier.pipeline.learning import PolicyProgress
 from ranvier.pipeline.parameters import require_positive
 from ranvier.pipeline.step import Step
 
+from ..devices import find_device, prepare_to_learn
+from ..gpu import Device
 from . import archive
-from .devices import find_device, load_optimiser
 from .ppo import LEARNING_RATE, PPO, PolicyNetwork, Rollout
 from .streams import Continuity
 
@@ -38,7 +39,7 @@ class Decision:
     log_chances: NDArray[np.float32]
 
 
-def load_ppo(path: str | Path, device: str = "cpu") -> PPO:
+def load_ppo(path: str | Path, device: Device = "cpu") -> PPO:
     with archive.opened(path, "policy") as state:
         return PPO.resume(state, device)
 
@@ -55,6 +56,7 @@ class Policy(Node):
     start: Path | str | None = None
     lag: int | None = None
     seed: int = 0
+    device: Device = "cpu"
     steps = Input[Step]()
     weights = Input[PolicyWeights](optional=True)
     actions = Output[NDArray[np.int64]]()
@@ -64,27 +66,29 @@ class Policy(Node):
         require_positive(choices=self.choices, lag=1 if self.lag is None else self.lag)
 
     def setup(self) -> None:
+        self._device = find_device(self.device)
         self._network: PolicyNetwork | None = None
         self._continuity = Continuity()
         self._before: NDArray[np.float32] | None = None
         if self.start is not None:
             self.swap(_weights_of(load_ppo(self.start).network))
         # Torch loads its kernels on first use.
-        PolicyNetwork(1, 1).choose(np.zeros((1, 1), np.float32), np.random.default_rng(0))
+        warm = PolicyNetwork(1, 1).to(self._device)
+        warm.choose(np.zeros((1, 1), np.float32), np.random.default_rng(0))
 
     @on(weights)
     def swap(self, weights: PolicyWeights) -> None:
         if weights.choices != self.choices:
             raise InputError(f"the weights are for {weights.choices} actions, not {self.choices}")
         if self._network is None or self._network.inputs != weights.inputs:
-            self._network = PolicyNetwork(weights.inputs, weights.choices)
+            self._network = PolicyNetwork(weights.inputs, weights.choices).to(self._device)
         archive.write_module(self._network, weights.arrays)
 
     @on(steps)
     def act(self, step: Step) -> None:
         inputs = self._inputs(step)
         if self._network is None:
-            self._network = PolicyNetwork(inputs.shape[1], self.choices)
+            self._network = PolicyNetwork(inputs.shape[1], self.choices).to(self._device)
         rng = np.random.default_rng([self.seed, step.index])
         actions, log_chances = self._network.choose(inputs, rng)
         self.actions.send(actions)
@@ -128,7 +132,7 @@ class PolicyLearner(Node):
     learning_rate: float = live(LEARNING_RATE)
     load: Path | str | None = None
     save: Path | str | None = None
-    device: str = "cpu"
+    device: Device = "cpu"
     seed: int = 0
     decisions = Input[Decision]()
     weights = Output[PolicyWeights](retain=True)
@@ -143,8 +147,7 @@ class PolicyLearner(Node):
         return True
 
     def setup(self) -> None:
-        find_device(self.device)
-        load_optimiser()
+        prepare_to_learn(self.device)
         if self.save is not None:
             archive.require_folder(self.save)
         self._ppo = None if self.load is None else load_ppo(self.load, self.device)

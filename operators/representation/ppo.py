@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from ranvier.pipeline import InputError
 
+from ..devices import find_device, seeded
+from ..gpu import Device
 from .archive import State, nest, part, read_adam, read_module, write_adam, write_module
-from .devices import find_device, seeded
 
 LEARNING_RATE = 1e-3
 _HIDDEN = 256
@@ -77,7 +78,8 @@ class PolicyNetwork(nn.Module):
         """Draw an action for each row, and give the log of its chance."""
         if inputs.shape[1] != self.inputs:
             raise InputError("these observations differ in size from those the policy learned on")
-        log_chances = self(self.normalise(torch.tensor(inputs)))[0].numpy()
+        normalised = self.normalise(torch.tensor(inputs, device=self.mean.device))
+        log_chances = self(normalised)[0].cpu().numpy()
         actions = (log_chances + rng.gumbel(size=log_chances.shape)).argmax(1)
         return actions, log_chances[np.arange(len(actions)), actions]
 
@@ -96,7 +98,7 @@ def advantages(rollout: Rollout, values: NDArray[np.float32]) -> NDArray[np.floa
 class PPO:
     """A policy network and its optimiser."""
 
-    def __init__(self, inputs: int, choices: int, *, device: str = "cpu", seed: int = 0) -> None:
+    def __init__(self, inputs: int, choices: int, *, device: Device = "cpu", seed: int = 0) -> None:
         self.updates = 0
         self._seed = seed
         self._device = find_device(device)
@@ -139,7 +141,7 @@ class PPO:
         return {**sizes, "updates": self.updates, "seed": self._seed}, arrays
 
     @classmethod
-    def resume(cls, state: State, device: str = "cpu") -> Self:
+    def resume(cls, state: State, device: Device = "cpu") -> Self:
         settings, arrays = state
         ppo = cls(settings["inputs"], settings["choices"], device=device, seed=settings["seed"])
         ppo.updates = settings["updates"]

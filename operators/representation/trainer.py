@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from ranvier.pipeline import InputError
 
+from ..devices import Precision, find_device, seeded, training_dtype
+from ..gpu import Device
 from . import archive
-from .devices import Precision, find_device, seeded, training_dtype
 from .encoder import Architecture, Encoder
 from .infonce import information_bound
 from .objectives import GlobalGlobal, GlobalLocal, LocalLocal, PixelPrediction, by_position
@@ -39,7 +40,7 @@ class Trainer:
         objective: Objective = "stdim",
         architecture: Architecture = "quick",
         standardise: bool = True,
-        device: str = "cpu",
+        device: Device = "cpu",
         precision: Precision = "auto",
         seed: int = 0,
     ) -> None:
@@ -121,7 +122,7 @@ class Trainer:
 
     @classmethod
     def resume(
-        cls, state: archive.State, *, device: str = "cpu", precision: Precision = "auto"
+        cls, state: archive.State, *, device: Device = "cpu", precision: Precision = "auto"
     ) -> Self:
         settings, arrays = state
         trainer = cls(
@@ -139,7 +140,9 @@ class Trainer:
         archive.save(path, "encoder", self.state())
 
     @classmethod
-    def load(cls, path: str | Path, *, device: str = "cpu", precision: Precision = "auto") -> Self:
+    def load(
+        cls, path: str | Path, *, device: Device = "cpu", precision: Precision = "auto"
+    ) -> Self:
         """Raises InputError for a file that `save` did not write."""
         with archive.opened(path, "encoder") as state:
             return cls.resume(state, device=device, precision=precision)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
-from skimage import measure, morphology, segmentation
 
 from ..kernels import Floats, Ints
 from .instance_kernels import find_basins, rate_basins
@@ -31,6 +30,8 @@ def follow_directions(
 
 def split_at_necks(inside: NDArray[np.bool_]) -> Ints:
     """For a model that tells only objects from background: a watershed on the distance map."""
+    from skimage import measure, morphology, segmentation  # the shipped network needs none
+
     depth = ndimage.gaussian_filter(ndimage.distance_transform_edt(np.pad(inside, 1)), 1.0)
     bulges = morphology.local_maxima(morphology.reconstruction(depth - _NECK, depth))[1:-1, 1:-1]
     parts = segmentation.watershed(-depth[1:-1, 1:-1], measure.label(bulges & inside), mask=inside)

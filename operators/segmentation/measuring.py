@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from skimage import measure
 
 from ranvier.pipeline import InputError
 from ranvier.pipeline.errors import suggest
@@ -60,15 +59,24 @@ def measure_objects(
     if grey.shape != labels.shape:
         raise InputError(f"a frame of shape {pixels.shape} has labels of {labels.shape}")
     names = tuple(dict.fromkeys(("centroid", *properties)))
-    table = measure.regionprops_table(dense, grey, names) if len(ids) else dict(_no_rows(names))
+    table = _table(dense, grey, names) if len(ids) else dict(_no_rows(names))
     rim = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
     y, x = table.pop("centroid-0"), table.pop("centroid-1")
     return {"id": ids, "y": y, "x": x, "at_edge": np.isin(ids, rim), **table}
+
+
+def _table(
+    labels: NDArray[Any], grey: NDArray[Any], names: tuple[str, ...]
+) -> dict[str, NDArray[Any]]:
+    from skimage.measure import regionprops_table  # here, so that the network runs without it
+
+    table: dict[str, NDArray[Any]] = regionprops_table(labels, grey, names)
+    return table
 
 
 @functools.cache
 def _no_rows(names: tuple[str, ...]) -> dict[str, NDArray[Any]]:
     """scikit-image finds the columns from a one-pixel object, of which some measures warn."""
     square = np.ones((3, 3), np.int32)
-    table = measure.regionprops_table(square, square.astype(np.float32), names)
+    table = _table(square, square.astype(np.float32), names)
     return {name: column[:0] for name, column in table.items()}

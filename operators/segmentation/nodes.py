@@ -13,8 +13,9 @@ from torch import nn
 from ranvier.pipeline import Frame, Input, InputError, Node, Output, live, on
 from ranvier.pipeline.objects import Measurements, Segmentation
 
+from ..devices import Precision, reuse_freed_memory
+from ..gpu import Device
 from ..kernels import compile_kernels
-from ..representation.devices import Precision, reuse_freed_memory
 from . import instance_kernels
 from .intensity import Polarity, to_grey
 from .measuring import PROPERTIES, check_properties, measure_objects
@@ -40,7 +41,7 @@ class Segment(Node):
     polarity: Polarity = "auto"
     normalise: bool = True
     tile: int = 1024
-    device: str = "cpu"
+    device: Device = "cpu"
     precision: Precision = "auto"
     frames = Input[Frame]()
     objects = Output[Segmentation]()

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from ranvier.pipeline import InputError
 
+from ..devices import Precision, find_device, training_dtype
+from ..gpu import Device
 from ..kernels import Floats
-from ..representation.devices import Precision, find_device, training_dtype
 from . import intensity
 from .instances import Labels, follow_directions, split_at_necks, without_specks
 from .network import BEST_DIAMETER, REACH, STRIDE, AttentionUNet
@@ -72,7 +73,7 @@ class Segmenter:
         polarity: intensity.Polarity = "auto",
         normalise: bool = True,
         tile: int = 1024,
-        device: str = "cpu",
+        device: Device = "cpu",
         precision: Precision = "auto",
     ) -> None:
         check_settings(diameter, threshold, min_confidence, min_area, tile)

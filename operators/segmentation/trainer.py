@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from ranvier.pipeline import InputError
 
-from ..representation.devices import find_device, training_dtype
+from ..devices import Precision, find_device, training_dtype
+from ..gpu import Device
 from .crops import Crops, Example, median_diameter
 from .muon import Muon
 from .network import BEST_DIAMETER, AttentionUNet
@@ -41,7 +42,8 @@ class SegmenterTrainer:
         *,
         rate: float = 1.0,
         seed: int = 0,
-        device: str = "cpu",
+        device: Device = "cpu",
+        precision: Precision = "auto",
     ) -> None:
         diameter = median_diameter([labels for _, labels in examples])
         if diameter is None:
@@ -54,7 +56,7 @@ class SegmenterTrainer:
         network.diameter = None if _UNSCALED[0] <= diameter <= _UNSCALED[1] else diameter
         self.steps = 0
         self._device = find_device(device)
-        self._is_half = training_dtype("auto", self._device) == torch.bfloat16
+        self._is_half = training_dtype(precision, self._device) == torch.bfloat16
         self._network, self._rate = network.to(self._device), rate
         self._crops = Crops(examples, seed, BEST_DIAMETER / (network.diameter or BEST_DIAMETER))
         self._norms = [each for each in network.modules() if isinstance(each, nn.BatchNorm2d)]

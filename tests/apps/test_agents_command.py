@@ -137,7 +137,6 @@ def test_it_loads_weights_and_plays_a_module_in_real_time(tmp_path):
         (["mpe2.simple_v3"], "2 to 32 agents"),
         (["secret", "--load", "{trained}"], "is for car_0"),
         (["secret", "--load", "{trained}/summary.json"], "is not a saved team"),
-        (["secret", "--device", "tpu"], "cpu, cuda"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(arguments, complaint, trained, tmp_path):

@@ -80,7 +80,6 @@ def test_bad_input_is_named_before_anything_is_written(learned, played, tmp_path
     for arguments, message in [
         (["atari", "pnog"], "Near names: pong"),
         (["play", "boxin"], "Near names: boxing"),
-        (["atari", "pong", "--device", "gpu"], "cpu, cuda or cuda:N"),
         (["atari", "pong", "--resume", learned / "probe.csv"], "probe.csv is not a saved encoder"),
         (["atari", "pong", "--resume", learned / "encoder.npz", "--objective", "stdim"], "hybrid"),
         (["play", "pong", "--load", learned], "policy.npz"),

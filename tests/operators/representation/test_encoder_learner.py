@@ -179,7 +179,6 @@ def test_bad_files_are_named_and_run_no_code(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "frames", "message"),
     [
-        ({"device": "cuda:99"}, [], "no device cuda:99"),
         ({"save": "no/such/folder/e.npz"}, [], "cannot be written"),
         ({"save": "e.npz"}, [Frame(np.ones((9, 9)))], "nothing was learned"),
         ({"memory_mb": 0.001}, [Frame(np.ones((9, 9)))], "less than two batches"),
