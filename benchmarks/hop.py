@@ -1,11 +1,12 @@
 """One hop between two processes: Ranvier beside ezmsg and Ray's compiled graph.
 
-From an array in the sender's memory to the receiver's handler, paced so that every wake-up is
-cold. The contenders take turns, each in a fresh process, and the median round is reported.
+From a filled array in the sender to the receiver's handler, paced so that every wake-up is
+cold. The contenders take turns, with fresh processes in each round, and the rounds are pooled.
 """
 
 import argparse
 import asyncio
+import importlib.util
 import json
 import subprocess
 import sys
@@ -13,27 +14,55 @@ import tempfile
 import time
 from collections.abc import AsyncGenerator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-SHAPES = {"64 B": (32,), "512x512": (512, 512), "2048x2048": (2048, 2048)}
-WARM_UP, MESSAGES = 50, 500
+
+class Size(NamedTuple):
+    shape: tuple[int, ...]
+    period: float
+    messages: int
+    """In each round, after those that warm up."""
 
 
-def period_for(shape):
-    return 0.02 if np.prod(shape) > 1 << 20 else 0.005
+SIZES = {
+    "64 B": Size((32,), 0.005, 250),
+    "512×512": Size((512, 512), 0.005, 250),
+    "2048×2048": Size((2048, 2048), 0.02, 125),
+}
+WARM_UP = 35  # enough for each contender to have touched all of its buffers
+OURS = ["Ranvier", "with `buffer`", "with `spin`", "with both"]
+PEERS = ["ezmsg", "Ray's compiled graph"]
 
 
-def time_ranvier(shape):
+def schedule():
+    """Each message's size."""
+    return [size for size in SIZES.values() for _ in range(WARM_UP + size.messages)]
+
+
+def new_arrays():
+    return {size.shape: np.ones(size.shape, np.uint16) for size in SIZES.values()}
+
+
+def time_ranvier(spin):
+    """The delays of arrays in the sender's own memory, then of those from `Output.buffer`."""
     from ranvier.pipeline import Graph, Input, Node, Output, every, launch, on
 
     class Sender(Node):
         out = Output[tuple]()
+        period = 0.0
 
-        @every(period_for(shape))
+        @every(lambda self: self.period)
         def emit(self):
-            array = np.ones(shape, np.uint16)
-            for _ in range(WARM_UP + MESSAGES):
+            arrays = new_arrays()
+            for size in schedule():
+                self.period = size.period
+                yield time.perf_counter(), arrays[size.shape]
+            for size in schedule():
+                self.period = size.period
+                array = self.out.buffer(size.shape, np.uint16)
+                array.fill(1)
                 yield time.perf_counter(), array
 
     class Receiver(Node):
@@ -51,13 +80,13 @@ def time_ranvier(shape):
             self.out.send(self.delays)
 
     graph = Graph()
-    graph.chain(Sender(), receiver := Receiver())
+    graph.chain(Sender(), receiver := graph.add("receiver", Receiver(), spin=spin))
     graph.tap(receiver.out)
     with launch(graph) as run:
-        return run.tap(receiver.out).get()
+        return np.reshape(run.tap(receiver.out).get(), (2, -1)).tolist()
 
 
-def time_compiled_graph(shape):
+def time_compiled_graph():
     from ranvier.pipeline.engines.embedded_ray import ensure_ray
 
     ensure_ray()
@@ -67,43 +96,44 @@ def time_compiled_graph(shape):
     @ray.remote(num_cpus=0)
     class Stage:
         def __init__(self):
-            self.array = np.ones(shape, np.uint16)
+            self.arrays = new_arrays()
 
-        def emit(self, _):
-            return time.perf_counter(), self.array
+        def emit(self, shape):
+            return time.perf_counter(), self.arrays[shape]
 
         def receive(self, message):
             return time.perf_counter() - message[0]
 
-    sender, receiver = Stage.remote(), Stage.remote()
-    with InputNode() as tick:
-        dag = receiver.receive.bind(sender.emit.bind(tick))
-    compiled = dag.experimental_compile(_buffer_size_bytes=int(2 * np.prod(shape)) + (1 << 16))
-    delays = []
-    for _ in range(WARM_UP + MESSAGES):
-        delays.append(ray.get(compiled.execute(0)))
-        time.sleep(period_for(shape))
-    compiled.teardown()
+    sender, receiver, delays = Stage.remote(), Stage.remote(), []
+    for size in SIZES.values():
+        with InputNode() as tick:
+            dag = receiver.receive.bind(sender.emit.bind(tick))
+        room = int(2 * np.prod(size.shape)) + (1 << 16)
+        # With the usual ten in flight, the largest would not fit in the embedded object store.
+        compiled = dag.experimental_compile(_buffer_size_bytes=room, _max_inflight_executions=2)
+        for _ in range(WARM_UP + size.messages):
+            delays.append(ray.get(compiled.execute(size.shape)))
+            time.sleep(size.period)
+        compiled.teardown()
     return delays
 
 
-def time_ezmsg(shape):
+def time_ezmsg():
     import ezmsg.core as ez
 
     folder = tempfile.TemporaryDirectory()
-    results = Path(folder.name, "delays.json")
+    results, delays, sizes = Path(folder.name, "delays.json"), [], schedule()
 
     class Sender(ez.Unit):
-        OUT = ez.OutputStream(tuple)
+        # With room for the largest from the start, so that its shared memory need not regrow.
+        OUT = ez.OutputStream(tuple, buf_size=(8 << 20) + (1 << 16))
 
         @ez.publisher(OUT)
         async def emit(self) -> AsyncGenerator:
-            array = np.ones(shape, np.uint16)
-            while True:
-                await asyncio.sleep(period_for(shape))
-                yield self.OUT, (time.perf_counter(), array)
-
-    delays = []
+            arrays = new_arrays()
+            for size in sizes:
+                await asyncio.sleep(size.period)
+                yield self.OUT, (time.perf_counter(), arrays[size.shape])
 
     class Receiver(ez.Unit):
         INP = ez.InputStream(tuple)
@@ -111,7 +141,7 @@ def time_ezmsg(shape):
         @ez.subscriber(INP)
         async def receive(self, message) -> None:
             delays.append(time.perf_counter() - message[0])
-            if len(delays) == WARM_UP + MESSAGES:
+            if len(delays) == len(sizes):
                 results.write_text(json.dumps(delays))
                 raise ez.NormalTermination
 
@@ -126,32 +156,50 @@ def time_ezmsg(shape):
         return json.loads(results.read_text())
 
 
-CONTENDERS = {"ranvier": time_ranvier, "ezmsg": time_ezmsg, "compiled graph": time_compiled_graph}
+def on_ray():
+    """These share one start of Ray, which is gone before ezmsg has its turn."""
+    ours = dict(zip(OURS, time_ranvier(spin=0) + time_ranvier(spin=0.1), strict=True))
+    return ours | {PEERS[1]: time_compiled_graph()}
+
+
+TURNS = {"ray": on_ray, "ezmsg": lambda: {PEERS[0]: time_ezmsg()}}
+
+
+def take_turn(name):
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder, "delays.json")
+        command = [sys.executable, __file__, "--turn", name, out]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+        return json.loads(out.read_text())
+
+
+def percentiles(rounds):
+    """The p50 and p99 of each size, in µs."""
+    ends = np.cumsum([WARM_UP + size.messages for size in SIZES.values()])
+    parts = np.split(1e6 * np.array(rounds), ends[:-1], axis=1)
+    return np.array([np.percentile(part[:, WARM_UP:], [50, 99]) for part in parts])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=CONTENDERS, help="time this one, in this process")
+    parser.add_argument("--turn", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.only:
-        delays = CONTENDERS[options.only](SHAPES[options.sizes[0]])[WARM_UP:]
-        print("microseconds", *1e6 * np.percentile(delays, [50, 99]))
+    if options.turn:
+        Path(options.turn[1]).write_text(json.dumps(TURNS[options.turn[0]]()))
         return
-    print("| Payload |", " | ".join(CONTENDERS), "| p50 against the better peer |")
-    for size in options.sizes:
-        rounds = [[measure(name, size) for name in CONTENDERS] for _ in range(options.rounds)]
-        ours, *peers = medians = np.median(rounds, axis=0)
-        cells = " | ".join(f"{p50:.0f} / {p99:.0f}" for p50, p99 in medians)
-        print(f"| {size} | {cells} | {ours[0] / min(p[0] for p in peers):.2f} |", flush=True)
-
-
-def measure(name, size):
-    command = [sys.executable, __file__, "--only", name, "--sizes", size]
-    lines = subprocess.check_output(command, text=True).splitlines()
-    [line] = [line for line in lines if line.startswith("microseconds")]
-    return [float(word) for word in line.split()[1:]]
+    if not importlib.util.find_spec("ezmsg"):
+        sys.exit('hop.py needs ezmsg: run pip install ".[benchmarks]"')
+    rounds = [take_turn("ray") | take_turn("ezmsg") for _ in range(options.rounds)]
+    figures = {name: percentiles([each[name] for each in rounds]) for name in OURS + PEERS}
+    best = np.min([figures[name][:, 0] for name in PEERS], axis=0)
+    print("| |", " | ".join(SIZES), "|\n|---|---|---|---|")
+    for name, rows in figures.items():
+        cells = [
+            f"{p50:,.0f} / {p99:,.0f}" + (f" ({p50 / peer:.2f})" if name in OURS else "")
+            for (p50, p99), peer in zip(rows, best, strict=True)
+        ]
+        print(f"| {name} |", " | ".join(cells), "|")
 
 
 if __name__ == "__main__":

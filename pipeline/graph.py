@@ -42,6 +42,7 @@ class Graph:
         restarts: int = 0,
         replicas: int = 1,
         key: Key | None = None,
+        spin: float = 0,
     ) -> N:
         """Add a node and return it. It gets its own process unless nodes name the same `process`.
 
@@ -51,6 +52,9 @@ class Graph:
 
         `replicas` copies take the messages in turn, and what they send leaves in order. With `key`
         (a function of the message, or "origin"), messages with equal keys go to the same copy.
+
+        With `spin`, the process keeps a core busy looking for a message, for that many seconds
+        after its last work, and so need not be woken. It takes the longest of its nodes' times.
         """
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w\- ]*", name):
             raise GraphError(f"a node's name takes letters, digits, '_', '-' and ' ', not {name!r}")
@@ -59,7 +63,7 @@ class Graph:
         if name in self._nodes:
             raise GraphError(f"the graph already has a node named '{name}'")
         process_name = f"<{name}>" if process is None else process
-        added = Placed(node, process_name, threads, gpus, host, restarts)
+        added = Placed(node, process_name, threads, gpus, host, restarts, spin)
         _check_placement(name, added, replicas)
         if replicas > 1 and process is not None:
             raise GraphError(f"'{name}': each replica gets its own process, so leave process= out")
@@ -204,6 +208,9 @@ def _check_placement(name: str, placed: Placed, replicas: int) -> None:
     gpus = placed.gpus
     if not isinstance(gpus, int | float) or not 0 <= gpus < math.inf or (gpus > 1 and gpus % 1):
         raise GraphError(f"'{name}': gpus must be a whole number or a share of one, not {gpus!r}")
+    spin = placed.spin
+    if not isinstance(spin, int | float) or isinstance(spin, bool) or not spin >= 0:
+        raise GraphError(f"'{name}': spin must be a number of seconds from 0, not {spin!r}")
     if placed.host is not None and not (isinstance(placed.host, str) and placed.host):
         raise GraphError(f"'{name}': host must be a machine's name or address, not {placed.host!r}")
     node = placed.node

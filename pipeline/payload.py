@@ -7,6 +7,7 @@ receivers share anything that can be changed.
 import dataclasses
 import functools
 import itertools
+import math
 import mmap
 import sys
 from collections.abc import Mapping, Sequence
@@ -21,6 +22,10 @@ from .errors import PayloadError
 Array = NDArray[Any]
 ARRAY, RECORD, LIST, TUPLE, DICT, NUMPY_SCALAR, TENSOR, BIG_INT, COMPLEX, DEVICE = range(10)
 _PLAIN = frozenset({type(None), bool, float, str, bytes})
+
+_BRANCHES = frozenset({tuple, list})
+_view: Any = np.ndarray.view
+_set_field = object.__setattr__
 
 _record_ids: dict[type, tuple[int, tuple[str, ...]]] = {}
 _next_record_id = itertools.count()
@@ -38,9 +43,42 @@ class _HandedOver:
         self.__array_interface__ = layout | {"data": (layout["data"][0], True)}
 
 
+_UNCHANGING = bytes, ReadOnlyMemory, _HandedOver
+
+
 def hand_over(array: Array) -> Array:
     """A read-only view that `send` need not copy. Nothing may write to `array` afterwards."""
     return np.asarray(_HandedOver(array))
+
+
+class Blank:
+    """The memory behind an `Output.buffer`. Its node may write to it until it is sealed."""
+
+    def __init__(self, memory: Array, slot: Any = None) -> None:
+        self.is_sealed = False
+        self.slot = slot
+        """Its place in an edge's shared memory, if it has one."""
+        self._memory = memory
+        self.__array_interface__ = memory.__array_interface__
+
+    def as_array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        # Every view of this array has the same base, whose references therefore count them.
+        return np.ndarray(shape, dtype, np.asarray(self))
+
+
+def buffer_size(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+    if dtype.hasobject:
+        raise PayloadError(f"cannot send an array of dtype {dtype}; use numbers or a list")
+    if min(shape, default=0) < 0:
+        raise PayloadError(f"a buffer cannot have the shape {shape}")
+    return math.prod(shape) * dtype.itemsize
+
+
+def _views_of_base(array: Array) -> int:
+    return sys.getrefcount(array.base)
+
+
+_ONE_VIEW = _views_of_base(np.zeros(1)[...])
 
 
 @dataclasses.dataclass(slots=True)
@@ -54,16 +92,29 @@ class Parcel:
     is_frozen: bool = False
     serial: int = -1
     """Tells the messages of one output apart. A feedback edge's initial value has -1."""
+    in_slot: tuple[int, Any] | None = None
+    """Which array was written straight into an edge's shared memory, and its place there."""
+
+    def seal(self) -> None:
+        """Make its buffers read-only, and so spare them a copy, unless a view could change them."""
+        for number, array in enumerate(self.arrays):
+            blank: Any = getattr(array.base, "base", None)
+            if type(blank) is Blank and not blank.is_sealed and _views_of_base(array) == _ONE_VIEW:
+                owner: Any = array.base
+                array.flags.writeable = owner.flags.writeable = False
+                blank.is_sealed = True
+                if blank.slot and array.nbytes == owner.nbytes and array.flags.c_contiguous:
+                    self.in_slot = number, blank.slot
 
     def frozen(self) -> "Parcel":
         if not self.is_frozen:
-            self.arrays = [freeze(array) for array in self.arrays]
+            self.arrays = [*map(freeze, self.arrays)]
             self.is_frozen = True
         return self
 
     def unpack(self) -> Any:
         # Views of its own for each receiver, since an array's shape and dtype can be assigned.
-        return rebuild(self.tree, [array[...] for array in self.arrays], RECORD_CLASSES)
+        return rebuild(self.tree, [*map(_view, self.arrays)], RECORD_CLASSES)
 
     def discard(self) -> None:
         """A parcel in this process holds nothing that must be given back."""
@@ -88,13 +139,15 @@ def pack(value: object) -> Parcel:
 
 def freeze(array: Array) -> Array:
     """An equal array that nobody can change: a copy, unless it already is such an array."""
-    owner: object = array
+    owner: object = array.base
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    if isinstance(owner, memoryview):
-        owner = owner.obj
-    if isinstance(owner, bytes | ReadOnlyMemory | _HandedOver) and array.flags.c_contiguous:
-        return array
+    if owner is not None:
+        if type(owner) is memoryview:
+            owner = owner.obj
+        is_fixed = owner.is_sealed if type(owner) is Blank else isinstance(owner, _UNCHANGING)
+        if is_fixed and array.flags.c_contiguous:
+            return array
     return np.ndarray(array.shape, array.dtype, array.tobytes())
 
 
@@ -113,19 +166,27 @@ def read_dtype(description: Any) -> Any:
 
 
 def _flatten(value: Any, parcel: Parcel) -> Any:
+    # Plain loops, and no call for a plain item: a message finds the processor's caches cold.
     kind = type(value)
+    if kind is np.ndarray:
+        return (ARRAY, _keep(value, parcel))
     if kind in _PLAIN:
         return value
     if kind is int:
         return value if -(2**63) <= value < 2**63 else (BIG_INT, hex(value))
-    if kind is np.ndarray:
-        return (ARRAY, _keep(value, parcel))
+    if kind in _BRANCHES:
+        items = []
+        for item in value:
+            items.append(item if type(item) in _PLAIN else _flatten(item, parcel))
+        return (LIST if kind is list else TUPLE, items)
     if kind in _record_ids:
         number, names = _record_ids[kind]
         parcel.records.add(number)
-        return (RECORD, number, {name: _flatten(getattr(value, name), parcel) for name in names})
-    if kind is list or kind is tuple:
-        return (LIST if kind is list else TUPLE, [_flatten(item, parcel) for item in value])
+        fields = {}
+        for name in names:
+            item = getattr(value, name)
+            fields[name] = item if type(item) in _PLAIN else _flatten(item, parcel)
+        return (RECORD, number, fields)
     if isinstance(value, dict):
         return (DICT, [(_flatten(k, parcel), _flatten(v, parcel)) for k, v in value.items()])
     return _flatten_rare(value, parcel)
@@ -171,22 +232,27 @@ def _keep(array: Array, parcel: Parcel) -> int:
 
 
 def rebuild(tree: Any, arrays: Sequence[Array], classes: Mapping[int, type]) -> Any:
-    if type(tree) is not tuple and type(tree) is not list:
+    if type(tree) not in _BRANCHES:
         return tree
     tag, content = tree[0], tree[1]
     if tag == ARRAY:
         return arrays[content]
     if tag == RECORD:
         kind: Any = classes[content]
-        fields = {name: rebuild(item, arrays, classes) for name, item in tree[2].items()}
+        fields = tree[2].copy()
+        for name, item in tree[2].items():
+            if type(item) in _BRANCHES:
+                fields[name] = rebuild(item, arrays, classes)
         if issubclass(kind, tuple):
             return tuple.__new__(kind, fields.values())
         record = object.__new__(kind)  # __init__ and __post_init__ have already had their say
         for name, item in fields.items():
-            object.__setattr__(record, name, item)
+            _set_field(record, name, item)
         return record
     if tag in (LIST, TUPLE):
-        items = [rebuild(item, arrays, classes) for item in content]
+        items = []
+        for item in content:
+            items.append(rebuild(item, arrays, classes) if type(item) in _BRANCHES else item)
         return items if tag == LIST else tuple(items)
     if tag == DICT:
         return {rebuild(k, arrays, classes): rebuild(v, arrays, classes) for k, v in content}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .node import Node
-from .policies import Policy
+from .policies import Policy, Queue
 
 
 class Endpoint(NamedTuple):
@@ -37,6 +37,10 @@ class Edge:
     def name(self) -> str:
         return self.label or f"{self.source}->{self.target}"
 
+    @property
+    def pushes_back(self) -> bool:
+        return isinstance(self.policy, Queue) and not self.feedback
+
 
 @dataclass(frozen=True)
 class Placed:
@@ -46,6 +50,7 @@ class Placed:
     gpus: float = 0
     host: str | None = None
     restarts: int = 0
+    spin: float = 0.0
     split: str | None = None
     """For a replica, the input whose messages it shares with the others."""
 

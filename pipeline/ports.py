@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import copy
+import operator
 import types
 import typing
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from .errors import GraphError
 from .stamp import Stamp
@@ -76,6 +81,20 @@ class Output(Port, Generic[T]):
         Never blocks. Raises PayloadError for a value that cannot travel.
         """
         self._node._running.send(self._name, value, stamp)
+
+    def buffer(self, shape: int | Iterable[int], dtype: DTypeLike) -> NDArray[Any]:
+        """An array to fill and then send on this output, alone or in a message, without a copy.
+
+        Like `numpy.empty`, it holds anything at first. `send` makes it read-only, and it stays
+        valid while you keep it. If another view of it still exists, `send` copies it as usual.
+        A memoryview or tensor made from it cannot be seen, so write through none after `send`.
+
+        Never blocks. Raises PayloadError for a dtype that cannot travel.
+        """
+        sizes = shape if isinstance(shape, Iterable) else [shape]
+        return self._node._running.buffer(
+            self._name, tuple(map(operator.index, sizes)), np.dtype(dtype)
+        )
 
     def mark(self, stamp: Stamp | None = None) -> None:
         """Promise that nothing more follows for this stamp or earlier ones. Not a message."""

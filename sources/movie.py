@@ -3,9 +3,13 @@
 import os
 import time
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ranvier.pipeline import Frame, InputError, Node, Output, every
 from ranvier.pipeline.parameters import require_positive
@@ -14,6 +18,7 @@ from ranvier.pipeline.stamp import now
 from .formats.axes import parse_axes
 from .formats.detect import open_stack
 from .formats.stack import Image, MovieWarning, NotYet, Picture, Place, Stack, Watch
+from .formats.tiff import Page
 
 IDLE = 30.0
 _POLL = 0.001
@@ -132,6 +137,7 @@ def _poll(
     axes: str | None,
     dataset: str | None,
     watch: Watch | None,
+    empty: Callable[..., NDArray[Any]] = np.empty,
 ) -> Generator[Frame | None, None, None]:
     """Never waits: None means that nothing is new."""
     while True:
@@ -143,7 +149,11 @@ def _poll(
             while now() < again:
                 yield None
     for image in _select(stack, place, path):
-        yield image and Frame(image.picture.read(), image.time_point, image.seconds)
+        yield image and Frame(_read(image.picture, empty), image.time_point, image.seconds)
+
+
+def _read(picture: Picture, empty: Callable[..., NDArray[Any]]) -> NDArray[Any]:
+    return picture.read(empty) if isinstance(picture, Page) else picture.read()
 
 
 def _select(stack: Stack, place: Place, path: object) -> Iterator[Image | None]:
@@ -225,7 +235,7 @@ class Movie(Node):
         self._caught_up = 0.0
         place = Place(self.channel, self.plane, self.position)
         watch = Watch(self.idle) if self.follow else None
-        self._all = _poll(self.path, place, self.axes, self.dataset, watch)
+        self._all = _poll(self.path, place, self.axes, self.dataset, watch, self.frames.buffer)
         self._frames = (frame for frame in self._all if frame is None or frame.index > state)
         self._next: Frame | None = next(self._frames, None)
 

@@ -57,7 +57,7 @@ class Inbox:
             message.discard()
             self.counts.reasons["repeated"] += 1
             return
-        self.mark(stamp)
+        self._heard_through[stamp.origin, stamp.restarts] = stamp.seq
         self.queue.append((stamp, message))
         if self._refusal:
             self._drop_oldest(self._refusal)

@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 
 from ..errors import PayloadError
 from ..metrics import EdgeStats
-from ..payload import Parcel
+from ..payload import Blank, Parcel
 from ..plan import Edge
-from ..policies import Queue
 from ..stamp import Stamp
 from .inbox import Inbox
 
@@ -15,7 +14,8 @@ class Outlet(ABC):
     def __init__(self, edge: Edge, leaves_process: bool) -> None:
         self.edge = edge
         self.counts = EdgeStats()
-        self.pushes_back = isinstance(edge.policy, Queue) and not edge.feedback
+        self.pushes_back = edge.pushes_back
+        self.is_heralded = False
         self.follows_live = False
         """Whether a live source feeds it. Waiting out a restart would then cost every branch."""
         self._leaves_process = leaves_process
@@ -27,10 +27,17 @@ class Outlet(ABC):
                 "same process=, or copy the array to the host"
             )
         self.counts.sent += 1
-        if (not can_wait or self.sheds()) and self.pushes_back and self.is_full():
+        if self.pushes_back and self.is_full() and (not can_wait or self.sheds()):
             self.counts.reasons["overrun"] += 1
         else:
             self._carry(stamp, parcel)
+
+    def herald(self) -> None:  # noqa: B027
+        """A message is about to be packed, and a receiver that sleeps can wake meanwhile."""
+
+    def lease(self, size: int) -> Blank | None:
+        """Memory that this edge can carry without a copy, if it has any of its own."""
+        return None
 
     def sheds(self) -> bool:
         return self.follows_live and self.is_receiver_down()

@@ -7,6 +7,10 @@ import socket
 import time
 from collections.abc import Callable
 
+from ..stamp import now
+
+UNFINISHED = object()
+"""What a socket's callback returns if it has read only the start of something."""
 _POLL_RESOLUTION = 1e-3
 _SHORT_NAP = 2e-4
 
@@ -36,18 +40,27 @@ class Reactor:
         with contextlib.suppress(OSError):  # full means a wake-up is pending; closed, none is due
             self._ringer.send(b"\0")
 
-    def poll(self, timeout: float) -> None:
+    def poll(self, timeout: float, spins: bool = False) -> None:
         """Serve the sockets that are ready within `timeout` seconds. May return early."""
         while self.overdue:
             self.overdue.pop()()
             timeout = 0
-        # The system rounds a wait up to whole milliseconds, so the last one is spent in naps.
-        coarse = None if timeout == math.inf else max(timeout - _POLL_RESOLUTION, 0)
-        ready = self._selector.select(coarse)
-        for key, _ in ready:
-            key.data()
-        if not ready and 0 < timeout <= _POLL_RESOLUTION:
-            time.sleep(min(timeout, _SHORT_NAP))
+        deadline, select = now() + timeout, self._selector.select
+        while True:
+            # The system rounds a wait up to whole milliseconds, so the last one is spent in naps.
+            coarse = None if timeout == math.inf else max(timeout - _POLL_RESOLUTION, 0)
+            ready = select(0 if spins else coarse)
+            has_news = False
+            for key, _ in ready:
+                has_news |= key.data() is not UNFINISHED
+            if has_news or self.overdue:
+                return
+            if not (ready or spins):
+                if 0 < timeout <= _POLL_RESOLUTION:
+                    time.sleep(min(timeout, _SHORT_NAP))
+                return
+            if (timeout := deadline - now()) <= 0:
+                return
 
     def close(self) -> None:
         self._selector.close()

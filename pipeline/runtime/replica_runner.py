@@ -43,7 +43,9 @@ class ReplicaRunner(Runner):
         self.call(self._ship, ticket, acts if message else None, stamp)
 
     def send(self, port: str, value: object, stamp: Stamp | None) -> None:
-        self._act("send", port, self._outgoing(port, stamp), pack(value).frozen().unpack())
+        parcel = pack(value)
+        parcel.seal()
+        self._act("send", port, self._outgoing(port, stamp), parcel.frozen().unpack())
 
     def mark(self, port: str, stamp: Stamp | None) -> None:
         self._act("mark", port, self._outgoing(port, stamp), None)

@@ -9,6 +9,7 @@ from ..errors import NodeError
 from ..metrics import EdgeStats, NodeStats
 from ..payload import Parcel
 from ..stamp import LauncherClock, Stamp, now
+from ..transport.opaque import Opaque
 from .saved_state import SavedState
 
 
@@ -75,7 +76,7 @@ class Report:
 class Snapshot:
     state: SavedState
     minted: int
-    retained: dict[str, tuple[Stamp, Parcel]]
+    retained: Opaque[dict[str, tuple[Stamp, Parcel]]]
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,21 @@
 
 import copy
 import math
+import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Container
 from typing import Any
 
+import numpy as np
+
 from ..errors import GraphError, PayloadError
 from ..handlers import OnMessage, OnTimer
 from ..metrics import NodeStats
 from ..node import Node
-from ..payload import Parcel, pack
+from ..payload import Array, Blank, Parcel, buffer_size, pack
 from ..stamp import CLOCK, Stamp, now
+from ..transport.opaque import Opaque
 from .answers import Answers
 from .inbox import Inbox
 from .join import Join, Side
@@ -25,6 +29,9 @@ from .tasks import EdgeTask, JoinTask, Task, TimerTask
 _SERIAL_BITS = 40
 JOIN_SLACK = 64
 """Messages that wait in a join beyond those that the queues upstream can account for."""
+LONG_HANDLER = 0.008
+_WARY_CALLS = 16
+"""For how many calls after a long one, or after the start, the next is expected to be long."""
 
 
 class Runner:
@@ -47,6 +54,9 @@ class Runner:
         self.ended = False
         self.busy_since: float | None = None
         self.busy_in: Callable[..., Any] | None = None
+        self.alarms: queue.SimpleQueue[None] | None = None
+        """Told of each call that may be long."""
+        self._wary_calls = _WARY_CALLS
         self.journal: Observer | None = None
         self.serials = dict.fromkeys(node._layout.outputs, 0)
         """The serial of each output's next message."""
@@ -55,9 +65,11 @@ class Runner:
         self._inboxes: list[Inbox] = []
         self._forward: list[Inbox] = []
         self._outlets: dict[str, list[Outlet]] = {port: [] for port in node._layout.outputs}
+        self._heralded: dict[str, list[Outlet]] = {}
         self._blocking: list[Outlet] = []
         self._retained: dict[str, tuple[Stamp, Parcel]] = {}
         self._retaining = {name for name, port in node._layout.outputs.items() if port._retain}
+        self._has_buffers = False
         self.muted: Container[str] = ()
         self._joins: dict[OnMessage, Join] = {}
 
@@ -84,6 +96,8 @@ class Runner:
     def add_outlet(self, outlet: Outlet, is_new_edge: bool = True) -> None:
         port = outlet.edge.source.port
         self._outlets[port].append(outlet)
+        if outlet.is_heralded:
+            self._heralded.setdefault(port, []).append(outlet)
         if outlet.pushes_back:
             self._blocking.append(outlet)
         if is_new_edge:
@@ -98,7 +112,7 @@ class Runner:
             outlet.send(*retained)
 
     def inherit_retained(self, snapshot: Snapshot) -> None:
-        self._retained |= snapshot.retained
+        self._retained |= snapshot.retained.open()
 
     def begin_life(self, life: int) -> None:
         """`life` counts the restarts so far."""
@@ -131,7 +145,7 @@ class Runner:
         states: list[SavedState] = []
         self.call(self._save_state, states, last.state if last else None)
         self.has_published = False
-        return Snapshot(states[0], self._minted, dict(self._retained))
+        return Snapshot(states[0], self._minted, Opaque(dict(self._retained)))
 
     def _save_state(self, states: list[SavedState], last: SavedState | None) -> None:
         parcel = pack(self.node.snapshot())
@@ -160,8 +174,8 @@ class Runner:
             self.set(self.changes)
         if snapshot:
             self._minted = snapshot.minted
-            if snapshot.state.tree is not None:
-                state = snapshot.state.as_parcel()
+            state = snapshot.state.as_parcel()
+            if state.tree is not None:
                 if self.journal:
                     self.journal.restoring(state)
                 self.call(self.node.restore, state.unpack())
@@ -190,7 +204,7 @@ class Runner:
                     break
                 worked |= task.run()
         if self._may_run():
-            if due := self._due_answers():
+            if self._answers and (due := self._due_answers()):
                 return due.settle() or worked
             for _ in range(len(self._turns)):
                 turn = self._turns[0]
@@ -199,7 +213,7 @@ class Runner:
                     # One that is always due would keep the node from ever ending.
                     skipped = not with_timers or self._has_drained()
                 else:
-                    skipped = self._is_held(turn)
+                    skipped = bool(self._answers) and self._is_held(turn)
                 if not skipped and turn.run():
                     return True
             if self._has_drained():
@@ -257,16 +271,22 @@ class Runner:
                 self.call(self.node.teardown)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> float:
-        """Run the node's own code, and return when it began."""
+        """Run the node's own code, and return how many seconds it took."""
         self.busy_in = function
         self.busy_since = began = now()
+        if self._wary_calls and self.alarms:
+            self._wary_calls -= 1
+            self.alarms.put(None)
         self._lock.release()
         try:
             function(*arguments)
         finally:
             self._lock.acquire()
             self.busy_since = None
-        return began
+        seconds = now() - began
+        if seconds > LONG_HANDLER:
+            self._wary_calls = _WARY_CALLS
+        return seconds
 
     def busy_with(self) -> tuple[str, float] | None:
         """The method that is running, and for how many seconds. Safe from any thread."""
@@ -279,19 +299,17 @@ class Runner:
 
     def handle(self, stamp: Stamp, handler: Callable[..., Any], *values: Any) -> None:
         self._stamp, self._tick_time = stamp, None
-        began = self.call(handler, *values)
-        returned = now()
-        self.stats.busy.add(returned - began)
-        self.stats.latency.add(returned - stamp.time)
+        seconds = self.call(handler, *values)
+        self.stats.latency.add(now() - stamp.time)
+        self.stats.busy.add(seconds)
 
     def tick(self, acquired: float | None, handler: Callable[[], Any]) -> None:
         # Minted on first use, so that a tick which sends nothing leaves no gap in the numbers.
         self._stamp, self._tick_time = None, acquired
-        began = self.call(handler)
-        returned = now()
-        self.stats.busy.add(returned - began)
+        seconds = self.call(handler)
         if self._stamp is not None:
-            self.stats.latency.add(returned - self._stamp.time)
+            self.stats.latency.add(now() - self._stamp.time)
+        self.stats.busy.add(seconds)
         self._tick_time = None
 
     def stamp_in_hand(self) -> Stamp:
@@ -301,13 +319,29 @@ class Runner:
 
     def mint(self, time: float | None) -> Stamp:
         acquired = now() if time is None else float(time)
-        stamp = Stamp(self.name, self._minted, acquired, CLOCK, self.life, self.name)
+        fields = self.name, self._minted, acquired, CLOCK, self.life, self.name
+        stamp = tuple.__new__(Stamp, fields)
         self._minted += 1
         return self.journal.minted(stamp) if self.journal else stamp
 
+    def buffer(self, port: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        self._check_caller(port)
+        size = buffer_size(shape, dtype)
+        self._has_buffers = True
+        with self._lock:
+            leases = (outlet.lease(size) for outlet in self._outlets[port])
+            blank = next(filter(None, leases), None) or Blank(np.empty(size, np.uint8))
+        return blank.as_array(shape, dtype)
+
     def send(self, port: str, value: object, stamp: Stamp | None) -> None:
+        if port in self._heralded and not self.journal:
+            with self._lock:
+                for outlet in self._heralded[port]:
+                    outlet.herald()
         stamp = self._outgoing(port, stamp)
         parcel = pack(value)
+        if self._has_buffers:
+            parcel.seal()
         if port in self.muted:
             return
         parcel.serial = self.serials[port]
@@ -351,6 +385,12 @@ class Runner:
             answers.asked.clear()
 
     def _outgoing(self, port: str, stamp: Stamp | None) -> Stamp:
+        if threading.get_ident() != self._thread:
+            self._check_caller(port)
+        origin, seq, time, clock, restarts, _ = stamp or self._stamp or self.stamp_in_hand()
+        return tuple.__new__(Stamp, (origin, int(seq), float(time), clock, restarts, self.name))
+
+    def _check_caller(self, port: str) -> None:
         if self._thread is None:
             raise GraphError(f"{self.name}.{port} has ended; send from flush(), not teardown()")
         if threading.get_ident() != self._thread:
@@ -358,8 +398,6 @@ class Runner:
                 f"{self.name}.{port} was used from another thread; put the value in a "
                 "queue.Queue, and send it from an @every method"
             )
-        origin, seq, time, clock, restarts, _ = stamp or self.stamp_in_hand()
-        return tuple.__new__(Stamp, (origin, int(seq), float(time), clock, restarts, self.name))
 
     def _inboxes_of(self, port: str) -> list[Inbox]:
         return [inbox for inbox in self._inboxes if inbox.edge.target.port == port]

@@ -6,33 +6,41 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..payload import RECORD_CLASSES, Parcel, pack, rebuild
+from ..payload import RECORD_CLASSES, Parcel, describe_dtype, pack, read_dtype, rebuild
+from ..transport.opaque import Opaque
 
 _PIECE = 256 << 10
-_Form = tuple[tuple[int, ...], np.dtype[Any], int]
+_SMALL = 8 << 10
+"""Bytes of an array that costs less to send again than to keep track of."""
+_Form = tuple[tuple[int, ...], str, int]
 """Shape, dtype, and how many such arrays came before. It finds an array in the last snapshot."""
 
 
 @dataclasses.dataclass(frozen=True)
 class SavedState:
-    tree: Any
-    classes: dict[int, type]
+    outline: Opaque[tuple[Any, dict[int, type], list[tuple[Any, Any, bytes | None]]]]
+    """The tree, its classes, and each array's shape, dtype and, if it is small, bytes."""
     pieces: dict[_Form, list[bytes]]
-    """Each array's bytes. In a difference, a piece that has not changed is empty."""
+    """Each large array's bytes. In a difference, a piece that has not changed is empty."""
 
     @classmethod
     def of(cls, parcel: Parcel, last: Self | None) -> Self:
-        pieces, seen = {}, Counter[Any]()
+        arrays, pieces, seen = [], {}, Counter[Any]()
         for array in parcel.arrays:
-            form = array.shape, array.dtype, seen[array.shape, array.dtype]
-            seen[array.shape, array.dtype] += 1
-            data = np.ravel(array).view(np.uint8).data if array.nbytes else memoryview(b"")
-            parts = [data[start : start + _PIECE] for start in range(0, len(data), _PIECE)]
-            before = (last and last.pieces.get(form)) or [b""] * len(parts)
-            # startswith is a plain memcmp, where == on a view goes byte by byte.
-            pairs = zip(before, parts, strict=True)
-            pieces[form] = [old if old.startswith(new) else bytes(new) for old, new in pairs]
-        return cls(parcel.tree, {n: RECORD_CLASSES[n] for n in parcel.records}, pieces)
+            small = array.tobytes() if array.nbytes <= _SMALL else None
+            arrays.append((array.shape, describe_dtype(array.dtype), small))
+            if small is None:
+                kind = array.shape, array.dtype.str
+                form = *kind, seen[kind]
+                seen[kind] += 1
+                data = np.ravel(array).view(np.uint8).data
+                parts = [data[start : start + _PIECE] for start in range(0, len(data), _PIECE)]
+                before = (last and last.pieces.get(form)) or [b""] * len(parts)
+                # startswith is a plain memcmp, where == on a view goes byte by byte.
+                pairs = zip(before, parts, strict=True)
+                pieces[form] = [old if old.startswith(new) else bytes(new) for old, new in pairs]
+        classes = {number: RECORD_CLASSES[number] for number in parcel.records}
+        return cls(Opaque((parcel.tree, classes, arrays)), pieces)
 
     def minus(self, last: Self) -> Self:
         pieces = dict(self.pieces)
@@ -49,6 +57,10 @@ class SavedState:
         return dataclasses.replace(self, pieces=pieces)
 
     def as_parcel(self) -> Parcel:
-        forms = self.pieces.items()
-        arrays = [np.ndarray(shape, dtype, b"".join(parts)) for (shape, dtype, _), parts in forms]
-        return pack(rebuild(self.tree, arrays, self.classes)).frozen()
+        tree, classes, described = self.outline.open()
+        large = map(b"".join, self.pieces.values())
+        arrays = [
+            np.ndarray(shape, read_dtype(dtype), next(large) if small is None else small)
+            for shape, dtype, small in described
+        ]
+        return pack(rebuild(tree, arrays, classes)).frozen()

@@ -12,15 +12,16 @@ from typing import Any, Protocol, TypeVar
 
 from ..errors import GraphError
 from ..stamp import now
+from .inbox import Inbox
 from .observer import Observer
 from .reactor import Reactor
 from .reports import Failure
 from .runner import Runner
 from .sampler import Sampler
 from .snapshots import Snapshots
+from .stand_in import StandIn
 
 T = TypeVar("T")
-_LONG_HANDLER = 0.008
 
 
 class Link(Protocol):
@@ -51,6 +52,9 @@ class Scheduler:
         """Whether all nodes have ended and all links have settled."""
         self.is_leaving = False
         """Whether it is taken for dead. A successor may carry on, so no stream may end."""
+        self.spin = 0.0
+        """For how many seconds after a handler it looks for more work before it sleeps."""
+        self._spins_until = 0.0
         self._is_ending = False
         self._commands: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._commands_lock = threading.Lock()
@@ -69,10 +73,17 @@ class Scheduler:
         self.reactor.wake()
         return future
 
-    def start(self) -> None:
+    def start(self, unpaced: list[Inbox]) -> None:
+        """`unpaced` are the edges from other processes that never push back."""
         self.started = True
         if self.links:
-            threading.Thread(target=self._serve_links, name="ranvier-links", daemon=True).start()
+            stand_in = StandIn([*self.runners.values()], unpaced, self._serve_links, self._closing)
+            threading.Thread(
+                target=self._report_failure_of,
+                args=[stand_in.watch],
+                name="ranvier-links",
+                daemon=True,
+            ).start()
 
     @property
     def is_closed(self) -> bool:
@@ -161,6 +172,8 @@ class Scheduler:
                     if runner.ended and runner.restarts:
                         self.events.put(None)  # or it would run again if the process died
                 running |= not runner.ended
+        if worked and self.spin:
+            self._spins_until = now() + self.spin
         if self._commands:
             self._run_commands()
             worked = True
@@ -181,7 +194,11 @@ class Scheduler:
             for journal in self.journals:
                 if journal.due <= now():
                     journal.catch_up()
-            self.reactor.poll(self._time_to_next_tick())
+            timeout = self._time_to_next_tick()
+            if self.spin and running and (left := self._spins_until - now()) > 0:
+                self.reactor.poll(min(timeout, left), spins=True)
+            else:
+                self.reactor.poll(timeout)
 
     def _time_to_next_tick(self) -> float:
         due = math.inf
@@ -210,20 +227,21 @@ class Scheduler:
             self.done = True
             self.events.put(None)
 
+    def _report_failure_of(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception as error:
+            self.events.put(Failure.of(", ".join(self.runners), error))
+
     def _serve_links(self) -> None:
-        """Keep edges moving during a long handler, so that its next message is a fresh one."""
-        while not self._closing.wait(_LONG_HANDLER):
-            began = [runner.busy_since for runner in self.runners.values()]
-            if any(at and now() - at > _LONG_HANDLER for at in began) and self.lock.acquire(False):
-                try:
-                    if not self._closing.is_set():
-                        self.reactor.poll(0)
-                        for link in self.links:
-                            link.sync()
-                        # After a snapshot the loop sleeps, and no socket tells of what came here.
-                        self.reactor.wake()
-                except Exception as error:
-                    self.events.put(Failure.of(", ".join(self.runners), error))
-                    return
-                finally:
-                    self.lock.release()
+        """From another thread, while a handler runs."""
+        if self.lock.acquire(False):
+            try:
+                if not self._closing.is_set():
+                    self.reactor.poll(0)
+                    for link in self.links:
+                        link.sync()
+                    # After a snapshot the loop sleeps, and no socket tells of what came here.
+                    self.reactor.wake()
+            finally:
+                self.lock.release()

@@ -65,7 +65,12 @@ class Worker:
         followers = self._plan.downstream(live, with_feedback=False)
         for outlet in self._outlets.values():
             outlet.follows_live = outlet.edge.source.node in followers
-        self._between_handlers(self._scheduler.start)
+        unpaced = [
+            inbox
+            for inbox in self._inboxes.values()
+            if inbox.edge.source.node not in self._runners and not inbox.edge.pushes_back
+        ]
+        self._between_handlers(lambda: self._scheduler.start(unpaced))
 
     def revive(self, name: str, life: int) -> bool:
         """Start a node that has failed afresh. True if it now runs."""

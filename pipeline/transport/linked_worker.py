@@ -62,6 +62,7 @@ class LinkedWorker(Worker):
         self._former: dict[Share, EdgeStats] = {}
         self._linked = threading.Condition()
         super().__init__(plan, orders)
+        self._scheduler.spin = max(placed.spin for placed in plan.nodes.values())
         self._listener = Listener()
         threading.Thread(target=self._accept, name="ranvier-listener", daemon=True).start()
 

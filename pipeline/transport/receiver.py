@@ -12,10 +12,10 @@ from ray import cloudpickle
 from ..labels import find_class
 from ..metrics import EdgeStats
 from ..payload import ReadOnlyMemory, rebuild
-from ..runtime.inbox import Inbox
+from ..runtime.inbox import Inbox, Sealed
 from ..stamp import CLOCK, LauncherClock, Stamp
 from .ring import LENDABLE, map_ring, read_arrays
-from .sender import CLASS, END, FILLED, MARK, MESSAGE, RING, TALLY
+from .sender import CLASS, END, FILLED, MARK, MESSAGE, READY, RING, TALLY
 from .wire import Opener
 
 
@@ -41,7 +41,7 @@ class Receiver:
         self._acknowledged = 0
         self._told: tuple[int, dict[str, int], bool] | None = None
         self._was_down: bool | None = None
-        self._filling: tuple[Stamp, _Arrival]
+        self._filling: tuple[Stamp, Sealed]
 
     def sync(self) -> bool:
         inbox = self.inbox
@@ -69,17 +69,21 @@ class Receiver:
 
     def _on_message(self, message: list[Any]) -> None:
         kind = message[0]
-        if kind == MESSAGE:
+        if kind in (MESSAGE, READY):
             _, stamp, serial, self.witnessed.sent, tree, layout, place = message
             if self._wire.is_remote:
                 stamp[2:4] = stamp[2] - LauncherClock.offset, CLOCK
                 place = self._wire.read_block() if place is None else place
             arrival = _Arrival(self, self._ring, serial, tree, layout, place)
-            if isinstance(place, bytes):
+            if kind == READY or isinstance(place, bytes):
                 self.inbox.put(tuple.__new__(Stamp, stamp), arrival)
             else:
                 self._filling = tuple.__new__(Stamp, stamp), arrival
                 self._wire.expects_more = True
+                # A lone image is only wrapped, not read, so that can be done while it is copied.
+                is_image = len(layout) == 1 and len(layout[0][0]) > 1
+                if is_image and len(self.lent) < LENDABLE and not self.inbox.queue:
+                    self._filling = self._filling[0], _Opened(serial, arrival.unpack())
         elif kind == FILLED:
             self.inbox.put(*self._filling)
             del self._filling
@@ -101,6 +105,19 @@ class Receiver:
         elif kind == CLASS:
             # Only a process of this run, on this host, holds the key to this socket.
             self.classes[message[1]] = cloudpickle.loads(message[2])
+
+
+@dataclass(slots=True)
+class _Opened:
+    serial: int
+    value: Any
+
+    def unpack(self) -> Any:
+        value, self.value = self.value, None
+        return value
+
+    def discard(self) -> None:
+        self.value = None  # which gives its slot back
 
 
 @dataclass(slots=True)

@@ -12,15 +12,16 @@ from ray import cloudpickle
 
 from ..labels import label_of
 from ..metrics import EdgeStats
-from ..payload import RECORD_CLASSES, Parcel
+from ..payload import RECORD_CLASSES, Blank, Parcel
 from ..plan import Edge
 from ..policies import Latest
 from ..runtime.outlet import Outlet
 from ..stamp import LauncherClock, Stamp
 from .ring import Ring, lay_out, write_arrays
-from .wire import Line, Opener
+from .wire import Line, Opener, Wire
 
-MESSAGE, FILLED, MARK, RING, CLASS, END, TALLY = range(7)
+MESSAGE, FILLED, MARK, RING, CLASS, END, TALLY, READY = range(8)
+"""A MESSAGE in a slot is whole at the next FILLED. READY is one that is whole already."""
 _SLACK = 8
 """Lets an edge that never pushes back run on while acknowledgements are on their way."""
 _INLINE_BYTES = 4096
@@ -29,6 +30,7 @@ _INLINE_BYTES = 4096
 class Sender(Outlet):
     def __init__(self, edge: Edge, on_break: Callable[[], None]) -> None:
         super().__init__(edge, leaves_process=True)
+        self.is_heralded = bool(edge.target.node)  # a tap is in no hurry
         self.witnessed = EdgeStats()
         """The receiver's counts, as it last told them."""
         self.unanswered = 0
@@ -84,6 +86,15 @@ class Sender(Outlet):
         if self._tallied != self.counts.sent:
             self._tally()
 
+    def herald(self) -> None:
+        if self._transmitted == self._taken and isinstance(self._wire, Wire):
+            self._wire.knock()
+
+    def lease(self, size: int) -> Blank | None:
+        if size <= _INLINE_BYTES or not self._wire or self._wire.is_remote:
+            return None
+        return self._ring_for(self._wire, size).lease(size)
+
     def mark(self, stamp: Stamp) -> None:
         self._held_marks[stamp.origin] = stamp
         self._flush()
@@ -136,11 +147,12 @@ class Sender(Outlet):
         if self._transmitted - self._taken >= self._window or wire is None:
             return False
         layout, size = lay_out(arrays)
-        ring = None
+        ring = leased = None
         if size > _INLINE_BYTES and not wire.is_remote:
-            fits = self._ring and size <= self._ring.slot_bytes
-            ring = self._ring if self._ring and fits else self._grow(wire, size)
-            if not ring.free:
+            ring = self._ring_for(wire, size)
+            if parcel.in_slot and parcel.in_slot[1].ring is ring:
+                leased = parcel.in_slot
+            elif not ring.free:
                 return False
         if parcel.records:
             for number in parcel.records - self._announced:
@@ -149,24 +161,37 @@ class Sender(Outlet):
                 wire.send(CLASS, number, describe(RECORD_CLASSES[number]))
         self._transmitted += 1
         header = MESSAGE, stamp, parcel.serial, self.counts.sent, parcel.tree, layout
-        if ring is not None:
-            # The header goes first, so that the receiver wakes and reads it during the copy.
-            slot = ring.free.pop()
-            wire.send(*header, slot)
-            write_arrays(arrays, layout, ring.memory, slot * ring.slot_bytes)
-            wire.send(FILLED)
-        elif wire.is_remote:
-            _send_abroad(wire, header, arrays, size)
+        if ring is None:
+            if wire.is_remote:
+                _send_abroad(wire, header, arrays, size)
+            elif len(arrays) == 1:
+                wire.send(*header, arrays[0].tobytes())
+            else:
+                write_arrays(arrays, layout, inline := bytearray(size), 0)
+                wire.send(*header, inline)
+        elif leased:
+            filled, slot = leased
+            if len(arrays) > 1:  # the buffer is at the start of its slot, so the others follow it
+                others = arrays[:filled] + arrays[filled + 1 :]
+                first, *places = lay_out([arrays[filled], *others])[0]
+                write_arrays(others, places, ring.memory, slot.number * ring.slot_bytes)
+                layout[:] = *places[:filled], first, *places[filled:]
+            ring.send_leased(slot.number)
+            wire.send(READY, *header[1:], slot.number)
         else:
-            inline = bytearray(size)
-            write_arrays(arrays, layout, inline, 0)
-            wire.send(*header, inline)
+            # The header goes first, so that the receiver reads it during the copy.
+            number = ring.free.pop()
+            wire.send(*header, number)
+            write_arrays(arrays, layout, ring.memory, number * ring.slot_bytes)
+            wire.send(FILLED)
         return True
 
-    def _grow(self, wire: Line, size: int) -> Ring:
+    def _ring_for(self, wire: Line, size: int) -> Ring:
+        if self._ring is not None and size <= self._ring.slot_bytes:
+            return self._ring
         ring = Ring(size, self._window)
         if self._ring is not None:
-            self._old_rings.append((self._transmitted, self._ring))
+            self._old_rings.append((self._transmitted + 1, self._ring))
         self._ring = ring
         self._ring_number += 1
         wire.send(RING, self._ring_number, ring.path, ring.slot_bytes)
@@ -179,7 +204,7 @@ class Sender(Outlet):
             self.witnessed.reasons = Counter(reasons)
         for number, slot in returned:
             if self._ring is not None and number == self._ring_number:
-                self._ring.free.append(slot)
+                self._ring.give_back(slot)
         while self._old_rings and self._old_rings[0][0] <= self._taken:
             self._old_rings.popleft()[1].close()
         if self.backlog:

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
-from ..runtime.reactor import Reactor
+from ..runtime.reactor import UNFINISHED, Reactor
 
 _LENGTH = struct.Struct("<I")
+_PREFIX = _LENGTH.size
+_KNOCK = _LENGTH.pack(0)
 _CHUNK = 1 << 16
 _HELLO = struct.Struct("<32sII")
 _HELLO_TIMEOUT = 5.0
@@ -88,7 +90,7 @@ class Line(Protocol):
     unsent: bytearray
 
     def send(self, *message: object) -> None: ...
-    def serve(self) -> None: ...
+    def serve(self) -> object: ...
     def close(self) -> None: ...
 
 
@@ -111,7 +113,7 @@ class Wire:
         self.closed = False
         self.unsent = bytearray()
         self.expects_more = False
-        """Set while the next message is so near that a read is quicker than a wait."""
+        """Set while the last message only announces the next."""
         self._socket = sock
         self._reactor = reactor
         self._on_message = on_message
@@ -126,28 +128,33 @@ class Wire:
     def send(self, *message: object) -> None:
         if not self.closed:
             body = self._encode(message)
-            self.unsent += _LENGTH.pack(len(body)) + body
-            self._write()
+            self._write(_LENGTH.pack(len(body)) + body)
 
-    def serve(self) -> None:
+    def knock(self) -> None:
+        """Wake the peer with an empty message."""
+        if not (self.closed or self.unsent):
+            self._write(_KNOCK)
+
+    def serve(self) -> object:
         """Move whatever can move, in both directions."""
-        if self.unsent:
+        has_news = bool(self.unsent)
+        if has_news:
             self._write()
         while not self.closed:
             try:
                 chunk = self._socket.recv(_CHUNK)
             except BlockingIOError:
-                return
+                break
             except ConnectionError:
                 chunk = b""
             if not chunk:
                 self.close()
                 self._on_lost()
-                return
-            self._unread += chunk
-            self._dispatch()
-            if len(chunk) < _CHUNK and not self.expects_more:
-                return
+                return None
+            has_news |= self._dispatch(chunk)
+            if len(chunk) < _CHUNK and has_news:
+                break
+        return None if has_news else UNFINISHED
 
     def close(self) -> None:
         if not self.closed:
@@ -156,21 +163,39 @@ class Wire:
             self._reactor.forget(self._socket)
             self._socket.close()
 
-    def _dispatch(self) -> None:
-        unread = self._unread
-        while len(unread) >= _LENGTH.size and not self.closed:
-            end = _LENGTH.size + _LENGTH.unpack_from(unread)[0]
-            if len(unread) < end:
-                return
-            message = self._decode(unread[_LENGTH.size : end])
-            del unread[:end]
-            self._on_message(message)
+    def _dispatch(self, chunk: bytes) -> bool:
+        """Whether anything came but a knock, or a message that only announces another."""
+        data: bytes | bytearray = chunk
+        if self._unread:
+            self._unread += chunk
+            data = self._unread
+        start, size, has_news = 0, len(data), False
+        while size - start >= _PREFIX and not self.closed:
+            body = start + _PREFIX
+            end = body + _LENGTH.unpack_from(data, start)[0]
+            if end > size:
+                break
+            start = end
+            if end > body:
+                self._on_message(self._decode(data[body:end]))
+                has_news |= not self.expects_more
+        if self._unread:
+            del self._unread[:start]
+        elif start < size:
+            self._unread += chunk[start:]
+        return has_news
 
-    def _write(self) -> None:
+    def _write(self, data: bytes = b"") -> None:
         try:
-            del self.unsent[: self._socket.send(self.unsent)]
+            if self.unsent:
+                self.unsent += data
+                del self.unsent[: self._socket.send(self.unsent)]
+            elif (sent := self._socket.send(data)) == len(data):
+                return
+            else:
+                self.unsent += data[sent:]
         except BlockingIOError:
-            pass
+            self.unsent += b"" if self.unsent else data
         except ConnectionError:  # the next read finds the peer gone, after its last words
             self.unsent.clear()
         if self._awaits_room != bool(self.unsent):

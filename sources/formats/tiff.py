@@ -8,6 +8,7 @@ import math
 import os
 import re
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -66,10 +67,13 @@ class Page:
             return ""
         return self.reader.value(self.tags[code]).rstrip(b"\0").decode(errors="replace")
 
-    def read(self) -> NDArray[Any]:
-        """Rows by columns or, with several samples a pixel, samples by rows by columns."""
+    def read(self, empty: Callable[..., NDArray[Any]] = np.empty) -> NDArray[Any]:
+        """Rows by columns or, with several samples a pixel, samples by rows by columns.
+
+        Plain pixels are read straight into the array that `empty` gives.
+        """
         if self.plain_at is not None:
-            pixels = np.empty(self.shape, self.dtype)
+            pixels = empty(self.shape, self.dtype)
             self.reader.fill(pixels, self.plain_at)
             return pixels
         return self.reader.decode(self)

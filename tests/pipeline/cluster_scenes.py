@@ -12,7 +12,7 @@ import pytest
 from cluster_kit import ADDRESS, CLOCK_OFFSET, Cluster
 from graph_kit import PATIENCE, Count, Relay, balanced, until
 
-from ranvier.pipeline import Graph, GraphError, Latest, Map, launch
+from ranvier.pipeline import Graph, GraphError, Latest, launch
 from ranvier.pipeline.recording import Recording, replay
 
 
@@ -27,6 +27,17 @@ class Picture:
 
 def take_picture(number):
     return Picture(np.full((2 + number % 2 * 300, 200), number), (np.arange(number % 3), "é"))
+
+
+class Camera(Relay):
+    """Every other large picture goes through a buffer."""
+
+    def relay(self, number):
+        picture = take_picture(number)
+        if number % 4 == 1:
+            pixels, picture.pixels = picture.pixels, self.out.buffer(picture.pixels.shape, int)
+            picture.pixels[:] = pixels
+        self.out.send(picture)
 
 
 class Shutter(Relay):
@@ -65,7 +76,7 @@ class Witness(Relay):
 def edges_clocks_and_recording(cluster, folder):
     graph = Graph()
     source = graph.add("source", Count(100, period=0.005), process="rig")
-    camera = graph.add("camera", Map(take_picture), process="rig")
+    camera = graph.add("camera", Camera(), process="rig")
     witness = graph.add("witness", Witness(), gpus=1, process="server")
     slow = graph.add("slow", Relay(delay=0.02), gpus=1, process="server")
     back = graph.add("back", Relay(), process="rig")

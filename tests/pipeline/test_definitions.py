@@ -167,6 +167,7 @@ def test_a_required_input_must_be_connected():
         (lambda g, a, b: g.add("x.y", Count()), "name takes"),
         (lambda g, a, b: g.add("c", Count), "instance"),
         (lambda g, a, b: g.add("c", Count(), process="p", threads=2), "share the process"),
+        (lambda g, a, b: g.add("c", Count(), spin=True), "spin must be a number of seconds"),
         (lambda g, a, b: g.connect(b.inp, a.out), "expected an Output"),
         (lambda g, a, b: g.connect(Count.out, b.inp), "expected an Output"),
         (lambda g, a, b: g.connect(a.out, Relay().inp), "not in this graph"),

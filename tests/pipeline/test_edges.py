@@ -1,6 +1,8 @@
 """Order, policies, feedback and stamps, on both engines."""
 
+import threading
 import time
+from types import SimpleNamespace
 from typing import Any
 
 import pytest
@@ -20,6 +22,8 @@ from ranvier.pipeline import (
     launch,
     on,
 )
+from ranvier.pipeline.runtime.runner import LONG_HANDLER, Runner
+from ranvier.pipeline.runtime.stand_in import StandIn
 
 
 def test_a_queue_loses_nothing_from_the_first_message_on(engine):
@@ -244,3 +248,27 @@ def test_a_source_counts_what_its_hardware_skipped_on_every_edge(engine):
     [stats] = run_to_end(graph, engine)
     counts = [(edge.sent, edge.delivered, edge.reasons) for edge in stats.edges.values()]
     assert counts == [(5, 2, {"gap": 3})] * 2
+
+
+def test_the_stand_in_rests_when_idle_and_serves_a_long_handler_that_nobody_expected():
+    class Slow(Node):
+        def setup(self):
+            assert served.wait(PATIENCE)
+
+    lock, closing, served, rests = threading.Lock(), threading.Event(), threading.Event(), []
+    runner = Runner("slow", Slow(), lock)
+    inbox = SimpleNamespace(received=0)
+    stand_in = StandIn([runner], [inbox], served.set, closing)
+    rests.append(stand_in._longest_safe_rest())
+    inbox.received = 10**6
+    rests.append(stand_in._longest_safe_rest())
+    assert rests[1] < LONG_HANDLER < 0.1 < rests[0]
+    runner.alarms = None
+    thread = threading.Thread(target=stand_in.watch)
+    thread.start()
+    try:
+        with lock:
+            runner.setup()
+    finally:
+        closing.set()
+        thread.join()

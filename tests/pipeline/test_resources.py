@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -31,23 +32,37 @@ def is_gone(process):
         return True
 
 
-def test_idle_workers_sleep_and_are_gone_afterwards():
+def test_idle_workers_sleep_unless_asked_to_spin_and_are_gone_afterwards():
     class Quiet(Node):
-        out = Output[int]()
+        out = Output[list]()
 
         @every(3600)
         def emit(self):
-            self.out.send(os.getpid())
+            self.out.send([(os.getpid(), threading.get_native_id())])
+
+    def sign(places):
+        return [*places, (os.getpid(), threading.get_native_id())]
 
     graph = Graph()
-    graph.chain(Quiet(), last := Map(lambda pid: [pid, os.getpid()]))
+    source = graph.add("source", Quiet())
+    briefly = graph.add("briefly", Map(sign), spin=0.01)
+    last = graph.add("last", Map(sign), process="spinning")
+    graph.add("neighbour", Quiet(), process="spinning", spin=3600)
+    graph.chain(source, briefly, last)
     graph.tap(last.out)
     with launch(graph) as run:
-        workers = [psutil.Process(pid) for pid in run.tap(last.out).get(PATIENCE)]
-        before = [sum(worker.cpu_times()[:2]) for worker in workers]
-        time.sleep(2)
-        used = [sum(w.cpu_times()[:2]) - b for w, b in zip(workers, before, strict=True)]
-    assert max(used) < 0.3
+        places = run.tap(last.out).get(PATIENCE)
+        workers = [psutil.Process(pid) for pid, _ in places]
+        loops = [psutil.Process(thread) for _, thread in places]
+        until(lambda: all(loop.status() == psutil.STATUS_SLEEPING for loop in loops[:2]))
+        before = [sum(worker.cpu_times()[:2]) for worker in workers[:2]]
+        states = []
+        for _ in range(50):
+            time.sleep(0.04)
+            states.append([loop.status() == psutil.STATUS_RUNNING for loop in loops])
+        for worker, seconds in zip(workers, before, strict=False):
+            assert sum(worker.cpu_times()[:2]) - seconds < 0.3
+        assert (np.mean(states, axis=0) > 0.2).tolist() == [False, False, True]
     until(lambda: all(map(is_gone, workers)))
 
 
@@ -238,7 +253,7 @@ def test_a_containers_small_shared_memory_is_enough(tmp_path):
 def test_too_little_shared_memory_is_named_with_the_size_needed(monkeypatch):
     monkeypatch.setattr(ring, "_has_anonymous_files", lambda: False)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=64 << 20))
-    with pytest.raises(RanvierError, match=r"needs 104 MB of shared memory.*has 64 MB free"):
+    with pytest.raises(RanvierError, match=r"needs 128 MB of shared memory.*has 64 MB free"):
         ring.Ring(2048 * 2048 * 2, window=8)
 
 

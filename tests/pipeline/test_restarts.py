@@ -1,6 +1,7 @@
 """Nodes that raise or are killed come back, and the books still balance."""
 
 import os
+import pickle
 import random
 import signal
 import socket
@@ -258,6 +259,14 @@ def test_a_snapshot_carries_only_what_has_changed():
     difference = SavedState.of(pack(state), first).minus(first)
     assert sum(len(p) for parts in difference.pieces.values() for p in parts) < ring.nbytes / 15
     np.testing.assert_equal(difference.plus(first).as_parcel().unpack(), state)
+
+
+def test_the_launcher_keeps_a_snapshot_without_unpickling_it():
+    shipped = pickle.dumps(SavedState.of(pack([np.arange(3), np.ones(5000)]), None))
+    kept = pickle.loads(shipped)
+    assert kept.outline._value is None
+    restored = pickle.loads(pickle.dumps(kept)).as_parcel().unpack()
+    np.testing.assert_equal(restored, [np.arange(3), np.ones(5000)])
 
 
 def test_a_hung_handler_is_reported_while_the_run_goes_and_its_neighbour_goes_safe(
