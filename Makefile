@@ -6,13 +6,16 @@ EXTRAS := agents,cuda,dev,games,hdf5,micromanager,nwb,points,serial
 # where that is switched off must the installer compile everything.
 INSTALL := install --quiet -c constraints.txt $(if $(PYTHONDONTWRITEBYTECODE),--compile,--no-compile)
 
-.PHONY: benchmarks demo test lint
+.PHONY: benchmarks demo lint reference test
 
 demo: .venv/core
 	$(BIN)/ranvier demo
 
 test: .venv/extras
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+reference: .venv/extras
+	$(BIN)/python tools/reference.py
 
 benchmarks: .venv/extras
 	$(BIN)/python -m pip $(INSTALL) -e ".[benchmarks]"

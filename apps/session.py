@@ -30,7 +30,7 @@ class Status:
 
 def prepare_folder(out: Path | None, command: str, *products: str) -> Path:
     """Make the results folder. Refuses one that holds a summary or any of `products` already."""
-    out = out or Path("ranvier-out", f"{command}-{time.strftime('%Y%m%d-%H%M%S')}")
+    out = out or _new_folder(f"{command}-{time.strftime('%Y%m%d-%H%M%S')}")
     for name in ("summary.json", *products):
         if (out / name).exists():
             raise InputError(f"--out {out} holds an earlier run's {name}; choose another folder")
@@ -39,6 +39,17 @@ def prepare_folder(out: Path | None, command: str, *products: str) -> Path:
     except OSError as error:
         raise InputError(f"--out {out} cannot be made a folder: {error.strerror}") from None
     return out
+
+
+def _new_folder(name: str, number: int = 1) -> Path:
+    """Two commands may start within one second."""
+    folder = Path("ranvier-out", name if number == 1 else f"{name}-{number}")
+    folder.parent.mkdir(exist_ok=True)
+    try:
+        folder.mkdir()
+    except FileExistsError:
+        return _new_folder(name, number + 1)
+    return folder
 
 
 def open_view(is_wanted: bool) -> contextlib.AbstractContextManager[View | None]:

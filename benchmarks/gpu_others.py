@@ -130,7 +130,7 @@ def point_segmenter_update(setting):
 
 
 def team_update(setting):
-    from ranvier.operators.agents import Recipe
+    from ranvier.operators.agents.recipe import Recipe
     from ranvier.operators.agents.trainer import Trainer
 
     worlds = _Guessing(*((8, 3, 3) if setting.small else (256, 10, 40)))

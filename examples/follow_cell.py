@@ -9,8 +9,18 @@ import math
 import numpy as np
 
 from ranvier.operators.segmentation import MeasureObjects, Segment, TrackObjects
-from ranvier.pipeline import Frame, Graph, Input, Latest, Node, Output, launch, live, on
-from ranvier.pipeline.objects import Measurements
+from ranvier.pipeline import (
+    Frame,
+    Graph,
+    Input,
+    Latest,
+    Measurements,
+    Node,
+    Output,
+    launch,
+    live,
+    on,
+)
 from ranvier.sinks import MicroManagerStage
 from ranvier.sources import MicroManagerCamera
 

@@ -1,4 +1,4 @@
-"""Nodes, graphs and the engines that run them."""
+"""Nodes, graphs, runs, and the payloads that sources, operators and sinks share."""
 
 from .activity import Activity, Cells
 from .cloud import Boxes, Cloud, Tracks
@@ -6,14 +6,16 @@ from .errors import GraphError, InputError, NodeError, PayloadError, RanvierErro
 from .frame import Frame
 from .graph import Graph
 from .handlers import every, on
-from .metrics import EdgeStats, Histogram, NodeStats, Stats
+from .metrics import EdgeStats, Fault, Histogram, NodeStats, Stats
 from .node import Node
+from .objects import Measurements, Segmentation
 from .parameters import live
 from .policies import Latest, Queue
 from .ports import Input, Output
 from .run import Run, launch
 from .short_forms import Items, Map
 from .stamp import Stamp
+from .step import Step
 from .stimulus import Stimulus
 from .tap import Tap
 
@@ -23,6 +25,7 @@ __all__ = [
     "Cells",
     "Cloud",
     "EdgeStats",
+    "Fault",
     "Frame",
     "Graph",
     "GraphError",
@@ -32,6 +35,7 @@ __all__ = [
     "Items",
     "Latest",
     "Map",
+    "Measurements",
     "Node",
     "NodeError",
     "NodeStats",
@@ -41,8 +45,10 @@ __all__ = [
     "RanvierError",
     "RecordingError",
     "Run",
+    "Segmentation",
     "Stamp",
     "Stats",
+    "Step",
     "Stimulus",
     "Tap",
     "Tracks",

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+__all__ = ["Action", "Episode", "Message", "Observation", "Scene"]
+
 
 @dataclass(frozen=True)
 class Scene:

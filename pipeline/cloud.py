@@ -60,6 +60,7 @@ class Cloud:
         return len(self.points)
 
     def with_fields(self, **fields: NDArray[Any]) -> Self:
+        """The same points, with these fields added or replaced."""
         return dataclasses.replace(self, fields=self.fields | fields)
 
     def select(self, rows: NDArray[Any]) -> Self:

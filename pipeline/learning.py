@@ -22,6 +22,8 @@ class Tally:
 
 @dataclass(frozen=True)
 class Progress:
+    """How an EncoderLearner is getting on."""
+
     updates: int
     frames: int
     losses: dict[str, float]
@@ -32,6 +34,8 @@ class Progress:
 
 @dataclass(frozen=True)
 class PolicyProgress:
+    """How a PolicyLearner is getting on."""
+
     updates: int
     entropy: float
     """In nats. It starts at the log of the number of actions."""
@@ -39,6 +43,8 @@ class PolicyProgress:
 
 @dataclass(frozen=True, eq=False)
 class GameState:
+    """A game's labelled variables, as an OnlineProbe read them from one step's features."""
+
     index: int
     """That of the step."""
     values: dict[str, NDArray[np.uint8]]

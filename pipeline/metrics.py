@@ -69,6 +69,7 @@ class EdgeStats:
 
     @property
     def dropped(self) -> int:
+        """For all reasons together."""
         return sum(self.reasons.values())
 
     @property
@@ -97,6 +98,8 @@ class Fault(NamedTuple):
 
 @dataclass
 class NodeStats:
+    """How one node is doing."""
+
     state: str = "starting"
     """starting, running, restarting, ended or failed."""
     busy: Histogram = field(default_factory=Histogram)
@@ -112,6 +115,8 @@ class NodeStats:
 
 @dataclass(frozen=True)
 class Stats:
+    """A run's counts and times, as `Run.stats` gives them."""
+
     edges: dict[str, EdgeStats]
     """By name, as in "scope.frames->cells.frames"."""
     nodes: dict[str, NodeStats]

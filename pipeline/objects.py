@@ -11,6 +11,8 @@ from .frame import Frame
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
+    """A frame and the objects found in it."""
+
     frame: Frame
     labels: NDArray[np.int32]
     """The frame's rows by columns: 0 on the background, and elsewhere the object's id."""

@@ -23,6 +23,7 @@ class Tap(Generic[T]):
         self.stamp: Stamp | None = None
         """The stamp of the value read last."""
         self.dropped = 0
+        """How many messages were never read, for want of room."""
         self._size = size
         self._interval = interval
         self._unread: deque[tuple[Stamp, T]] = deque()

@@ -48,6 +48,7 @@ class Driver:
 
     @property
     def ended(self) -> bool:
+        """Whether the node has finished."""
         return self._runner.ended
 
     def feed(self, stamp: Stamp | None = None, /, **messages: Any) -> None:
@@ -67,6 +68,7 @@ class Driver:
         self._settle()
 
     def set(self, **parameters: Any) -> None:
+        """Change live parameters, with the checks of `Run.set`."""
         self.node._set("node", parameters)
 
     def take(self, output: str) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Where data comes from: microscopes, recordings and sockets."""
+"""Where data comes from: microscopes, movies, pictures, point clouds and sockets."""
 
 from .formats.stack import MovieWarning
 from .micromanager import MicroManagerCamera

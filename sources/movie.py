@@ -27,6 +27,8 @@ _REOPENING = 0.02
 
 @dataclass(frozen=True)
 class MovieInfo:
+    """What `inspect_movie` found. `ranvier inspect --json` prints the same fields."""
+
     frames: int
     """Time points that can be read."""
     channels: int

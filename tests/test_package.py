@@ -1,7 +1,6 @@
-"""The wheel, and the manual's examples."""
+"""The wheel holds everything, and runs."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -65,23 +64,3 @@ def test_the_wheel_runs_the_main_job_from_another_folder(wheel, tmp_path):
     assert len(read_results(tmp_path / "out")["ids"]) > 6
     modules = (tmp_path / "modules.txt").read_text().splitlines()
     assert len(modules) > 50 and all(file.startswith(str(tmp_path / "site")) for file in modules)
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/engine.md", "docs/calcium.md", "docs/view.md"])
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    blocks = re.findall(
-        r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL
-    )
-    assert blocks
-    monkeypatch.chdir(tmp_path)
-    tifffile.imwrite("movie.tif", film().frames[:200])
-    names = {"__name__": "__main__"}
-    for block in blocks:
-        exec(block.replace("launch(graph)", "launch(graph, engine='inline')"), names)
-
-
-def test_the_links_of_the_manual_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("operators/**/*.md")]:
-        prose = re.sub(r"`+[^`]*`+", "", page.read_text(encoding="utf-8"))
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"

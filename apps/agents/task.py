@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ranvier.operators.agents import Recipe, TeamWeights
+from ranvier.operators.agents import TeamWeights
+from ranvier.operators.agents.recipe import Recipe
 from ranvier.pipeline import InputError
 from ranvier.pipeline.worlds import Team, Worlds
 from ranvier.sources.agents import open_worlds

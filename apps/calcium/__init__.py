@@ -1,4 +1,4 @@
-"""The calcium graph, and the commands that run it."""
+"""The calcium analysis as a ready-made branch of a graph."""
 
 from .graph import CalciumBranch, add_calcium
 

@@ -42,7 +42,8 @@ def command(
     require_extra("games", "gymnasium", "ale_py", "torch")
 
     from ranvier.operators.representation import Encoder, Trainer
-    from ranvier.sources.games import GAMES, find_game
+    from ranvier.sources.games.atari import find_game
+    from ranvier.sources.games.ram_labels import GAMES
 
     from ..games import probe_report
     from ..games.evaluation import evaluate, untrained_like

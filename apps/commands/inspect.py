@@ -4,6 +4,8 @@ import typer
 
 from .. import input_options as options
 
+FORMAT_VERSION = 1
+
 
 def command(
     source: options.Input,
@@ -36,7 +38,7 @@ def command(
         allow_remote=allow_remote,
     ).inspect(plane)
     if as_json:
-        typer.echo(json.dumps({"format_version": 1, **dataclasses.asdict(info)}))
+        typer.echo(json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(info)}))
     else:
         names = ", ".join(f"{n}: {name!r}" for n, name in enumerate(info.channel_names))
         rows = {

@@ -47,7 +47,7 @@ def command(
 
     require_extra("games", "gymnasium", "ale_py", "torch")
 
-    from ranvier.sources.games import find_game
+    from ranvier.sources.games.atari import find_game
 
     from ..games import playing
     from ..games.launching import Placement

@@ -9,7 +9,8 @@ def command(
         Path, typer.Argument(metavar="DIR", help="A results folder, or a recording.")
     ],
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="[default: DIR/report.html]")
+        Path | None,
+        typer.Option(metavar="FILE", help="The file to write.  [default: DIR/report.html]"),
     ] = None,
 ) -> None:
     """Write one HTML file with a run's cells, traces, motion, latency, drops and stimuli."""

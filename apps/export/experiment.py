@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
 from ranvier.pipeline.recording import Recording, replay
+from ranvier.sinks.actuators.log import FORMAT_VERSION as LOG_VERSION
 from ranvier.sinks.calcium.results import STORE, describe
 from ranvier.sinks.calcium.store import Store, StoreWriter
 
@@ -50,6 +51,7 @@ class Experiment:
     planes: list[Plane]
     commands: dict[str, list[Command]]
     started: datetime.datetime
+    clock: Clock
     recording: Recording | None = None
 
 
@@ -66,8 +68,9 @@ def open_experiment(folder: Path, clock: Clock | None, scratch: Path) -> Experim
         raise InputError(f"{folder} holds neither calcium results nor a recording")
     summary = folder / "summary.json"
     is_live = summary.is_file() and json.loads(summary.read_bytes()).get("live") is True
-    planes = _planes(stores, clock or ("arrival" if is_live else "frames"))
-    return Experiment(planes, read_logs(folder), min(store.started for store in stores.values()))
+    clock = clock or ("arrival" if is_live else "frames")
+    started = min(store.started for store in stores.values())
+    return Experiment(_planes(stores, clock), read_logs(folder), started, clock)
 
 
 def read_logs(folder: Path) -> dict[str, list[Command]]:
@@ -94,6 +97,9 @@ def _planes(stores: dict[str, Store], clock: Clock) -> list[Plane]:
 def _read_log(path: Path) -> list[Command]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         rows = [row for row in csv.DictReader(file) if None not in row.values()]  # if killed
+    versions = {row.get("version", "") for row in rows}
+    if any(version.isdecimal() and int(version) > LOG_VERSION for version in versions):
+        raise InputError(f"{path} was written by a later Ranvier; upgrade to read it")
     try:
         return [
             Command(
@@ -134,8 +140,9 @@ def _from_recording(recording: Recording, clock: Clock | None, scratch: Path) ->
     }
     classes = [node["class"] for node in recording.graph["nodes"].values()]
     is_live = not any(str(name).endswith("Movie") for name in classes)
-    planes = _planes(stores, clock or ("arrival" if is_live else "frames"))
-    return Experiment(planes, commands, recording.started, recording)
+    # Without results there is no frame rate to count by.
+    clock = (clock or ("arrival" if is_live else "frames")) if stores else "arrival"
+    return Experiment(_planes(stores, clock), commands, recording.started, clock, recording)
 
 
 def _parameter(recording: Recording, node: str, name: str) -> Any:

@@ -1,5 +1,6 @@
 """What `ranvier export` does."""
 
+import json
 import tempfile
 from pathlib import Path
 
@@ -9,12 +10,13 @@ from .experiment import Clock, open_experiment
 from .nwb import Metadata, write_nwb
 from .tables import write_tables
 
+FORMAT_VERSION = 1
 NWB_NAME = "session.nwb"
 
 
 def export(folder: Path, out: Path, clock: Clock | None, metadata: Metadata | None) -> list[str]:
     """Write everything or nothing to `out`, and return the files' names."""
-    if not folder.is_dir():
+    if not folder.is_dir():  # before `out`, which may lie within it, is made
         raise InputError(f"{folder}: there is no such folder")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is there already; choose another folder with --out")
@@ -24,6 +26,9 @@ def export(folder: Path, out: Path, clock: Clock | None, metadata: Metadata | No
         draft.mkdir()
         experiment = open_experiment(folder, clock, Path(scratch, "stores"))
         write_tables(experiment, draft)
+        about = {"format": "ranvier export", "format_version": FORMAT_VERSION}
+        text = json.dumps(about | {"clock": experiment.clock}, indent=2)
+        (draft / "export.json").write_text(text + "\n", encoding="utf-8")
         if metadata:
             write_nwb(experiment, metadata, draft / NWB_NAME)
         out.mkdir(exist_ok=True)

@@ -11,7 +11,8 @@ from ranvier.operators.devices import seeded
 from ranvier.operators.representation import Encoder
 from ranvier.operators.representation.probe_data import fingerprints, split_by_episode, varied
 from ranvier.operators.representation.probe_scores import ProbeTask, Scores
-from ranvier.sources.games import Step, ram_variables
+from ranvier.pipeline import Step
+from ranvier.sources.games.ram_labels import ram_variables
 from ranvier.sources.games.stepper import Stepper
 
 PROBE_FRAMES = 50_000

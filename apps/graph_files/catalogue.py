@@ -38,7 +38,7 @@ def _packages() -> Iterator[str]:
     fields = [module.name for module in pkgutil.iter_modules(ranvier.operators.__path__)]
     for field in sorted(fields, key=lambda name: name != "calcium"):
         yield f"ranvier.operators.{field}"
-    yield "ranvier.sources.agents"
+    yield from ("ranvier.sources.agents", "ranvier.sources.games")
 
 
 def _node_classes(module: ModuleType) -> dict[str, type[Node]]:

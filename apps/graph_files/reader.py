@@ -21,8 +21,9 @@ from .catalogue import find_class
 from .values import OUT, convert, parse_value
 
 VERSION = 1
-_PLACEMENT = list(inspect.signature(Graph.add).parameters)[3:]
-_EDGE_KEYS = "from", "to", "policy", "size", "max_age", "feedback", "initial"
+TOP_KEYS = "version", "nodes", "edges"
+PLACEMENT = list(inspect.signature(Graph.add).parameters)[3:]
+EDGE_KEYS = "from", "to", "policy", "size", "max_age", "feedback", "initial"
 
 
 def read_graph(
@@ -53,7 +54,7 @@ class _Reader:
 
     def read(self, settings: Sequence[str]) -> Graph:
         content = self._load()
-        self._check_keys("top level", content, ("version", "nodes", "edges"))
+        self._check_keys("top level", content, TOP_KEYS)
         tables, edges = content.get("nodes", {}), content.get("edges", [])
         if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
             raise GraphError(f"{self.path}: write each node as a table, as in [nodes.camera]")
@@ -126,7 +127,7 @@ class _Reader:
         here, faults_before = self.path.parent.absolute(), len(self.faults)
         kind = self.classes[name] = find_class(table["type"], here)
         fields = kind._layout.parameters
-        known = [*fields, *_PLACEMENT]
+        known = [*fields, *PLACEMENT]
         self._check_keys(f"node '{name}'", table, [*known, "type"])
         self._check_keys(f"--set for node '{name}'", changes, known)
         given = {key: (value, here) for key, value in table.items() if key in known}
@@ -148,7 +149,7 @@ class _Reader:
             self.nodes[name] = self.graph.add(name, kind(**parameters), **placement)
 
     def _add_edge(self, subject: str, edge: dict[str, Any]) -> None:
-        self._check_keys(subject, edge, _EDGE_KEYS)
+        self._check_keys(subject, edge, EDGE_KEYS)
         ends = []
         for key, side in (("from", "output"), ("to", "input")):
             with self._about(f"{subject}, key '{key}'"):

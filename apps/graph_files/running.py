@@ -64,6 +64,7 @@ def run_file(
         summary = {
             "graph": str(file),
             "settings": list(settings),
+            "completed": ended == "finished",
             "ended": ended,
             "seconds": round(time.monotonic() - started, 3),
             "dropped": _dropped(stats),

@@ -1,6 +1,6 @@
 """Agents that learn when a message is worth its cost.
 
-Only training needs Torch, so its class is in the module `trainer`.
+Only `TeamLearner` needs Torch, and loads it in its own process.
 """
 
 from ranvier.pipeline.learning import TeamProgress
@@ -9,13 +9,11 @@ from .agent import GatedAgent, RealTimeAgent
 from .batched import Channel, evaluate, play
 from .learner import TeamLearner
 from .model import TeamWeights
-from .recipe import Recipe
 
 __all__ = [
     "Channel",
     "GatedAgent",
     "RealTimeAgent",
-    "Recipe",
     "TeamLearner",
     "TeamProgress",
     "TeamWeights",

@@ -48,7 +48,7 @@ class _Targets(NamedTuple):
 class Trainer:
     """Call `update` with the share of the budget that is spent, until that is 1.
 
-    >>> from ranvier.sources.agents import Secret
+    >>> from ranvier.sources.agents.tasks import Secret
     >>> trainer = Trainer(Secret(copies=32), Recipe(cost=1.0))
     >>> for number in range(3):
     ...     progress = trainer.update(number / 3)

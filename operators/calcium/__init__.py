@@ -1,17 +1,16 @@
 """Live calcium imaging: motion correction, online NMF, ΔF/F, spikes and triggers."""
 
 from .dff import DeltaF
-from .footprints import Footprints, Traces
+from .footprints import Traces
 from .motion import MotionCorrector, Registered
 from .nmf import OnlineNMF
 from .nodes import Demix, InferSpikes, LearnCells, Register
 from .oasis import Oasis
-from .trigger import Threshold, Trigger
+from .trigger import Trigger
 
 __all__ = [
     "DeltaF",
     "Demix",
-    "Footprints",
     "InferSpikes",
     "LearnCells",
     "MotionCorrector",
@@ -19,7 +18,6 @@ __all__ = [
     "OnlineNMF",
     "Register",
     "Registered",
-    "Threshold",
     "Traces",
     "Trigger",
 ]

@@ -1,6 +1,6 @@
 """Point clouds: crop, voxel grid, ground, clusters, tracks and a learned segmenter.
 
-The segmenter's class is in the module `segmenter`, so that nothing here waits for Torch.
+Nothing here loads Torch until a `SegmentPoints` is set up.
 """
 
 from .clusters import find_clusters, fit_boxes

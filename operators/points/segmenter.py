@@ -19,10 +19,10 @@ from ..kernels import Floats  # noqa: E402
 from ..representation import archive  # noqa: E402
 from .arrays import as_points, in_pieces  # noqa: E402
 from .ground import find_ground  # noqa: E402
-from .network import CLASSES, PointNetwork  # noqa: E402
+from .network import PointNetwork  # noqa: E402
 from .pyramid import build_pyramid  # noqa: E402
 
-__all__ = ["CLASSES", "PointSegmenter"]
+__all__ = ["PointSegmenter"]
 
 SHIPPED = Path(__file__).parent / "weights" / "aerial.npz"
 _KIND = "point segmenter"
@@ -49,7 +49,7 @@ class PointSegmenter:
         archive.save(Path(path), _KIND, (settings, archive.read_module(self.network)))
 
     def __call__(self, points: ArrayLike) -> NDArray[np.int8]:
-        """Each point's place in CLASSES, or -1 for one that is not finite."""
+        """Each point's class: 0 ground, 1 vegetation, 2 building, or -1 if it is not finite."""
         xyz = as_points(points)
         heights = find_ground(xyz).height
         return in_pieces(self._label, np.column_stack([xyz, heights]), _PIECE, _MARGIN)

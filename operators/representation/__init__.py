@@ -7,11 +7,10 @@ from ranvier.pipeline.extras import require_extra
 
 require_extra("torch", "torch")
 
-from ranvier.pipeline.learning import GameState, Progress  # noqa: E402
+from ranvier.pipeline.learning import GameState, PolicyProgress, Progress  # noqa: E402
 
-from .encoder import Encoder, EncoderWeights  # noqa: E402
+from .encoder import Encoder  # noqa: E402
 from .frame_encoder import Features, FrameEncoder  # noqa: E402
-from .infonce import info_nce, information_bound  # noqa: E402
 from .learner import EncoderLearner  # noqa: E402
 from .online_probe import OnlineProbe  # noqa: E402
 from .policy import Policy, PolicyLearner  # noqa: E402
@@ -20,15 +19,13 @@ from .trainer import Trainer  # noqa: E402
 __all__ = [
     "Encoder",
     "EncoderLearner",
-    "EncoderWeights",
     "Features",
     "FrameEncoder",
     "GameState",
     "OnlineProbe",
     "Policy",
     "PolicyLearner",
+    "PolicyProgress",
     "Progress",
     "Trainer",
-    "info_nce",
-    "information_bound",
 ]

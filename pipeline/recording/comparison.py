@@ -11,6 +11,8 @@ from .events import digest_of
 
 
 class Difference(NamedTuple):
+    """Where a replay first left the recording. As text, it is a sentence."""
+
     time: float
     """Seconds into the recorded run."""
     node: str

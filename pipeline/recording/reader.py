@@ -23,6 +23,8 @@ E = TypeVar("E", bound=events.Entry)
 
 
 class Message(NamedTuple):
+    """One that an output sent."""
+
     time: float
     """When it was sent. Like every time here, it is on the clock of `Recording.start_time`."""
     stamp: Stamp
@@ -32,6 +34,8 @@ class Message(NamedTuple):
 
 
 class Call(NamedTuple):
+    """One call of a handler or a timer."""
+
     time: float
     handler: str
     stamp: Stamp | None
@@ -41,6 +45,8 @@ class Call(NamedTuple):
 
 
 class Change(NamedTuple):
+    """One `Run.set`, when it was applied."""
+
     time: float
     node: str
     parameters: dict[str, Any]
@@ -48,6 +54,8 @@ class Change(NamedTuple):
 
 
 class Drop(NamedTuple):
+    """Messages that an edge dropped."""
+
     time: float
     edge: str
     reason: str
@@ -68,6 +76,7 @@ class Recording:
         if (version := self.graph["format_version"]) > FORMAT_VERSION:
             raise RecordingError(f"{folder} has format {version}, which needs a newer Ranvier")
         self.started = datetime.datetime.fromisoformat(self.graph["started"])
+        """The date and time at which the run began."""
         self.start_time: float = self.graph["start_time"]
         """The launching host's `time.perf_counter()` at `started`."""
         self.outputs: dict[str, str] = {

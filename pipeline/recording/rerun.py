@@ -34,6 +34,8 @@ Listener = Callable[[str, Stamp, Any], object]
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a replay found."""
+
     compared: int
     """How many messages were checked against the recording."""
     difference: Difference | None

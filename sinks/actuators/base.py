@@ -82,6 +82,7 @@ class Actuator(Node):
         """Raise Refusal for a command that must not be applied. It also runs in a dry run."""
 
     def is_off(self, command: Any) -> bool:
+        """Whether a command asks for the safe state. By default only False does."""
         return isinstance(command, bool | np.bool_) and not command
 
     def on_time(self, command: Any) -> float | None:

@@ -13,7 +13,7 @@ from ranvier.pipeline import InputError, Stamp
 from ranvier.pipeline.stamp import now
 
 COLUMNS = "version", "wall_time", "time", "result", "reason", "origin", "seq", "age_ms", "command"
-_VERSION = 1
+FORMAT_VERSION = 1
 _LONGEST_COMMAND = 2000
 
 Result = Literal["sent", "dry run", "refused", "failed", "safe"]
@@ -21,7 +21,10 @@ Result = Literal["sent", "dry run", "refused", "failed", "safe"]
 
 @dataclass(frozen=True)
 class Outcome:
-    """Its stamp is that of the command, or of the last one before a return to the safe state."""
+    """What became of a command, or a return to the safe state.
+
+    Its stamp is that of the command, or of the last one before that return.
+    """
 
     result: Result
     reason: str
@@ -55,7 +58,7 @@ class CommandLog:
         wall -= datetime.timedelta(seconds=now() - outcome.time)
         self._rows.writerow(
             [
-                _VERSION,
+                FORMAT_VERSION,
                 wall.isoformat(timespec="microseconds"),
                 f"{outcome.time:.6f}",
                 outcome.result,

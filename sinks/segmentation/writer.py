@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from ranvier.pipeline import Input, InputError, Node, on
-from ranvier.pipeline.objects import Measurements, Segmentation
+from ranvier.pipeline import Input, InputError, Measurements, Node, Segmentation, on
 
 from .overlay import Overlay
 
+FORMAT_VERSION = 1
+_ABOUT = json.dumps({"format": "ranvier labels", "format_version": FORMAT_VERSION})
 LABELS, OBJECTS, FRAMES, OVERLAY = PRODUCTS = (
     "labels.tif",
     "objects.csv",
@@ -72,6 +74,7 @@ class SegmentationResults(Node):
             photometric="minisblack",
             compression="zlib",
             compressionargs={"level": 1},
+            description=None if self._pages else _ABOUT,
             metadata=None,
         )
         self._labels.filehandle.flush()

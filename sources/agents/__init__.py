@@ -6,6 +6,5 @@ require_extra("agents", "pettingzoo")
 
 from .catalogue import open_env, open_worlds  # noqa: E402
 from .environment import TeamEnvironment  # noqa: E402
-from .tasks import Junction, Secret  # noqa: E402
 
-__all__ = ["Junction", "Secret", "TeamEnvironment", "open_env", "open_worlds"]
+__all__ = ["TeamEnvironment", "open_env", "open_worlds"]

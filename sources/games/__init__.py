@@ -5,20 +5,9 @@ from ranvier.pipeline.extras import require_extra
 require_extra("games", "gymnasium", "ale_py")
 
 from ranvier.pipeline.learning import Tally  # noqa: E402
-from ranvier.pipeline.step import Step  # noqa: E402
 
-from .atari import AtariGame, find_game  # noqa: E402
+from .atari import AtariGame  # noqa: E402
 from .environment import Environment  # noqa: E402
-from .ram_labels import GAMES, ram_variables  # noqa: E402
 from .random_agent import RandomAgent  # noqa: E402
 
-__all__ = [
-    "GAMES",
-    "AtariGame",
-    "Environment",
-    "RandomAgent",
-    "Step",
-    "Tally",
-    "find_game",
-    "ram_variables",
-]
+__all__ = ["AtariGame", "Environment", "RandomAgent", "Tally"]

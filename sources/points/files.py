@@ -120,7 +120,7 @@ def _read_scan(path: Path, index: int) -> Cloud | InputError:
 
 
 class CloudFiles(Node):
-    """Plays what `read_clouds` reads, as fast as the graph takes it or at `pace` scans a second.
+    """Plays what `read_clouds` reads, as fast as the graph takes it or at `rate` scans a second.
 
     With `skip_damaged`, a scan that cannot be read is dropped as `unreadable` and the reason goes
     to `faults`. Otherwise it stops the graph.
@@ -130,14 +130,14 @@ class CloudFiles(Node):
     topic: str | None = None
     model: str | None = None
     calibration: str | os.PathLike[str] | None = None
-    pace: float | None = None
+    rate: float | None = None
     skip_damaged: bool = False
     clouds = Output[Cloud]()
     faults = Output[str]()
 
     def __post_init__(self) -> None:
-        if self.pace is not None:
-            require_positive(pace=self.pace)
+        if self.rate is not None:
+            require_positive(rate=self.rate)
 
     def setup(self) -> None:
         self.restore(0)
@@ -152,9 +152,9 @@ class CloudFiles(Node):
         self._next = next(self._scans, None)
 
     def is_live(self) -> bool:
-        return self.pace is not None
+        return self.rate is not None
 
-    @every(lambda self: 1 / self.pace if self.pace else 0)
+    @every(lambda self: 1 / self.rate if self.rate else 0)
     def emit(self) -> None:
         if isinstance(self._next, InputError):
             if not self.skip_damaged:

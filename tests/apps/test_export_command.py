@@ -1,4 +1,5 @@
 import csv
+import json
 import shutil
 from pathlib import Path
 
@@ -116,3 +117,13 @@ def test_activity_too_large_to_record_is_computed_again(run, tmp_path, monkeypat
 def test_bad_input_writes_nothing(tmp_path, options, words):
     assert words in ranvier("export", tmp_path, *options)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_export_states_its_format_and_refuses_a_later_log(run, tmp_path):
+    folder = shutil.copytree(run / "out", tmp_path / "copy")
+    assert ranvier("export", folder) == 0
+    about = json.loads((folder / "export/export.json").read_text())
+    assert (about["format_version"], about["clock"]) == (1, "frames")
+    log = folder / "laser.commands.csv"
+    log.write_text(log.read_text().replace("\n1,", "\n2,"))
+    assert "later Ranvier" in ranvier("export", folder, "--out", tmp_path / "again")

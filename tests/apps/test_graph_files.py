@@ -220,3 +220,20 @@ def test_replicas_and_restarts(file, capsys):
 def test_the_examples_are_valid(file):
     examples = sorted((Path(__file__).parents[2] / "examples").glob("*.toml"))
     assert examples and all(read_graph(example) for example in examples)
+
+
+def test_runs_that_start_in_one_second_get_a_folder_each(file, monkeypatch):
+    monkeypatch.setattr("time.strftime", lambda *_: "noon")
+    for _ in range(2):
+        assert ranvier("run", file, "--dry-run", "--engine", "inline") == 0
+    assert sorted(path.name for path in Path("ranvier-out").iterdir()) == ["run-noon", "run-noon-2"]
+
+
+def test_a_game_can_be_named(file):
+    file.write_text(
+        'version = 1\nnodes.game = { type = "Environment", env = "CartPole-v1", max_steps = 3 }\n'
+        'nodes.agent = { type = "RandomAgent", space = [0, 1] }\n'
+        'edges = [{ from = "game.steps", to = "agent.steps" },'
+        ' { from = "agent.actions", to = "game.actions", feedback = true }]'
+    )
+    assert ranvier("run", file, "--engine", "inline") == 0

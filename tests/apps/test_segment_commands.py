@@ -80,6 +80,7 @@ def test_a_movie_gives_tracked_labels_a_table_and_an_overlay_and_replays():
     save({"movie.tif": np.array([image for image, _ in fields], np.uint16)})
     assert segment("movie.tif", "--measure", "solidity", "--record", "run") == 0
     labels = tifffile.imread("out/labels.tif")
+    assert json.loads(tifffile.tiffcomment("out/labels.tif"))["format_version"] == 1
     assert [match_objects(t, f) for (_, t), f in zip(fields, labels, strict=True)] == [
         Matches(5, 5, 5)
     ] * 2

@@ -19,7 +19,7 @@ from ranvier.operators.representation.policy import Decision
 from ranvier.operators.segmentation import Segment
 from ranvier.pipeline import Cloud, Frame, InputError
 from ranvier.pipeline.testing import drive
-from ranvier.sources.agents import Secret
+from ranvier.sources.agents.tasks import Secret
 
 BENCHMARK = runpy.run_path(ROOT / "benchmarks/gpu_others.py")
 VECTORS = np.eye(2, 5, dtype=np.float32)

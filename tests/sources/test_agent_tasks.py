@@ -6,8 +6,8 @@ import pytest
 from ranvier.pipeline import InputError
 from ranvier.pipeline.agents import Action
 from ranvier.pipeline.testing import check_node, drive
-from ranvier.sources.agents import Junction, Secret, TeamEnvironment, open_env, open_worlds
-from ranvier.sources.agents.tasks import LEVELS
+from ranvier.sources.agents import TeamEnvironment, open_env, open_worlds
+from ranvier.sources.agents.tasks import LEVELS, Junction, Secret
 
 TASKS = ["secret", "junction-easy", "junction-medium"]
 

@@ -5,14 +5,9 @@ import pytest
 
 from ranvier.pipeline import InputError
 from ranvier.pipeline.testing import drive
-from ranvier.sources.games import (
-    GAMES,
-    AtariGame,
-    Environment,
-    find_game,
-    ram_labels,
-    ram_variables,
-)
+from ranvier.sources.games import AtariGame, Environment, ram_labels
+from ranvier.sources.games.atari import find_game
+from ranvier.sources.games.ram_labels import GAMES, ram_variables
 
 
 @pytest.mark.parametrize("game", GAMES)

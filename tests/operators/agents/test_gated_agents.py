@@ -10,7 +10,6 @@ from ranvier.operators.agents import (
     Channel,
     GatedAgent,
     RealTimeAgent,
-    Recipe,
     TeamLearner,
     TeamWeights,
     evaluate,
@@ -18,12 +17,14 @@ from ranvier.operators.agents import (
 from ranvier.operators.agents.agent import Turn
 from ranvier.operators.agents.model import KIND, MESSAGE, Minds, who_hears
 from ranvier.operators.agents.network import TeamNetwork
+from ranvier.operators.agents.recipe import Recipe
 from ranvier.operators.agents.rollout import explore
 from ranvier.operators.agents.trainer import Trainer
 from ranvier.pipeline import InputError
 from ranvier.pipeline.agents import Message, Observation, Scene
 from ranvier.pipeline.testing import check_node, drive
-from ranvier.sources.agents import Secret, open_worlds
+from ranvier.sources.agents import open_worlds
+from ranvier.sources.agents.tasks import Secret
 
 
 @pytest.fixture(scope="module", autouse=True)

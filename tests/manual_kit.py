@@ -1,0 +1,98 @@
+"""The manual's pages and blocks, and what each page's examples take for granted."""
+
+import contextlib
+import re
+import shutil
+import socket
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from calcium_kit import film
+from conftest import ROOT
+from graph_kit import PATIENCE
+from nuclei_kit import field
+from points_kit import street, write_kitti
+
+from ranvier.operators.calcium import LearnCells, Trigger
+from ranvier.pipeline import Graph, launch
+from ranvier.sources import ZmqSource
+
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+SAMPLES = ROOT / "tests/samples/v1"
+_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+
+
+def read(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def blocks(text):
+    """Each fenced block's language and content."""
+    return _BLOCK.findall(text)
+
+
+def prose(text):
+    return _BLOCK.sub("", text)
+
+
+@contextlib.contextmanager
+def setting_of(page):
+    """Puts the page's inputs into the current folder, and gives its text and its global names."""
+    text, names = read(page), {"__name__": "__main__"}
+    match Path(page).stem:
+        case "README" | "calcium":
+            tifffile.imwrite("movie.tif", film().frames[:200])
+        case "actuators" | "reliability":
+            graph = Graph()
+            trigger = graph.add("trigger", Trigger())
+            names |= {"graph": graph, "trigger": trigger, "LearnCells": LearnCells}
+        case "export":
+            shutil.copytree(SAMPLES / "results", "day1")
+        case "games":
+            text = text.replace("max_steps=60", "max_steps=10")
+        case "graph-files":
+            Path("my_nodes.py").write_text(_BRIGHT)
+        case "lidar":
+            Path("kitti/velodyne").mkdir(parents=True)
+            write_kitti("kitti/velodyne/000000.bin", street(reach=10)[0])
+        case "movies":
+            Path("day1/scan").mkdir(parents=True)
+            pixels, axes = np.ones((2, 3, 2, 8, 8), np.uint16), {"axes": "TZCYX"}
+            tifffile.imwrite("day1/scan/a.tif", pixels, imagej=True, metadata=axes)
+        case "recording":
+            shutil.copytree(SAMPLES / "recording", "run1")
+        case "segmentation":
+            names["frames"] = [field()[0]]
+        case "zeromq":
+            with _subscriber(frames=3) as address:
+                yield text.replace("tcp://127.0.0.1:5555", address).replace("(300)", "(3)"), names
+            names["socket"].context.destroy()
+            return
+    yield text, names
+
+
+_BRIGHT = """
+from ranvier.pipeline import Frame, Input, Node, Output, on
+
+class Bright(Node):
+    threshold: float
+    frames, pulses = Input[Frame](), Output[bool]()
+
+    @on(frames)
+    def decide(self, frame):
+        self.pulses.send(bool(frame.pixels.max() > self.threshold))
+"""
+
+
+@contextlib.contextmanager
+def _subscriber(frames):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+    graph = Graph()
+    source = graph.add("source", ZmqSource(address))
+    graph.tap(source.frames)
+    with launch(graph, engine="inline") as run:
+        yield address
+        run.wait(PATIENCE)
+    assert [frame.index for frame in run.tap(source.frames)] == list(range(frames))
