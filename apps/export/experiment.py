@@ -1,18 +1,21 @@
 """What there is to export, be it in a results folder or in a recording."""
 
+import contextlib
 import csv
 import datetime
 import json
+import math
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
 from ranvier.pipeline.recording import Recording, replay
+from ranvier.sinks.actuators.log import COLUMNS, Result
 from ranvier.sinks.actuators.log import FORMAT_VERSION as LOG_VERSION
 from ranvier.sinks.calcium.results import STORE, describe
 from ranvier.sinks.calcium.store import Store, StoreWriter
@@ -95,25 +98,43 @@ def _planes(stores: dict[str, Store], clock: Clock) -> list[Plane]:
 
 
 def _read_log(path: Path) -> list[Command]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = [row for row in csv.DictReader(file) if None not in row.values()]  # if killed
-    versions = {row.get("version", "") for row in rows}
-    if any(version.isdecimal() and int(version) > LOG_VERSION for version in versions):
-        raise InputError(f"{path} was written by a later Ranvier; upgrade to read it")
-    try:
-        return [
-            Command(
-                float(row["time"]),
-                row["result"],
-                row["reason"],
-                int(row["seq"]) if row["seq"] else None,
-                row["command"],
-                float(row["age_ms"]) / 1e3 if row["age_ms"] else None,
-            )
-            for row in rows
-        ]
-    except (KeyError, ValueError) as error:
-        raise InputError(f"{path} is not as its actuator wrote it: {error!r}") from None
+    # A run that was killed may have stopped in mid-line, or in mid-character.
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        table = csv.DictReader(file)
+        rows = [(table.line_num, row) for row in table if any(row.values())]
+        header = table.fieldnames or COLUMNS
+    if missing := [name for name in COLUMNS if name not in header]:
+        raise InputError(
+            f"{path} has no column '{missing[0]}': its first line must be {','.join(COLUMNS)}. "
+            "If a spreadsheet has saved it, use the original"
+        )
+    if rows and None in rows[-1][1].values():
+        rows.pop()
+    commands = []
+    for line, row in rows:
+        try:
+            commands.append(_read_command(row))
+        except ValueError as error:
+            raise InputError(f"{path}, line {line}: {error}") from None
+    return commands
+
+
+def _read_command(row: dict[str, str]) -> Command:
+    def number(column: str) -> float:
+        with contextlib.suppress(ValueError):
+            if math.isfinite(value := float(row[column])):
+                return value
+        raise ValueError(f"{column} must be a plain number, not {row[column]!r:.40}")
+
+    if None in row.values():
+        raise ValueError("it has too few columns")
+    if number("version") > LOG_VERSION:
+        raise ValueError("it was written by a later Ranvier; upgrade to read it")
+    if row["result"] not in (results := get_args(Result)):
+        raise ValueError(f"result must be one of {', '.join(results)}, not {row['result']!r:.40}")
+    seq = int(number("seq")) if row["seq"] else None
+    age = number("age_ms") / 1e3 if row["age_ms"] else None
+    return Command(number("time"), row["result"], row["reason"], seq, row["command"], age)
 
 
 def _from_recording(recording: Recording, clock: Clock | None, scratch: Path) -> Experiment:

@@ -90,7 +90,8 @@ class _Reader:
             raise GraphError(f"{self.path} must begin with the line: version = {VERSION}")
         if content["version"] != VERSION:
             raise GraphError(
-                f"{self.path} has version = {content['version']!r}; only {VERSION} is known"
+                f"{self.path} has version = {content['version']!r}; only {VERSION} is known, "
+                "without quotes. A higher one needs a later Ranvier"
             )
         return content
 

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -119,11 +120,23 @@ def test_bad_input_writes_nothing(tmp_path, options, words):
     assert not list(tmp_path.iterdir())
 
 
-def test_an_export_states_its_format_and_refuses_a_later_log(run, tmp_path):
-    folder = shutil.copytree(run / "out", tmp_path / "copy")
-    assert ranvier("export", folder) == 0
-    about = json.loads((folder / "export/export.json").read_text())
+def test_an_export_states_its_format(run, tmp_path):
+    assert ranvier("export", run / "out", "--out", tmp_path) == 0
+    about = json.loads((tmp_path / "export.json").read_text())
     assert (about["format_version"], about["clock"]) == (1, "frames")
-    log = folder / "laser.commands.csv"
-    log.write_text(log.read_text().replace("\n1,", "\n2,"))
-    assert "later Ranvier" in ranvier("export", folder, "--out", tmp_path / "again")
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "words"),
+    [
+        (",", ";", "no column 'version'.*spreadsheet"),
+        ("\n1,", "\n2,", "line 2: .*later Ranvier"),
+        (",safe,start", ",Safe,start", "line 2: result must be one of"),
+        (",start,,,,", ",start", "line 2: it has too few columns"),
+        (",start,,,,", ",start,,,nan,", "line 2: age_ms must be a plain number"),
+    ],
+)
+def test_a_changed_log_is_refused_with_the_cause(run, tmp_path, right, wrong, words):
+    log = shutil.copytree(run / "out", tmp_path / "copy") / "laser.commands.csv"
+    log.write_text(log.read_text().replace(right, wrong))
+    assert re.search(words, ranvier("export", log.parent))
