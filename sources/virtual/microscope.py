@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ranvier.pipeline import Frame, Input, Node, Output, Stimulus, every, on
 from ranvier.pipeline.parameters import require_positive
 
-from .tissue import TissueState, VirtualTissue
+from .tissue import TissueState, VirtualTissue, check_extras
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,20 @@ class VirtualMicroscope(Node):
     """How long a movie to take. By default it runs until it is stopped."""
     pace: bool = True
     """Like a camera. Otherwise it goes as fast as the graph takes the frames."""
+    warp: float = 0.0
+    """How far the tissue bends, as pixels RMS along each axis."""
+    dendrites: int = 0
     stimuli = Input[Stimulus](optional=True)
     frames = Output[Frame]()
     deliveries = Output[Delivery]()
 
     def __post_init__(self) -> None:
         require_positive(fps=self.fps, seconds=1 if self.seconds is None else self.seconds)
+        check_extras(self.warp, self.dendrites)
 
     def setup(self) -> None:
         looks = self.size, self.cells, self.fps, self.cell_diameter, self.decay
-        self._tissue = VirtualTissue(*looks, self.seed)
+        self._tissue = VirtualTissue(*looks, self.seed, self.warp, self.dendrites)
 
     def is_live(self) -> bool:
         return self.pace

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,19 @@ from scipy import ndimage, sparse
 from ranvier.pipeline import InputError
 from ranvier.pipeline.parameters import require_positive
 
-Array = NDArray[Any]
+from .anatomy import Array, draw_bends, draw_cell, draw_dendrite, scatter
+
 _MARGIN = 8  # pixels of tissue beyond the view, for motion to bring in
 _RESTING_PHOTONS = 12.0
 _GAIN, _OFFSET, _READ_NOISE = 20.0, 200.0, 8.0
 _EVOKED_SPIKES = 3
 _HALF_LIFE = 600.0  # seconds of bleaching
+_DENDRITE_RATE = 0.3  # events a second
+_MOST_DENDRITES = 10_000
+_MOST_WARP = 10
+_BENDS = 6
+_BEND_SPAN = 8  # cell diameters
+_BEND_MEMORY = 0.3  # seconds
 
 
 @dataclass
@@ -32,6 +39,9 @@ class TissueState:
     """Where the scene lay in the last frame, (y, x) in pixels."""
     glow: float = 0.0
     frames: int = 0
+    bends: Array = field(default_factory=lambda: np.zeros(_BENDS))
+    dendrites: Array | float = 0.0
+    """Their calcium."""
 
 
 class VirtualTissue:
@@ -52,21 +62,37 @@ class VirtualTissue:
         cell_diameter: float = 12.0,
         decay: float = 0.5,
         seed: int = 0,
+        warp: float = 0.0,
+        dendrites: int = 0,
     ) -> None:
+        """`warp` is how far the tissue bends, as pixels RMS along each axis."""
+        check_extras(warp, dendrites)
         require_positive(size=size, cells=cells, fps=fps, cell_diameter=cell_diameter, decay=decay)
         self._size, self._fps, self._decay, self._seed = size, fps, decay, seed
         self._radius = cell_diameter / 2
         random = np.random.default_rng(seed)
-        self.centres = _scatter(random, cells, size, cell_diameter)
+        self.centres = scatter(random, cells, size, cell_diameter)
         """[K, 2]: (y, x) in a frame with no shift."""
         side = size + 2 * _MARGIN
-        shapes = [_draw_cell(random, at + _MARGIN, self._radius, side) for at in self.centres]
+        shapes = [draw_cell(random, at + _MARGIN, self._radius, side) for at in self.centres]
         self._footprints = sparse.vstack(shapes).T.tocsr()
         grain = ndimage.gaussian_filter(random.normal(size=(side, side)), cell_diameter / 6)
         self._neuropil = _RESTING_PHOTONS * np.exp(0.25 * grain / grain.std())
         self._rates = random.gamma(3, 0.12, cells)
         self._photons_per_spike = _RESTING_PHOTONS * random.uniform(0.3, 0.7, cells)
         self.state = TissueState(np.zeros(cells), np.zeros(cells, int), np.zeros(cells, int))
+        # Drawn last, so that the cells are the same with them and without.
+        branches = [draw_dendrite(random, side, cell_diameter) for _ in range(dendrites)]
+        self._dendrites = sparse.vstack(branches).T.tocsr() if branches else None
+        span = _BEND_SPAN * cell_diameter
+        self._bends = warp * draw_bends(random, _BENDS, size, span) if warp else None
+
+    def displacement(self) -> Array:
+        """[2, size, size]: how far the scene at each pixel of the last frame had moved, (y, x)."""
+        moved: Array = np.reshape(self.state.shift, (2, 1, 1)) + np.zeros((self._size, self._size))
+        if self._bends is not None:
+            moved += np.tensordot(self.state.bends, self._bends, 1)
+        return moved
 
     def stimulate(self, targets: Iterable[Iterable[float]]) -> tuple[int, ...]:
         """Make the cells at these (y, x) of the last frame fire, or all of them if none is given.
@@ -74,7 +100,11 @@ class VirtualTissue:
         Returns the cells that were hit.
         """
         places = np.array([tuple(target) for target in targets]).reshape(-1, 1, 2)
-        distances = np.linalg.norm(places - self.state.shift - self.centres, axis=2)
+        moved: Any = self.state.shift
+        if self._bends is not None:
+            y, x = places.round().clip(0, self._size - 1).astype(int).transpose(2, 0, 1)
+            moved = np.moveaxis(self.displacement()[:, y, x], 0, 2)
+        distances = np.linalg.norm(places - moved - self.centres, axis=2)
         hit = (distances <= self._radius).any(0) | (not len(places))
         self.state.evoked = self.state.evoked + _EVOKED_SPIKES * hit
         return tuple(np.flatnonzero(hit).tolist())
@@ -91,33 +121,33 @@ class VirtualTissue:
         self.state = TissueState(calcium, 0 * spikes, spikes, (y, x), glow, last.frames + 1)
 
         cells = self._footprints @ (0.5 * _RESTING_PHOTONS + self._photons_per_spike * calcium)
-        scene = self._neuropil * (1 + 0.04 * glow) + cells.reshape(self._neuropil.shape)
-        for offset in (_MARGIN - y, _MARGIN - x):
-            whole, part = int(offset), offset % 1
-            near, far = scene[whole:][: self._size], scene[whole + 1 :][: self._size]
-            scene = (near + part * (far - near)).T
+        if self._dendrites is not None:
+            events = random.poisson(_DENDRITE_RATE * step, self._dendrites.shape[1])
+            self.state.dendrites = last.dendrites * math.exp(-step / self._decay) + events
+            cells += self._dendrites @ (_RESTING_PHOTONS * (0.5 + 1.2 * self.state.dendrites))
+        if self._bends is not None:
+            keep = math.exp(-step / _BEND_MEMORY)
+            self.state.bends = keep * last.bends + math.sqrt(1 - keep**2) * random.normal(
+                size=_BENDS
+            )
+        scene = self._view(self._neuropil * (1 + 0.04 * glow) + cells.reshape(self._neuropil.shape))
         photons = random.poisson(scene * 0.5 ** (last.frames * step / _HALF_LIFE))
         counts = _GAIN * photons + random.normal(_OFFSET, _READ_NOISE, photons.shape)
         return np.asarray(counts.clip(0, 65535), np.uint16)
 
+    def _view(self, scene: Array) -> Array:
+        if self._bends is not None:
+            places = np.indices((self._size, self._size)) + _MARGIN - self.displacement()
+            return np.asarray(ndimage.map_coordinates(scene, places, order=1, mode="nearest"))
+        for offset in _MARGIN - np.array(self.state.shift):
+            whole, part = int(offset), offset % 1
+            near, far = scene[whole:][: self._size], scene[whole + 1 :][: self._size]
+            scene = (near + part * (far - near)).T
+        return scene
 
-def _scatter(random: np.random.Generator, count: int, size: int, diameter: float) -> Array:
-    """One cell each in squares of a grid, moved about so that neighbours may touch."""
-    across = int((size - diameter) // (1.2 * diameter))
-    if max(across, 0) ** 2 < count:
-        raise InputError(f"{count} cells of {diameter:g} pixels do not fit in {size}×{size}")
-    squares = np.stack(np.divmod(random.permutation(across**2)[:count], across), 1)
-    places = squares + 0.5 + random.uniform(-0.2, 0.2, squares.shape)
-    return np.asarray(diameter / 2 + places * (size - diameter) / across)
 
-
-def _draw_cell(random: np.random.Generator, centre: Array, radius: float, side: int) -> Any:
-    reach = np.arange(-math.ceil(1.6 * radius), math.ceil(1.6 * radius) + 1)
-    rows, columns = np.meshgrid(*(round(at) + reach for at in centre), indexing="ij")
-    offsets = (rows - centre[0]) + 1j * (columns - centre[1])
-    bulge = 0.08 * np.cos(2 * np.angle(offsets) + random.uniform(0, 2 * math.pi))
-    distance = np.abs(offsets) / (radius * (random.uniform(0.85, 1.1) + bulge))
-    weights = np.exp(-(distance**8)) - random.uniform(0.2, 0.6) * np.exp(-((2 * distance) ** 4))
-    kept = (weights > 0.01) & (np.minimum(rows, columns) >= 0) & (np.maximum(rows, columns) < side)
-    where = np.zeros(kept.sum(), int), (rows * side + columns)[kept]
-    return sparse.coo_array((weights[kept], where), (1, side * side))
+def check_extras(warp: float, dendrites: int) -> None:
+    if not 0 <= warp <= _MOST_WARP:
+        raise InputError(f"warp must be from 0 to {_MOST_WARP} pixels, not {warp}")
+    if not 0 <= dendrites <= _MOST_DENDRITES:
+        raise InputError(f"dendrites must be from 0 to {_MOST_DENDRITES}, not {dendrites}")

@@ -8,7 +8,8 @@ from ranvier.sources import VirtualMicroscope, VirtualTissue
 
 def test_conformance():
     steps = [{}] * 8 + [{"stimuli": Stimulus()}] + [{}] * 9
-    check_node(VirtualMicroscope(size=64, cells=5), steps, ignore=["deliveries"])
+    scope = VirtualMicroscope(size=64, cells=5, warp=1.0, dendrites=2)
+    check_node(scope, steps, ignore=["deliveries"])
 
 
 def test_a_stimulus_brightens_only_the_cell_that_it_hits():
@@ -32,3 +33,23 @@ def test_it_reports_deliveries_and_ends_on_time():
 def test_too_many_cells_are_refused():
     with pytest.raises(InputError, match="do not fit"):
         VirtualTissue(64, 100)
+
+
+def test_bending_has_the_stated_size_and_a_stimulus_must_follow_it():
+    tissue, squares, hits = VirtualTissue(96, 6, warp=4.0), [], []
+    for _ in range(150):
+        tissue.next_frame()
+        moved = tissue.displacement()
+        squares.append(moved.var((1, 2)))
+        place = tissue.centres[0]
+        for _ in range(5):  # the displacement is given where the cell is now
+            place = tissue.centres[0] + moved[:, *place.round().clip(0, 95).astype(int)]
+        hits.append([0 in tissue.stimulate([aim]) for aim in (place, tissue.centres[0])])
+    assert np.sqrt(np.mean(squares)) == pytest.approx(4, rel=0.3)
+    assert np.all(hits, 0).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("extra", [{"warp": -1.0}, {"warp": np.nan}, {"dendrites": -1}])
+def test_impossible_extras_are_refused(extra):
+    with pytest.raises(InputError, match="must be from 0"):
+        VirtualMicroscope(**extra)
