@@ -4,17 +4,16 @@ from typing import TypedDict
 
 from ranvier.operators.gpu import Device
 
-_SHARE = 0.5  # no ready-made graph has more than two such processes, so one GPU serves it
-
 
 class Reservation(TypedDict, total=False):
     gpus: float
     host: str
 
 
-def reservation(device: Device) -> Reservation:
+def reservation(device: Device, sharers: int = 2) -> Reservation:
     """Arguments of `Graph.add` for every node of a process that uses this device, once chosen.
 
-    The process stays on this machine, where the device was checked and the results are written.
+    One GPU serves `sharers` such processes. The process stays on this machine, where the device was
+    checked and the results are written.
     """
-    return {"gpus": _SHARE, "host": "localhost"} if device == "cuda" else {}
+    return {"gpus": 1 / sharers, "host": "localhost"} if device == "cuda" else {}

@@ -1,16 +1,12 @@
-"""Parity and speed, CPU against GPU, of the voxel grid and of each Torch operator.
+"""The cases of gpu.py for the voxel grid and for each Torch operator.
 
-    python benchmarks/gpu_others.py [NAME ...]
-
-It needs NumPy, SciPy, Numba and Torch, and no data. A case builds an operator on a device and
-returns a call that goes from arrays on the host to arrays on the host. So a time includes both
-copies, and whatever the operator does on the CPU on either device.
+A case builds an operator on a device and returns a call that goes from arrays on the host to arrays
+on the host. So a time includes both copies, and what the operator always does on the CPU.
 """
 
 import contextlib
 import functools
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -198,17 +194,6 @@ def milliseconds(name, device, small=False, rounds=10):
     return 1e3 * statistics.median(times[3:])
 
 
-def table(names=CASES, small=False):
-    """Lines of Markdown, each as soon as it is measured."""
-    yield "| Operator | Input | Difference | CPU, ms | GPU, ms | Ratio |"
-    yield "|---|---|---|---|---|---|"
-    for name in names:
-        difference = parity(name, small)
-        cpu, gpu = (milliseconds(name, device, small) for device in ("cpu", "cuda"))
-        what = "small" if small else CASES[name].what
-        yield f"| {name} | {what} | {difference:.1g} | {cpu:.2f} | {gpu:.2f} | {cpu / gpu:.1f} |"
-
-
 def _without_tf32():
     """cuDNN rounds a convolution's inputs to 10 bits unless told not to."""
     import torch
@@ -257,8 +242,3 @@ class _Guessing(Worlds):
 
     def scores(self):
         return {"reward": self.rewards.sum(1, dtype=np.float64)}
-
-
-if __name__ == "__main__":
-    for line in table(sys.argv[1:] or CASES):
-        print(line, flush=True)

@@ -115,7 +115,7 @@ def overhead(options):
             graph = Graph()
             movie = graph.add("movie", Movie(options.movie, fps=30, pace=True))
             branch = add_calcium(graph, movie.frames, fps=30)
-            trigger = graph.add("trigger", Map(lambda each: each.index), process=branch.process)
+            trigger = graph.add("trigger", Map(lambda each: each.index), **branch.placement)
             graph.connect(branch.activity, trigger.inp)
             graph.connect(trigger.out, (last := graph.add("actuator", Stopwatch())).commands)
             graph.tap(last.delays)

@@ -10,6 +10,7 @@ from typing import Any, Generic, ParamSpec
 
 from numba import cuda
 from numba.cuda import config
+from numpy.typing import DTypeLike, NDArray
 
 from .kernels import signatures
 
@@ -61,3 +62,37 @@ def device_function(function: Callable[..., Any]) -> Callable[..., Any]:
     """Decorates a function that CUDA kernels call, and that itself uses `cuda`."""
     compiled: Callable[..., Any] = cuda.jit(device=True)(function)
     return compiled
+
+
+@device_function
+def block_sum(value: float, shared: NDArray[Any], out: NDArray[Any], place: int) -> None:
+    """out[place] = the sum of every thread's value. All the block's threads must call it.
+
+    Atomic adds would be shorter, but their order, and so the result, would vary from run to run.
+    """
+    thread, half = cuda.threadIdx.x, THREADS // 2
+    shared[thread] = value
+    while half:
+        cuda.syncthreads()
+        if thread < half:
+            shared[thread] += shared[thread + half]
+        half //= 2
+    if thread == 0:
+        out[place] = shared[0]
+    cuda.syncthreads()
+
+
+class Mirror:
+    """An array on the GPU, and its twin in pinned memory. Both copies wait for earlier kernels."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        self.host: NDArray[Any] = cuda.pinned_array(shape, dtype)
+        self.device: Any = cuda.device_array(shape, dtype)
+
+    def push(self) -> Any:
+        self.device.copy_to_device(self.host)
+        return self.device
+
+    def pull(self) -> NDArray[Any]:
+        self.device.copy_to_host(self.host)
+        return self.host

@@ -30,6 +30,9 @@ def _array(dtype: Any, dimensions: int, readonly: bool) -> Any:
 Vector = Annotated[Floats, _array(numba.float32, 1, True)]
 Image = Annotated[Floats, _array(numba.float32, 2, True)]
 Stack = Annotated[Floats, _array(numba.float32, 3, True)]
+Counts = Annotated[NDArray[np.uint16], _array(numba.uint16, 2, True)]
+Pixels = Annotated[NDArray[Any], _array(numba.uint16, 2, True), _array(numba.float32, 2, True)]
+"""An image as most cameras give it, or of floats. The kernel is compiled for both."""
 Indices = Annotated[Ints, _array(numba.int64, 1, True)]
 Pairs = Annotated[Ints, _array(numba.int64, 2, True)]
 OutVector = Annotated[Floats, _array(numba.float32, 1, False)]
@@ -82,9 +85,9 @@ def portable(function: Callable[P, R]) -> Callable[P, R]:
     return function
 
 
-def compile_kernels(*modules: ModuleType) -> None:
-    """Compile or load every kernel of these modules now. For a node's `setup()`."""
-    for module in modules:
-        for member in vars(module).values():
+def compile_kernels(*sources: ModuleType | kernel[..., Any]) -> None:
+    """Compile or load these kernels, and all of these modules', now. For a node's `setup()`."""
+    for source in sources:
+        for member in vars(source).values() if isinstance(source, ModuleType) else [source]:
             if hasattr(type(member), "compiled"):  # a CPU's or a GPU's
                 _ = member.compiled

@@ -32,6 +32,8 @@ class Activity:
     """Of that correction, from 0 to 1."""
     flagged: bool
     """The frame was unusable. Traces and ΔF/F repeat the last ones, and there are no spikes."""
+    warp: NDArray[np.float32] | None = None
+    """With piecewise motion, [ids, 2]: the further correction at each cell. Subtract it too."""
 
 
 @dataclass(frozen=True, eq=False)

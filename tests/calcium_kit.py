@@ -21,8 +21,8 @@ class Film(NamedTuple):
 
 
 @functools.cache
-def film(frames=400, size=96, cells=12, diameter=12, seed=1):
-    tissue = VirtualTissue(size, cells, FPS, diameter, seed=seed)
+def film(frames=400, size=96, cells=12, diameter=12, seed=1, **extras):
+    tissue = VirtualTissue(size, cells, FPS, diameter, seed=seed, **extras)
     pixels, states = zip(*[(tissue.next_frame(), tissue.state) for _ in range(frames)], strict=True)
     calcium, spikes = (
         np.transpose([getattr(s, name) for s in states]) for name in ("calcium", "spikes")

@@ -40,6 +40,7 @@ def check_launches():
                     assert hasattr(value, "copy_to_host"), f"{what} is not on the device"
                     assert (value.dtype.name, value.ndim) == (kind.dtype.name, kind.ndim), what
                     assert value.is_c_contiguous(), what
+                    assert value.size, f"{what} is empty, so its pointer would be None"
                 elif kind != types.float32:
                     assert hasattr(value, "__index__"), what
             unchecked(kernel, count)(*arguments)

@@ -10,19 +10,19 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
-from ranvier.operators.calcium.nmf import startup_frames
+from ranvier.operators.calcium.demixer import startup_frames
+from ranvier.operators.gpu import Device, choose_device
 from ranvier.pipeline import Graph, InputError, NodeError, Stats, launch
 from ranvier.sinks.calcium.results import RESULTS, STORE, describe
 from ranvier.sinks.calcium.store import Store
 
 from ..frame_input import FrameInput
 from ..session import Status, follow, milliseconds, open_view, prepare_folder, write_summary
-from .graph import add_calcium
+from .graph import MOST_BRANCHES, add_calcium
 from .picture import PICTURE, draw_results
 from .stopwatch import add_stopwatch
 
 _COUNTS = "frames_in", "frames_out", "dropped", "flagged", "cells"
-_MOST_PLANES = 32
 _RATE_TOLERANCE = 0.1
 
 
@@ -36,11 +36,11 @@ class _Branch:
 
     @property
     def frames(self) -> str:
-        return f"{self.prefix}source.frames->{self.prefix}motion.frames"
+        return f"{self.prefix}source.frames->{self.prefix}extract.frames"
 
     @property
     def rows(self) -> str:
-        return f"{self.prefix}spikes.activity->{self.prefix}results.activity"
+        return f"{self.prefix}extract.activity->{self.prefix}results.activity"
 
 
 def analyse(
@@ -51,12 +51,16 @@ def analyse(
     cell_diameter: float,
     decay: float,
     masks: Path | None,
+    piecewise: bool,
+    device: Device,
+    threads: int,
     out: Path | None,
     engine: Literal["ray", "inline"],
     address: str | None,
     record: Path | None,
     view: bool,
 ) -> None:
+    device = choose_device(device)
     chosen, fps, lengths, notes = _survey(source, planes, fps)
     startup = startup_frames(fps, decay)
     if lengths and min(lengths) <= startup:
@@ -83,6 +87,9 @@ def analyse(
             decay=decay,
             repeatable=not node.is_live(),
             masks=seeds,
+            piecewise=piecewise,
+            device=device,
+            threads=threads,
             out=branch.folder,
             prefix=branch.prefix,
         )
@@ -112,6 +119,8 @@ def analyse(
         "fps": fps,
         "cell_diameter": cell_diameter,
         "decay": decay,
+        "piecewise": piecewise,
+        "device": device,
         "completed": completed,
         "live": source.kind() != "movie",
         **{key: sum(part[key] for part in parts.values()) for key in _COUNTS},
@@ -179,9 +188,9 @@ def _survey(
 
 
 def _check_count(planes: list[int]) -> None:
-    if len(planes) > _MOST_PLANES:
+    if len(planes) > MOST_BRANCHES:
         raise InputError(
-            f"{len(planes)} planes would take three processes each; choose up to {_MOST_PLANES} "
+            f"{len(planes)} planes would take three processes each; choose up to {MOST_BRANCHES} "
             "with --plane"
         )
 

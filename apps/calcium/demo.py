@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from ranvier.operators.calcium import Trigger
-from ranvier.operators.calcium.nmf import startup_frames
+from ranvier.operators.calcium.demixer import startup_frames
 from ranvier.pipeline import Graph, GraphError, Histogram, Queue, Run, Stats, Stimulus, Tap, launch
 from ranvier.sinks import read_results
 from ranvier.sinks.actuators.log import CommandLog, Outcome, as_text
@@ -27,7 +27,7 @@ _TARGETS = 3
 _NEVER = 1e9
 _MOST_STIMULI = 1 << 14  # every other frame of the longest demo, and more
 _STIMULI = "scope.commands.csv"
-_FRAMES = "scope.frames->motion.frames"
+_FRAMES = "scope.frames->extract.frames"
 
 
 def run_demo(
@@ -43,9 +43,7 @@ def run_demo(
     graph = Graph()
     scope = graph.add("scope", VirtualMicroscope(fps=_FPS, seconds=seconds, seed=seed))
     branch = add_calcium(graph, scope.frames, fps=_FPS, out=folder)
-    trigger = graph.add(
-        "trigger", Trigger(threshold=_NEVER, refractory=1.0), process=branch.process
-    )
+    trigger = graph.add("trigger", Trigger(threshold=_NEVER, refractory=1.0), **branch.placement)
     graph.connect(branch.activity, trigger.activity)
     graph.feedback(trigger.stimuli, scope.stimuli, Queue(8))
     add_stopwatch(graph, branch, startup_frames(_FPS, scope.decay), "stopwatch")

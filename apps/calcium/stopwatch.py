@@ -36,6 +36,6 @@ class Stopwatch(Node):
 
 def add_stopwatch(graph: Graph, branch: CalciumBranch, startup: int, name: str) -> None:
     """Afterwards, `stats.nodes[name].latency` runs from a frame's acquisition to its activity."""
-    gate = graph.add(f"{name} gate", AfterStartup(startup), process=branch.process)
+    gate = graph.add(f"{name} gate", AfterStartup(startup), **branch.placement)
     graph.connect(branch.activity, gate.activity)
-    graph.connect(gate.ticks, graph.add(name, Stopwatch(), process=branch.process).ticks)
+    graph.connect(gate.ticks, graph.add(name, Stopwatch(), **branch.placement).ticks)

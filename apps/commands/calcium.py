@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from .. import input_options as options
-from ..options import Address, Engine, LiveView, Out, Record, positive
+from ..options import Address, Device, Engine, LiveView, Out, Record, positive
 
 
 def command(
@@ -39,6 +39,13 @@ def command(
         Path | None,
         typer.Option(help="Known cells: a label image or a stack of masks, as TIFF or .npy."),
     ] = None,
+    piecewise: Annotated[
+        bool, typer.Option("--piecewise", help="Also correct motion that bends the tissue.")
+    ] = False,
+    device: Device = "cpu",
+    threads: Annotated[
+        int, typer.Option(min=1, max=64, help="For the work on each frame, from 1024×1024 on.")
+    ] = 1,
     out: Out = None,
     engine: Engine = "ray",
     address: Address = None,
@@ -71,6 +78,9 @@ def command(
         cell_diameter=cell_diameter,
         decay=decay,
         masks=masks,
+        piecewise=piecewise,
+        device=device,
+        threads=threads,
         out=out,
         engine=engine,
         address=address,

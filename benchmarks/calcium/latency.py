@@ -14,13 +14,13 @@ with tempfile.TemporaryDirectory() as out:
     graph = Graph()
     movie = graph.add("movie", Movie(REFERENCE.files()[0], fps=REFERENCE.fps, pace=True))
     branch = add_calcium(graph, movie.frames, fps=REFERENCE.fps, out=out)
-    trigger = graph.add("trigger", Trigger(cells=(0, 1, 2)), process=branch.process)
+    trigger = graph.add("trigger", Trigger(cells=(0, 1, 2)), **branch.placement)
     graph.connect(branch.activity, trigger.activity)
     with launch(graph) as run:
         run.wait()
 stats = run.stats()
-frames = stats.edges["movie.frames->motion.frames"]
-print(f"{frames.sent} frames, {frames.dropped} dropped")
-print("frame to trigger, ms:", milliseconds(stats.nodes["trigger"].latency))
-for name, node in stats.nodes.items():
-    print(f"{name}: {1e3 * node.busy.total / frames.sent:.2f} ms a frame;", milliseconds(node.busy))
+frames = stats.edges["movie.frames->extract.frames"]
+print("| Frames | Dropped | p50, ms | p99 | Longest |\n|---|---|---|---|---|")
+latency = milliseconds(stats.nodes["trigger"].latency)
+times = " | ".join(f"{latency[key]:.1f}" for key in ("p50", "p99", "max"))
+print(f"| {frames.sent:,} | {frames.dropped} | {times} |")

@@ -44,11 +44,14 @@ with tempfile.TemporaryDirectory() as out:
     peaks = [0.0] * REPEATS
     with launch(graph) as run:
         while True:
-            played = run.stats().edges["movie.frames->motion.frames"].delivered
+            played = run.stats().edges["movie.frames->extract.frames"].delivered
             repeat = min(played // LENGTH, REPEATS - 1)
             peaks[repeat] = max(peaks[repeat], megabytes())
             with contextlib.suppress(TimeoutError):
                 run.wait(0.5)
                 break
-print("peak MB in each repeat:", [round(peak) for peak in peaks])
-print("cells at the end:", len(run.tap(branch.cells).get().ids))
+print(
+    f"All processes peaked at {peaks[0]:,.0f} MB in the first pass, at {peaks[-1]:,.0f} MB "
+    f"in the last,\nand never passed {max(peaks):,.0f} MB. It ended with "
+    f"{len(run.tap(branch.cells).get().ids)} cells."
+)

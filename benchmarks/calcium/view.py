@@ -79,7 +79,7 @@ def measure(viewer, seconds):
         movie = graph.add("movie", Movie(REFERENCE.files()[0], fps=REFERENCE.fps, pace=True))
         out = stack.enter_context(tempfile.TemporaryDirectory())
         branch = add_calcium(graph, movie.frames, fps=REFERENCE.fps, out=out)
-        trigger = graph.add("trigger", Trigger(cells=(0, 1, 2)), process=branch.process)
+        trigger = graph.add("trigger", Trigger(cells=(0, 1, 2)), **branch.placement)
         graph.connect(branch.activity, trigger.activity)
         view = viewer and stack.enter_context(View())
         pictures = stack.enter_context(viewer(view.address)) if viewer else lambda: 0
@@ -91,7 +91,7 @@ def measure(viewer, seconds):
         cores = psutil.cpu_percent(seconds) / 100 * psutil.cpu_count()
         latency = run.stats().nodes["trigger"].latency._since(before)
         rate = (pictures() - shown) / seconds
-    return latency, run.stats().edges["movie.frames->motion.frames"].dropped, rate, cores
+    return latency, run.stats().edges["movie.frames->extract.frames"].dropped, rate, cores
 
 
 def main():

@@ -9,7 +9,9 @@ from .component import Component
 from .shapes import is_cell_like, is_neurite_like
 
 _ACCEPTED = 80  # evidence: one flash of 9 standard deviations, or four of 4.5
+_WELL_SEEN = 400  # evidence from which a shape is known closely
 _SLACK = 1.1
+_PLAIN = 0.8  # narrows the limits of shape to those of a body that no tangle of neurites mimics
 _HIGHEST_STANDARD = 25.0
 
 
@@ -39,11 +41,13 @@ class Census:
         for c in self.components:
             if c.seeded:
                 continue
+            slack = _SLACK if c.is_cell else 1
+            stands_out = c.peak * slack > standard or (
+                c.evidence > _WELL_SEEN and is_cell_like(c.shape, diameter, _PLAIN * slack)
+            )
             if c.is_cell:
-                c.is_cell = (
-                    c.strikes < 2 and c.evidence > _ACCEPTED / 2 and c.peak * _SLACK > standard
-                )
-            elif not c.strikes and c.evidence > _ACCEPTED and c.peak > standard:
+                c.is_cell = c.strikes < 2 and c.evidence > _ACCEPTED / 2 and stands_out
+            elif not c.strikes and c.evidence > _ACCEPTED and stands_out:
                 self.accept(c)
 
     def take_noise(self, now: int) -> list[Component]:
@@ -64,7 +68,7 @@ class Census:
         return np.array([row_of.get(heir, -1) for heir in self.heirs], np.int64)
 
     def _standard(self, diameter: float) -> float:
-        """The flash that a cell must have shown, given what the neurites of this movie show.
+        """The flash that a cell of doubtful shape must have shown, given what neurites show.
 
         Where dendrites and axons abound, their blurred and tangled light also forms round blobs,
         about as bright as they are. Where under a fifth of the sources are neurites, it is 0.

@@ -7,9 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from ..kernels import Floats, Ints
+from ..threads import share_out
 from .background import Background
 from .background_kernels import gather_knots, tents
-from .patches import descend, knot_overlaps, knot_sums, overlaps, project
+from .demix_kernels import descend, knot_products, project, weigh_squares
+from .patches import colour, knot_overlaps, overlaps
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,14 +24,19 @@ class Demixing:
 
     corners: Ints
     patches: Floats
+    route: Ints
     texture: Floats
-    spacing: int
+    squares: tuple[int, int]
+    """Between the knots, down and across."""
     at_rest: Floats
     """The resting image's inner product with each unknown's shape."""
     starts: Ints
     columns: Ints
     gram: Floats
     diagonal: Floats
+    order: Ints
+    groups: Ints
+    """Where each group starts in `order`. None in a group overlap, so a GPU steps them at once."""
     tolerance: float
 
     @classmethod
@@ -51,39 +58,50 @@ class Demixing:
         gram = sparse.csr_array(
             (np.tile(values[~own], 2), np.hstack([pairs, pairs[::-1]])), (size, size)
         )
-        return cls(
+        gram.sort_indices()
+        starts, neighbours = gram.indptr.astype(np.int64), gram.indices.astype(np.int64)
+        colours = colour(starts, neighbours)
+        problem = cls(
             corners,
             patches,
+            _route(corners, patches),
             texture.copy(),
-            spacing,
-            _inner_products(resting, corners, patches, texture, spacing),
-            gram.indptr.astype(np.int64),
-            gram.indices.astype(np.int64),
+            (len(down) - 1, len(across) - 1),
+            np.zeros(size, np.float32),
+            starts,
+            neighbours,
             gram.data,
             diagonal,
+            np.argsort(colours, kind="stable"),
+            np.concatenate([[0], np.bincount(colours).cumsum()]),
             tolerance,
         )
+        problem.at_rest[:] = problem._inner_products(resting)
+        return problem
 
     def solve(self, image: Floats) -> Floats:
-        targets = _inner_products(image, self.corners, self.patches, self.texture, self.spacing)
+        targets = self._inner_products(image)
         targets -= self.at_rest
-        gram = self.starts, self.columns, self.gram, self.diagonal
-        return descend(*gram, targets, len(self.patches), self.tolerance)
+        return descend(*self.matrix, self.order, targets, len(self.patches), self.tolerance)
 
-    def background_under(self, solution: Floats) -> Floats:
-        """The fitted background's departure from rest, averaged over each footprint."""
-        count = len(self.patches)
-        return (
-            knot_sums(self.starts, self.columns, self.gram, solution, count) / self.diagonal[:count]
-        )
+    @property
+    def matrix(self) -> tuple[Ints, Ints, Floats, Floats]:
+        return self.starts, self.columns, self.gram, self.diagonal
+
+    def _inner_products(self, image: Floats) -> Floats:
+        count, products = len(self.patches), np.empty_like(self.diagonal)
+        squares = np.empty((*self.squares, 4), np.float32)
+        share_out(len(squares), image.size, weigh_squares, image, self.texture, squares)
+        knot_products(squares, products[count:])
+        shapes = self.route, self.corners, self.patches
+        share_out(count, self.patches.size, project, image, *shapes, products)
+        return products
 
 
-def _inner_products(
-    image: Floats, corners: Ints, patches: Floats, texture: Floats, spacing: int
-) -> Floats:
-    down, across = tents(image.shape[0], spacing), tents(image.shape[1], spacing)
-    knots = gather_knots(image, texture, down, across)
-    return np.concatenate([project(image, corners, patches), knots.ravel()])
+def _route(corners: Ints, patches: Floats) -> Ints:
+    is_used = np.asarray(patches.any(2))
+    spans = is_used.argmax(1), patches.shape[1] - is_used[:, ::-1].argmax(1)
+    return np.stack([np.arange(len(patches)), *spans], 1)[np.argsort(corners[:, 0])]
 
 
 def _knots_with_knots(texture: Floats, down: Floats, across: Floats) -> tuple[Ints, Ints, Floats]:

@@ -48,5 +48,9 @@ class DeltaF:
         table[0], table[1], table[2] = values, background, resting
         self._state = with_rows(self._state, table.shape[1])
         self._ring = with_rows(self._ring, table.shape[1])
-        block = max(round(self.window * self.fps / _BLOCKS), 1)
-        return step_dff(table[0], table[1], table[2], block, self._state, self._ring)
+        return step_dff(table[0], table[1], table[2], self._block, self._state, self._ring)
+
+    @property
+    def _block(self) -> int:
+        """Samples in each mean of the ring."""
+        return max(round(self.window * self.fps / _BLOCKS), 1)

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from ..kernels import Floats, Ints
+from .demix_kernels import read_cells
 from .demixing import Demixing
 
 
@@ -21,6 +20,8 @@ class Traces:
     shift: tuple[float, float]
     confidence: float
     flagged: bool
+    warp: Floats | None = None
+    """As in `Activity`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +38,5 @@ class Footprints:
 
     def _demix(self, pixels: Floats) -> Floats:
         """The values and background of `Traces`, as two rows."""
-        count, problem = len(self._light), self._demixing
-        solution = problem.solve(pixels)
-        table = np.full((2, count + 1), np.nan, np.float32)
-        table[0, :count] = solution[:count]
-        table[1, :count] = self._light + problem.background_under(solution)
-        return table.take(self._rows, axis=1)
+        problem = self._demixing
+        return read_cells(self._rows, *problem.matrix, self._light, problem.solve(pixels))

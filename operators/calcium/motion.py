@@ -1,5 +1,6 @@
-"""Rigid motion correction against a template that is learned from the frames themselves."""
+"""Motion correction against a template that is learned from the frames themselves."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,14 +10,17 @@ from numpy.typing import NDArray
 from ranvier.pipeline import InputError
 from ranvier.pipeline.parameters import require_positive
 
-from ..kernels import Floats
-from .motion_kernels import blend, level_and_noise, resample
-from .template import Match, Template, detail, without_noise
+from ..kernels import Floats, Ints, compile_kernels
+from . import filters, motion_kernels, warp_kernels
+from .bending import Bending
+from .passes import Held, Passes
+from .template import Match, Template, bands, detail, tiles, without_noise
 
 SMALLEST_SIDE = 16
 _MEMORY = 1200  # frames in the template's mean
 _REBUILD_EVERY = 128
 _CLEAR_PEAK = 6.0  # noise alone does not reach this many standard deviations in a wide search
+_AMPLE_PEAK = 200.0  # places a frame to about a fiftieth of a pixel
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +36,9 @@ class Registered:
     flagged: bool
     """The frame is blank, holds NaN or shows another scene. `pixels` is then the template."""
     index: int = 0
+    warp: Floats | None = None
+    """With `piecewise`, [2, rows, columns]: the further correction (y, x) at the centres of equal
+    tiles. It is linear between them."""
 
 
 @dataclass(eq=False)
@@ -51,8 +58,12 @@ class MotionCorrector:
     """In pixels. Detail much coarser than this is ignored, since activity changes it."""
     max_shift: int = 48
     """In pixels, and never more than 40% of the shorter side."""
-    _mean: Floats = field(init=False, repr=False)
-    _draft: Floats = field(init=False, repr=False)
+    piecewise: bool = False
+    """Also undo bending, in tiles of about three cell diameters."""
+    _passes = Passes()
+    _mean: Held = field(default=None, init=False, repr=False)
+    _draft: Held = field(default=None, init=False, repr=False)
+    _bending: Bending | None = field(default=None, init=False, repr=False)
     _template: Template | None = field(default=None, init=False, repr=False)
     _learned: int = field(default=0, init=False, repr=False)
     _position: tuple[float, float] = field(default=(0.0, 0.0), init=False, repr=False)
@@ -62,19 +73,19 @@ class MotionCorrector:
 
     def __post_init__(self) -> None:
         require_positive(cell_diameter=self.cell_diameter, max_shift=self.max_shift)
-        self._mean = self._draft = np.zeros((0, 0), np.float32)
 
     def __call__(self, pixels: NDArray[Any], index: int = 0) -> Registered:
-        image = self._as_image(pixels)
-        level, noise = level_and_noise(image)
+        self._check_shape(pixels.shape)
+        passes = self._passes
+        image, level, noise = passes.take(pixels)
         if not noise > 0:
             return self._flagged(index)
-        if self._usual_peak < _CLEAR_PEAK and level > self._mean[::8, ::8].mean() + noise:
+        if self._usual_peak < _CLEAR_PEAK and level > passes.level(self._mean) + noise:
             # The light has only now come on, so the template is of darkness.
             self._template, self._learned, self._position = None, 0, (0.0, 0.0)
         confidence = 1.0
         if self._template is None:
-            self._mean[:] = image
+            self._bending = Bending.of(pixels.shape, self.cell_diameter) if self.piecewise else None
         else:
             match = self._locate(self._template, image, level, noise)
             peak = match.strength / noise
@@ -83,37 +94,59 @@ class MotionCorrector:
             self._usual_peak += (peak - self._usual_peak) / min(self._learned, 20)
             confidence = min(peak / self._usual_peak, 1.0) if peak else 0.0
             self._follow(match, peak, self._template.sharpness)
-        moved = np.empty_like(image)
-        resample(image, *self._position, self._mean, moved)
+            if self._bending is not None:
+                self._bend(self._bending, self._template, image, level, noise)
+        moved = passes.output(pixels.shape)
+        if self._bending is None:
+            passes.resample(image, *self._position, self._mean, moved)
+        else:
+            places = self._bending.field + np.array(self._position, np.float32)[:, None, None]
+            passes.warp(image, places, self._mean, moved)
         self._learn(moved)
-        return Registered(moved, self._shift, confidence, False, index)
+        return self._registered(moved, confidence, False, index)
 
-    @property
-    def _shift(self) -> tuple[float, float]:
-        return 0.0 - self._position[0], 0.0 - self._position[1]
+    def _compile(self) -> None:
+        compile_kernels(filters.convolve, motion_kernels, *[warp_kernels] * self.piecewise)
 
-    def _as_image(self, pixels: NDArray[Any]) -> Floats:
-        if pixels.ndim != 2 or min(pixels.shape) < SMALLEST_SIDE:
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        if len(shape) != 2 or min(shape) < SMALLEST_SIDE:
             raise InputError(
                 f"a frame must be 2-D and at least {SMALLEST_SIDE} pixels a side, "
-                f"not of shape {pixels.shape}"
+                f"not of shape {shape}"
             )
-        if not self._mean.size:
-            self._mean = np.zeros(pixels.shape, np.float32)
-        if pixels.shape != self._mean.shape:
-            raise InputError(f"the frames changed size from {self._mean.shape} to {pixels.shape}")
-        return np.ascontiguousarray(pixels, np.float32)
+        if self._mean is None:
+            self._mean = self._passes.zeros(shape)
+        if shape != self._mean.shape:
+            raise InputError(f"the frames changed size from {self._mean.shape} to {shape}")
+
+    def _registered(self, pixels: Held, confidence: float, flagged: bool, index: int) -> Registered:
+        shift = 0.0 - self._position[0], 0.0 - self._position[1]
+        warp = None if self._bending is None else 0 - self._bending.field
+        return Registered(pixels, shift, confidence, flagged, index, warp)
 
     def _flagged(self, index: int) -> Registered:
-        return Registered(self._mean.copy(), self._shift, 0.0, True, index)
+        pixels = self._passes.output(self._mean.shape)
+        self._passes.blend(pixels, 0, self._mean, 1)
+        return self._registered(pixels, 0.0, True, index)
 
-    def _locate(self, template: Template, image: Floats, level: float, noise: float) -> Match:
+    def _locate(self, template: Template, image: Held, level: float, noise: float) -> Match:
         limit = min(int(self.max_shift), int(0.4 * min(image.shape)))
-        near = template.climb(image, level, self._position, limit)
+        if self._bending is not None:  # the peak of a bent frame is smeared unless it is unbent
+            template.boxes[:, 4:] = self._bending.field.reshape(2, -1).T.round()
+        near = template.climb(self._passes, image, level, self._position, limit)
         if self._learned > 4 and near.strength > 0.6 * self._usual_peak * noise:
             return near
-        far = template.search(image, level, limit)
+        far = template.search(self._passes, image, level, limit)
         return far if far.strength > max(_CLEAR_PEAK * noise, 1.3 * near.strength) else near
+
+    def _bend(
+        self, bending: Bending, template: Template, image: Held, level: float, noise: float
+    ) -> None:
+        position = np.array(self._position, np.float32)
+        starts = bending.field.reshape(2, -1).T + position
+        places, strengths = template.climb_each(self._passes, image, level, starts)
+        dy, dx = bending.follow(places - position, strengths / noise, template.sharpnesses[:-1])
+        self._position = self._position[0] + dy, self._position[1] + dx
 
     def _follow(self, match: Match, peak: float, sharpness: float) -> None:
         """A Kalman step: a dim movie that hardly moves must not be shaken by its own noise."""
@@ -134,12 +167,12 @@ class MotionCorrector:
         self._position = self._position[0] + gain * dy, self._position[1] + gain * dx
         self._doubt = (1 - gain) * doubt
 
-    def _learn(self, moved: Floats) -> None:
+    def _learn(self, moved: Held) -> None:
         self._learned = count = self._learned + 1
         stride = min(1 + count // 100, 4)  # a settled template needs only some of the frames
         if count % stride == 0:
             weight = stride / min(count, _MEMORY)
-            blend(self._mean, 1 - weight, moved, weight)
+            self._passes.blend(self._mean, 1 - weight, moved, weight)
         # A rebuild costs as much as several frames, so once settled it takes a step a frame.
         steps: tuple[int, ...]
         if count < _REBUILD_EVERY:
@@ -147,8 +180,20 @@ class MotionCorrector:
         else:
             steps = (count % _REBUILD_EVERY,)
         if 0 in steps:
-            self._draft = without_noise(self._mean, self.cell_diameter)
+            self._draft = without_noise(self._passes, self._mean, self.cell_diameter)
         if 1 in steps:
-            self._draft = detail(self._draft, self.cell_diameter)
+            self._draft = detail(self._passes, self._draft, self.cell_diameter)
         if 2 in steps:
-            self._template = Template.of(self._draft, self._mean)
+            self._template = Template.of(self._passes, self._draft, self._mean, self._boxes())
+            self._draft = None
+
+    def _boxes(self) -> Ints:
+        """The tiles, or as many bands of rows as it takes to place a frame."""
+        shape = self._mean.shape
+        if self._bending is not None:
+            return tiles(shape, *self._bending.field.shape[1:])
+        count = len(bands(shape, 1))
+        before = count if self._template is None else len(self._template.boxes)
+        boxes = bands(shape, int((self._usual_peak / _AMPLE_PEAK) ** 2 * count / before))
+        self._usual_peak *= math.sqrt(len(boxes) / before)
+        return boxes

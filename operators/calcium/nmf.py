@@ -1,4 +1,4 @@
-"""Online non-negative matrix factorisation: its per-frame half, its learning half, and both."""
+"""Online non-negative matrix factorisation: its learning half, and both halves together."""
 
 from collections import deque
 from dataclasses import InitVar, dataclass, field
@@ -8,75 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Cells, InputError
-from ranvier.pipeline.parameters import require_positive
 
 from ..kernels import Floats
+from .demixer import ROUND, STARTUP_BINS, Demixer, frames_per_bin
 from .filters import shrink
 from .footprints import Footprints, Traces
 from .learner import Learner
 from .motion import Registered
-from .motion_kernels import blend
 from .seeds import Seed, read_masks
 
-STARTUP_BINS = 12
-ROUND = 3
-"""Bins between two versions of the footprints."""
 _DIAMETERS = (3, 100)
-
-
-def frames_per_bin(fps: float, decay: float) -> int:
-    """A bin is about as long as a transient stays bright."""
-    require_positive(fps=fps, decay=decay)
-    return max(round(0.65 * decay * fps), 1)
-
-
-def startup_frames(fps: float, decay: float) -> int:
-    """How many usable frames pass before the first cells can be found."""
-    return STARTUP_BINS * frames_per_bin(fps, decay)
-
-
-@dataclass(eq=False)
-class Demixer:
-    """Turns frames into traces with the footprints that it was last given, and into bins."""
-
-    frames_per_bin: int
-    footprints: Footprints | None = None
-    _sum: Floats | None = None
-    _frames: int = 0
-    _last: Floats = field(default_factory=lambda: np.zeros((2, 0), np.float32))
-    _centres: Floats = field(default_factory=lambda: np.zeros((0, 2), np.float32))
-
-    def demix(self, frame: Registered) -> Traces:
-        if self.footprints is not None and not frame.flagged:
-            self._last = self.footprints._demix(self._checked(frame))
-            self._centres = self.footprints._centres
-        values, background = self._last
-        about = frame.index, frame.shift, frame.confidence, frame.flagged
-        return Traces(values, background, self._centres, *about)
-
-    def bin(self, frame: Registered) -> Floats | None:
-        """The mean of the last few usable frames, if this one completes a bin."""
-        if frame.flagged:
-            return None
-        if self._sum is None:
-            self._sum = np.zeros(frame.pixels.shape, np.float32)
-        keep = 1.0 if self._frames % self.frames_per_bin else 0.0
-        blend(self._sum, keep, self._checked(frame), 1 / self.frames_per_bin)
-        self._frames += 1
-        return None if self._frames % self.frames_per_bin else self._sum
-
-    @property
-    def lag(self) -> int:
-        """In a repeatable run, the frames after which the answer to the last bin applies."""
-        is_startup = self._frames <= STARTUP_BINS * self.frames_per_bin
-        return 1 if is_startup else ROUND * self.frames_per_bin
-
-    def _checked(self, frame: Registered) -> Floats:
-        """The kernels check no bounds, so a frame of another size must never reach them."""
-        model = self._sum if self.footprints is None else self.footprints._demixing.texture
-        if model is not None and frame.pixels.shape != model.shape:
-            raise InputError(f"the frames changed size from {model.shape} to {frame.pixels.shape}")
-        return np.ascontiguousarray(frame.pixels, np.float32)
 
 
 @dataclass(eq=False)
@@ -146,6 +87,27 @@ class BinLearner:
         )
 
 
+@dataclass(eq=False)
+class InlineLearner:
+    """Learns between frames, and holds each update back until a repeatable graph would apply it."""
+
+    bins: BinLearner
+    _frames: int = 0
+    _updates: deque[tuple[int, Footprints]] = field(default_factory=deque)
+
+    def after_frame(self, image: Floats | None, lag: int) -> Footprints | None:
+        """Take the bin that a frame completed, if any. Returns the next frame's new footprints."""
+        if image is not None and (footprints := self.bins.learn(image)):
+            self._updates.append((self._frames + lag, footprints))
+        self._frames += 1
+        is_due = self._updates and self._updates[0][0] <= self._frames
+        return self._updates.popleft()[1] if is_due else None
+
+    @property
+    def cells(self) -> Cells | None:
+        return self.bins.learner.cells() if self.bins.learner else None
+
+
 class OnlineNMF:
     """Finds cells in registered frames, and returns each frame's traces.
 
@@ -165,22 +127,15 @@ class OnlineNMF:
         find_new: bool = True,
     ) -> None:
         self._demixer = Demixer(frames_per_bin(fps, decay))
-        self._learning = BinLearner(cell_diameter, masks, find_new)
-        self._frames = 0
-        self._updates: deque[tuple[int, Footprints]] = deque()
+        self._learner = InlineLearner(BinLearner(cell_diameter, masks, find_new))
 
     def __call__(self, frame: Registered) -> Traces:
-        while self._updates and self._updates[0][0] <= self._frames:
-            self._demixer.footprints = self._updates.popleft()[1]
-        traces = self._demixer.demix(frame)
-        image = self._demixer.bin(frame)
-        if image is not None and (footprints := self._learning.learn(image)):
-            self._updates.append((self._frames + self._demixer.lag, footprints))
-        self._frames += 1
+        traces, image = self._demixer.demix(frame), self._demixer.bin(frame)
+        if footprints := self._learner.after_frame(image, self._demixer.lag):
+            self._demixer.footprints = footprints
         return traces
 
     @property
     def cells(self) -> Cells | None:
         """None during the start-up. The newest cells get their traces a few frames later."""
-        learner = self._learning.learner
-        return learner.cells() if learner else None
+        return self._learner.cells

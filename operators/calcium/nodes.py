@@ -10,13 +10,27 @@ from numpy.typing import NDArray
 from ranvier.pipeline import Activity, Cells, Frame, Input, Node, Output, on
 from ranvier.pipeline.payload import hand_over
 
+from ..gpu import Device, check_device
 from ..kernels import Floats, compile_kernels
-from . import background_kernels, component, filters, motion_kernels, patches, shapes, trace_kernels
+from . import (
+    background_kernels,
+    component,
+    demix_kernels,
+    filters,
+    motion_kernels,
+    patches,
+    shapes,
+    trace_kernels,
+    warp_kernels,
+)
+from .demixer import Demixer, frames_per_bin
 from .dff import DeltaF
 from .footprints import Footprints, Traces
+from .inference import Inference
 from .motion import MotionCorrector, Registered
-from .nmf import BinLearner, Demixer, frames_per_bin
+from .nmf import BinLearner
 from .oasis import Oasis
+from .path import FramePath
 
 
 class _Wrapper(Node):
@@ -36,19 +50,20 @@ class _Wrapper(Node):
 
 
 class Register(_Wrapper):
-    """Corrects rigid motion. See `MotionCorrector`."""
+    """Corrects motion. See `MotionCorrector`."""
 
     cell_diameter: float = 12.0
     max_shift: int = 48
+    piecewise: bool = False
     frames = Input[Frame]()
     registered = Output[Registered]()
 
     def _make(self) -> MotionCorrector:
-        return MotionCorrector(self.cell_diameter, self.max_shift)
+        return MotionCorrector(self.cell_diameter, self.max_shift, self.piecewise)
 
     def setup(self) -> None:
-        compile_kernels(filters, motion_kernels)
         self._algorithm = self._make()
+        self._algorithm._compile()
 
     @on(frames)
     def correct(self, frame: Frame) -> None:
@@ -72,14 +87,7 @@ class Demix(_Wrapper):
         return Demixer(frames_per_bin(self.fps, self.decay))
 
     def setup(self) -> None:
-        for used in (
-            motion_kernels.blend,
-            background_kernels.gather_knots,
-            patches.project,
-            patches.descend,
-            patches.knot_sums,
-        ):
-            _ = used.compiled
+        compile_kernels(demix_kernels, motion_kernels.blend, warp_kernels.field_at)
         self._algorithm = self._make()
 
     @on(footprints)
@@ -89,11 +97,7 @@ class Demix(_Wrapper):
     @on(registered)
     def demix(self, frame: Registered) -> None:
         self.traces.send(self._algorithm.demix(frame))
-        image = self._algorithm.bin(frame)
-        if image is not None:
-            self.bins.send(image)
-            if self.repeatable:
-                self.footprints.expect(self._algorithm.lag)
+        _send_bin(self, self._algorithm, self._algorithm.bin(frame))
 
 
 class LearnCells(_Wrapper):
@@ -116,7 +120,7 @@ class LearnCells(_Wrapper):
         return True
 
     def setup(self) -> None:
-        compile_kernels(background_kernels, component, filters, patches, shapes)
+        compile_kernels(background_kernels, component, demix_kernels, filters, patches, shapes)
         self._algorithm = self._make()
 
     def snapshot(self) -> Any:
@@ -151,8 +155,8 @@ class InferSpikes(_Wrapper):
     traces = Input[Traces]()
     activity = Output[Activity]()
 
-    def _make(self) -> tuple[DeltaF, Oasis, Floats]:
-        return DeltaF(self.fps), Oasis(self.fps, self.decay, self.delay), np.zeros(0, np.float32)
+    def _make(self) -> Inference:
+        return Inference(DeltaF(self.fps), Oasis(self.fps, self.decay, self.delay))
 
     def setup(self) -> None:
         compile_kernels(trace_kernels)
@@ -160,25 +164,54 @@ class InferSpikes(_Wrapper):
 
     @on(traces)
     def infer(self, traces: Traces) -> None:
-        delta_f, oasis, dff = self._algorithm
-        if traces.flagged and len(dff) == len(traces.values):
-            settled = oasis(np.full_like(dff, np.nan))
-        else:
-            dff = delta_f(traces.values, traces.background, resting=0)
-            settled = oasis(dff)
-            self._algorithm = delta_f, oasis, dff
-        untracked = dff * 0  # NaN where the id is no longer tracked
-        self.activity.send(
-            Activity(
-                traces.index,
-                traces.values,
-                dff,
-                oasis.newest + untracked,
-                settled + untracked,
-                self.delay,
-                traces.centres,
-                traces.shift,
-                traces.confidence,
-                traces.flagged,
-            )
-        )
+        self.activity.send(self._algorithm(traces))
+
+
+class ExtractActivity(_Wrapper):
+    """`Register`, `Demix` and `InferSpikes` in one node, which is quicker, on the CPU or a GPU."""
+
+    fps: float
+    cell_diameter: float = 12.0
+    decay: float = 0.5
+    repeatable: bool = False
+    """As in `Demix`."""
+    max_shift: int = 48
+    piecewise: bool = False
+    delay: int = 2
+    device: Device = "cpu"
+    """On Ray, "cuda" needs `gpus` for the node's process."""
+    frames = Input[Frame]()
+    footprints = Input[Footprints]()
+    activity = Output[Activity]()
+    bins = Output[Floats]()
+
+    def _make(self) -> FramePath:
+        check_device(self.device)
+        motion = MotionCorrector(self.cell_diameter, self.max_shift, self.piecewise)
+        return FramePath.of(motion, self.fps, self.decay, self.delay)
+
+    def setup(self) -> None:
+        self._algorithm = self._make().on(self.device)
+
+    def snapshot(self) -> Any:
+        return self._algorithm.on_host()
+
+    def restore(self, state: FramePath) -> None:
+        self._algorithm = copy.deepcopy(state).on(self.device)
+
+    @on(footprints)
+    def update(self, footprints: Footprints) -> None:
+        self._algorithm.update(footprints)
+
+    @on(frames)
+    def extract(self, frame: Frame) -> None:
+        activity, image = self._algorithm(frame.pixels, frame.index)
+        self.activity.send(activity)
+        _send_bin(self, self._algorithm.demixer, image)
+
+
+def _send_bin(node: Demix | ExtractActivity, demixer: Demixer, image: Floats | None) -> None:
+    if image is not None:
+        node.bins.send(image)
+        if node.repeatable:
+            node.footprints.expect(demixer.lag)

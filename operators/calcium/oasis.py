@@ -1,5 +1,6 @@
 """Online spike inference."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 
@@ -52,14 +53,18 @@ class Oasis:
         values = np.ascontiguousarray(dff, np.float32).ravel()
         self._state = with_rows(self._state, len(values))
         self._pools = with_rows(self._pools, len(values))
+        spikes = step_oasis(values, *self._constants, self._state, self._pools)
+        self.newest = spikes[0]
+        settled: Floats = spikes[1]
+        return settled
+
+    @functools.cached_property
+    def _constants(self) -> tuple[float, float, Floats]:
+        """The fall in one sample, the penalty, and the shares of `next_spikes`."""
         samples = self.decay * self.fps
         fall = math.exp(-1 / samples)
         # Lowering every sample by this many deviations is the L1 penalty on spikes.
         penalty = 2 * math.sqrt(1 - fall * fall)
-        recent = np.empty((int(self.delay) + 1, len(values)), np.float32)
-        step_oasis(values, fall, penalty, self._state, self._pools, recent)
-        self.newest = recent[0]
         # An indicator takes time to rise, so a spike shows, ever less, in the next samples too.
         shares = np.exp(np.arange(-self.delay, 1) / (_RISE * samples))
-        settled: Floats = np.einsum("i,ij->j", (shares / shares.sum()).astype(np.float32), recent)
-        return settled
+        return fall, penalty, (shares / shares.sum()).astype(np.float32)

@@ -17,22 +17,6 @@ from ..kernels import (
 
 
 @kernel
-def project(image: Image, corners: Pairs, patches: Stack) -> Floats:
-    """Each patch's inner product with the image under it."""
-    sums = np.empty(len(patches), np.float32)
-    side = patches.shape[1]
-    columns = np.empty(side, np.float32)
-    for k in range(len(patches)):
-        columns[:] = 0
-        top, left = np.uint64(corners[k, 0]), np.uint64(corners[k, 1])
-        for y in range(np.uint64(side)):
-            for x in range(np.uint64(side)):
-                columns[x] += patches[k, y, x] * image[top + y, left + x]
-        sums[k] = columns.sum()
-    return sums
-
-
-@kernel
 def paint(image: OutImage, corners: Pairs, patches: Stack, amounts: Vector) -> None:
     """Add each patch, times its amount, to the image."""
     side = np.uint64(patches.shape[1])
@@ -138,43 +122,18 @@ def knot_overlaps(
 
 
 @kernel
-def descend(
-    starts: Indices,
-    columns: Indices,
-    gram: Vector,
-    diagonal: Vector,
-    targets: Vector,
-    count: int,
-    tolerance: float,
-) -> Floats:
-    """Minimise x'Gx / 2 - targets'x for x[:count] >= 0, one coordinate at a time.
+def colour(starts: Indices, columns: Indices) -> Ints:
+    """A number for each row of a sparse symmetric matrix, such that rows that meet differ.
 
-    G is given as its diagonal and the compressed rows of the rest. It stops when no step changes
-    the fitted image by more than `tolerance`, or after 50 sweeps.
+    The last rows get the lowest numbers.
     """
-    solution = np.zeros(len(targets), np.float32)
-    for _ in range(50):
-        largest = np.float32(0)
-        for i in range(len(solution) - 1, -1, -1):
-            rest = targets[i]
-            for n in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-                rest -= gram[n] * solution[np.uint64(columns[n])]
-            value = np.float32(0) if i < count and rest < 0 else rest / diagonal[i]
-            largest = max(largest, (value - solution[i]) ** 2 * diagonal[i])
-            solution[i] = value
-        if largest <= tolerance * tolerance:
-            break
-    return solution
-
-
-@kernel
-def knot_sums(
-    starts: Indices, columns: Indices, gram: Vector, values: Vector, count: int
-) -> Floats:
-    """G[:count, count:] @ values[count:], for G in compressed rows."""
-    sums = np.zeros(count, np.float32)
-    for i in range(count):
+    colours = np.full(len(starts) - 1, -1)
+    taken_by = np.full(len(starts), -1)
+    for i in range(len(colours) - 1, -1, -1):
         for n in range(starts[i], starts[i + 1]):
-            if columns[n] >= count:
-                sums[i] += gram[n] * values[columns[n]]
-    return sums
+            if columns[n] > i:
+                taken_by[colours[columns[n]]] = i
+        colours[i] = 0
+        while taken_by[colours[i]] == i:
+            colours[i] += 1
+    return colours

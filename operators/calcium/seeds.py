@@ -24,17 +24,22 @@ def read_masks(masks: NDArray[Any]) -> list[Seed]:
     if not (np.isfinite(masks).all() and (masks >= 0).all()):
         raise InputError("masks must hold no negative, infinite or NaN values")
     if masks.ndim == 3:
-        return [_crop(mask, f"mask {number}") for number, mask in enumerate(masks)]
+        return [_crop(mask, number) for number, mask in enumerate(masks)]
     if (masks != np.round(masks)).any():
         raise InputError("a label image holds whole numbers; give weights as a stack [K, H, W]")
     if masks.dtype == bool:
         masks = ndimage.label(masks)[0]
-    return [_crop(masks == label, f"label {label}") for label in np.unique(masks[masks > 0])]
+    # Numbered afresh, since `find_objects` makes room for every number up to the highest.
+    numbers = np.searchsorted(np.union1d(0, masks), masks)
+    return [
+        (rows.start, columns.start, (numbers[rows, columns] == number).astype(np.float32))
+        for number, (rows, columns) in enumerate(ndimage.find_objects(numbers), 1)
+    ]
 
 
-def _crop(mask: NDArray[Any], name: str) -> Seed:
+def _crop(mask: NDArray[Any], number: int) -> Seed:
     rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
     if not len(rows):
-        raise InputError(f"{name} is empty")
+        raise InputError(f"mask {number} is empty")
     box = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
     return int(rows[0]), int(columns[0]), box.astype(np.float32)

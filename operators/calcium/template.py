@@ -1,5 +1,6 @@
-"""Finding how far an image lies from a template."""
+"""Finding how far an image lies from a template, as a whole and tile by tile."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -7,11 +8,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import fft
 
-from ..kernels import Floats
-from .filters import blur
-from .motion_kernels import correlate_around
+from ..kernels import Floats, Ints
+from .motion_kernels import summits
+from .passes import Held, Passes
 
 _LONGEST_CLIMB = 6
+_LONGEST_TILE_CLIMB = 4
+_BAND = 32  # rows
 
 
 class Match(NamedTuple):
@@ -21,84 +24,114 @@ class Match(NamedTuple):
     """The height of the correlation peak, in units of what white noise of 1 would give."""
 
 
+def tiles(shape: tuple[int, ...], rows: int, columns: int) -> Ints:
+    """Boxes for `correlate` that cover a frame, row by row."""
+    down, across = (
+        itertools.pairwise(np.linspace(0, side, count + 1).round())
+        for side, count in zip(shape, (rows, columns), strict=True)
+    )
+    return np.array([(*y, *x, 0, 0) for y, x in itertools.product(down, across)], np.int64)
+
+
+def bands(shape: tuple[int, ...], thinning: int) -> Ints:
+    """Boxes for one in `thinning` of a frame's bands of rows, and for eight at least."""
+    every = tiles(shape, max(shape[0] // _BAND, 1), 1)
+    step = max(min(thinning, len(every) // 8), 1)
+    return every[step // 2 :: step].copy()
+
+
 @dataclass(eq=False)
 class Template:
-    pattern: Floats
+    pattern: Held
     """The mean image without its noise, and without the coarse changes that activity brings."""
-    norm: float
-    bias: tuple[float, float] = (0.0, 0.0)
+    boxes: Ints
+    """The parts of it that are compared. Each is moved by its last two numbers."""
+    norms: Floats
+    biases: Floats
     """Where the mean image itself peaks: the edges of a small view pull the peak aside."""
-    sharpness: float = 0.0
-    """The peak's curvature over its height, per square pixel."""
+    sharpnesses: Floats
+    """The peak's curvature over its height, per square pixel. These three have a row for each
+    box, and a last one for all together."""
 
     @classmethod
-    def of(cls, pattern: Floats, mean: Floats) -> Self:
-        template = cls(pattern, math.sqrt(np.einsum("ij,ij->i", pattern, pattern).sum()))
-        sums = correlate_around(mean, float(mean[::4].mean()), pattern, 0, 0)
-        if sums[1, 1] > 0:
-            template.bias = _vertex(sums)
-            sides = sums[0, 1] + sums[2, 1] + sums[1, 0] + sums[1, 2]
-            template.sharpness = float(2 - sides / (2 * sums[1, 1]))
-        return template
+    def of(cls, passes: Passes, pattern: Held, mean: Held, boxes: Ints) -> Self:
+        energy, sums = (
+            np.concatenate([each, each.sum(0, keepdims=True)])
+            for each in (
+                passes.correlate(pattern, 0, pattern, boxes),
+                passes.correlate(mean, passes.level(mean), pattern, boxes),
+            )
+        )
+        peaks = np.where(sums[:, 1, 1] > 0, sums[:, 1, 1], np.nan)
+        sides = sums[:, 0, 1] + sums[:, 2, 1] + sums[:, 1, 0] + sums[:, 1, 2]
+        biases = summits(sums)[:, :2] * (peaks > 0)[:, None]
+        sharpnesses = np.nan_to_num(2 - sides / (2 * peaks))
+        return cls(pattern, boxes, np.sqrt(energy[:, 1, 1]), biases, sharpnesses)
 
-    def climb(self, image: Floats, level: float, start: tuple[float, float], limit: int) -> Match:
+    @property
+    def sharpness(self) -> float:
+        return float(self.sharpnesses[-1])
+
+    def climb(
+        self, passes: Passes, image: Held, level: float, start: tuple[float, float], limit: int
+    ) -> Match:
         """The correlation peak that is uphill from `start`. Its strength is 0 if none is near."""
         y, x = round(start[0]), round(start[1])
         for _ in range(_LONGEST_CLIMB):
             if max(abs(y), abs(x)) > limit:
                 break
-            sums = correlate_around(image, level, self.pattern, y, x)
-            dy, dx = _vertex(sums)
-            best = int(sums.argmax())
-            # On a ridge between two pixels, either is as good a centre as the other.
-            if best == 4 or (max(abs(dy), abs(dx)) < 0.55 and sums[1, 1] > 0.9 * sums.flat[best]):
-                strength = max(float(sums[1, 1]), 0.0) / self.norm if self.norm else 0.0
-                return Match(y + dy - self.bias[0], x + dx - self.bias[1], strength)
-            y, x = y + best // 3 - 1, x + best % 3 - 1
+            boxes = self.boxes.copy()
+            boxes[:, 4:] += y, x
+            sums = passes.correlate(image, level, self.pattern, boxes).sum(0, keepdims=True)
+            [[dy, dx, step_y, step_x]] = summits(sums).tolist()
+            if not step_y and not step_x:
+                norm, (bias_y, bias_x) = float(self.norms[-1]), self.biases[-1].tolist()
+                strength = max(float(sums[0, 1, 1]), 0.0) / norm if norm else 0.0
+                return Match(y + dy - bias_y, x + dx - bias_x, strength)
+            y, x = y + int(step_y), x + int(step_x)
         return Match(*start, 0.0)
 
-    def search(self, image: Floats, level: float, limit: int) -> Match:
+    def search(self, passes: Passes, image: Held, level: float, limit: int) -> Match:
         """The highest peak within `limit` pixels, judged on the middle of a large image."""
         sides = [min(side, max(256, 4 * limit)) for side in image.shape]
-        middle = tuple(
+        rows, columns = (
             slice((n - m) // 2, (n + m) // 2) for n, m in zip(image.shape, sides, strict=True)
         )
-        spectrum = fft.rfft2(image[middle] - np.float32(level))
-        surface = fft.irfft2(spectrum * fft.rfft2(self.pattern[middle]).conj(), sides)
+        spectrum = fft.rfft2(passes.on_host(image[rows])[:, columns] - np.float32(level))
+        spectrum *= fft.rfft2(passes.on_host(self.pattern[rows])[:, columns]).conj()
         offsets = np.arange(-limit, limit + 1)
-        y, x = divmod(int(surface[np.ix_(offsets, offsets)].argmax()), len(offsets))
-        return self.climb(image, level, (y - limit, x - limit), limit)
+        surface = fft.irfft2(spectrum, sides)[np.ix_(offsets, offsets)]
+        y, x = divmod(int(surface.argmax()), len(offsets))
+        return self.climb(passes, image, level, (y - limit, x - limit), limit)
+
+    def climb_each(
+        self, passes: Passes, image: Held, level: float, starts: Floats
+    ) -> tuple[Floats, Floats]:
+        """As `climb`, for every box by itself: the peaks' places [n, 2] and their strengths."""
+        boxes, places = self.boxes.copy(), starts.copy()
+        boxes[:, 4:] = np.round(starts)
+        heights, climbing = np.zeros(len(boxes), np.float32), np.arange(len(boxes))
+        for _ in range(_LONGEST_TILE_CLIMB):
+            sums = passes.correlate(image, level, self.pattern, boxes[climbing])
+            found = summits(sums)
+            is_there = ~found[:, 2:].any(1)
+            there = climbing[is_there]
+            places[there] = boxes[there, 4:] + found[is_there, :2] - self.biases[there]
+            heights[there] = sums[is_there, 1, 1]
+            boxes[climbing, 4:] += found[:, 2:].astype(np.int64)
+            climbing = climbing[~is_there]
+            if not len(climbing):
+                break
+        heights /= self.norms[:-1].clip(1e-30)
+        return places, heights.clip(0)
 
 
-def without_noise(mean: Floats, feature_size: float) -> Floats:
-    return blur(mean, max(feature_size / 12, 0.8))
+def without_noise(passes: Passes, mean: Held, feature_size: float) -> Held:
+    return passes.blur(mean, max(feature_size / 12, 0.8))
 
 
-def detail(image: Floats, feature_size: float) -> Floats:
+def detail(passes: Passes, image: Held, feature_size: float) -> Held:
     """What a blur would take away, faded out towards the edges."""
-    pattern = image - blur(image, feature_size / 6)
-    for axis in (pattern, pattern.T):
-        reach = min(math.ceil(feature_size / 3), len(axis) // 4)
-        taper = (np.arange(reach, dtype=np.float32) / reach)[:, None]
-        axis[:reach] *= taper
-        axis[: -reach - 1 : -1] *= taper
+    pattern = passes.blur(image, feature_size / 6)
+    passes.taper_difference(image, pattern, math.ceil(feature_size / 3))
     return pattern
-
-
-def _vertex(sums: Floats) -> tuple[float, float]:
-    """The top of the bell through 3×3 values, from their middle. (1, 1) if there is none."""
-    values = sums.ravel().tolist()
-    # Lifted, so that the logarithm exists even where the peak is only one pixel wide.
-    lift = max(0.0, 0.1 * max(values) - 1.1 * min(values))
-    if min(values) + lift <= 0:
-        return 1.0, 1.0
-    a, b, c, d, e, f, g, h, i = (math.log(value + lift) for value in values)
-    slope_y, slope_x = (h - b) / 2, (f - d) / 2
-    yy, xx, xy = 2 * e - b - h, 2 * e - d - f, (c + g - a - i) / 4
-    if min(yy, xx) <= 0:
-        return 1.0, 1.0
-    # Along a ridge the position is unknown, so do not let the fit slide far along it.
-    xy = math.copysign(min(abs(xy), 0.7 * math.sqrt(yy * xx)), xy)
-    determinant = yy * xx - xy * xy
-    y, x = (xx * slope_y - xy * slope_x) / determinant, (yy * slope_x - xy * slope_y) / determinant
-    return min(max(y, -1.0), 1.0), min(max(x, -1.0), 1.0)

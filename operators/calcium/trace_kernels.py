@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..kernels import Floats, OutImage, OutStack, Vector, helper, kernel
+from ..kernels import Floats, OutImage, OutStack, Vector, kernel, portable
 
 NOISE_FIELDS = 3
 """A row of state begins with: samples seen, the last one, and the standard deviation of noise."""
@@ -18,8 +18,8 @@ def with_rows(state: Floats, count: int) -> Floats:
     return np.concatenate([state, np.zeros((count - len(state), *state.shape[1:]), np.float32)])
 
 
-@helper
-def _track_noise(row: Floats, value: float) -> None:
+@portable
+def _track_noise(row: Floats, value: np.float32) -> None:
     seen, noise = row[0], row[2]
     if seen:
         # The mean absolute step of white noise is 1.128 of its deviation. Onsets are cut short.
@@ -28,7 +28,7 @@ def _track_noise(row: Floats, value: float) -> None:
     row[0], row[1] = min(seen + 1, _NOISE_MEMORY), value
 
 
-@helper
+@portable
 def _quiet_level(blocks: Floats, noise: float) -> float:
     """The mean of the blocks that lie within noise of the lowest fifth."""
     rank, low = len(blocks) // 5, np.float32(np.inf)
@@ -45,81 +45,98 @@ def _quiet_level(blocks: Floats, noise: float) -> float:
     return total / count
 
 
+@portable
+def next_dff(
+    value: np.float32, background: np.float32, guess: float, block: int, row: Floats, blocks: Floats
+) -> float:
+    """ΔF/F against the quiet level of the recent block means, which `blocks` holds in a ring.
+
+    After the noise fields, the row holds the block's sum and length, the blocks in the ring,
+    the next one's place, the baseline, and the smoothed background.
+    """
+    if not abs(value + background) < math.inf:
+        return math.nan
+    if not row[0]:
+        row[8] = background
+        if abs(guess) < math.inf:
+            row[5] = row[6] = len(blocks) // 8
+            row[7] = guess
+            for n in range(len(blocks)):
+                blocks[n] = guess
+    _track_noise(row, value)
+    row[3] += value
+    row[4] += 1
+    row[8] += (background - row[8]) / (4 * block)
+    if not row[5]:
+        row[7] = row[3] / row[4]
+    if row[4] == block:
+        blocks[int(row[6])] = row[3] / block
+        row[5], row[6] = min(row[5] + 1, len(blocks)), (int(row[6]) + 1) % len(blocks)
+        row[3] = row[4] = 0
+        row[7] = _quiet_level(blocks[: int(row[5])], row[2] / math.sqrt(block))
+    scale = max(abs(row[7] + row[8]), 3 * row[2])
+    return float((value - row[7]) / scale) if scale else 0.0
+
+
 @kernel
 def step_dff(
     values: Vector, background: Vector, guess: Vector, block: int, state: OutImage, ring: OutImage
 ) -> Floats:
-    """ΔF/F against the quiet level of the recent block means, which `ring` holds.
-
-    After the noise fields, the state holds the block's sum and length, the blocks in the ring,
-    the next one's place, the baseline, and the smoothed background.
-    """
-    dff = np.full(len(values), np.nan, np.float32)
+    dff = np.empty(len(values), np.float32)
     for k in range(len(values)):
-        value, row, blocks = values[k], state[k], ring[k]
-        if not abs(value + background[k]) < math.inf:
-            continue
-        if not row[0]:
-            row[8] = background[k]
-            if abs(guess[k]) < math.inf:
-                row[5] = row[6] = len(blocks) // 8
-                row[7] = guess[k]
-                blocks[:] = guess[k]
-        _track_noise(row, value)
-        row[3] += value
-        row[4] += 1
-        row[8] += (background[k] - row[8]) / (4 * block)
-        if not row[5]:
-            row[7] = row[3] / row[4]
-        if row[4] == block:
-            blocks[int(row[6])] = row[3] / block
-            row[5], row[6] = min(row[5] + 1, len(blocks)), (row[6] + 1) % len(blocks)
-            row[3] = row[4] = 0
-            row[7] = _quiet_level(blocks[: int(row[5])], row[2] / math.sqrt(block))
-        scale = max(abs(row[7] + row[8]), 3 * row[2])
-        dff[k] = (value - row[7]) / scale if scale else 0
+        dff[k] = next_dff(values[k], background[k], guess[k], block, state[k], ring[k])
     return dff
+
+
+@portable
+def next_spikes(
+    sample: np.float32, decay: float, penalty: float, shares: Floats, row: Floats, own: Floats
+) -> tuple[float, float]:
+    """Add a sample to a trace's pools. Returns its spike, and the last few weighted by `shares`.
+
+    A pool is a stretch of pure decay: its first value, weight, length, and its decay over that
+    length. After the noise fields, the row holds the number of pools.
+    """
+    top = int(row[3])
+    if abs(sample) < math.inf:
+        _track_noise(row, sample)
+        value, weight = sample - penalty * row[2], 1.0
+    elif top:  # a missing sample lets the decay run on
+        value, weight = -1.0, 0.0
+    else:
+        return math.nan, math.nan
+    if top == len(own):  # the older half can no longer change anything that is reported
+        top //= 2
+        for n in range(top):
+            for field in range(4):
+                own[n, field] = own[n + top, field]
+    length, fall = 1.0, decay
+    while top and (not weight or value < own[top - 1, 0] * own[top - 1, 3]):
+        top -= 1
+        before, weight_before, fall_before = own[top, 0], own[top, 1], own[top, 3]
+        total = weight_before + fall_before * fall_before * weight
+        value = (weight_before * before + fall_before * weight * value) / total
+        weight, length, fall = total, length + own[top, 2], fall * fall_before
+    own[top, 0], own[top, 1], own[top, 2] = value, weight, min(length, 1e6)
+    own[top, 3] = fall if fall > 1e-15 else 0
+    row[3] = top + 1
+    age, newest, settled = -1, 0.0, 0.0
+    for n in range(top, 0, -1):
+        age += int(own[n, 2])
+        if age >= len(shares):
+            break
+        spike = max(own[n, 0], 0) - max(own[n - 1, 0], 0) * own[n - 1, 3]
+        newest, settled = newest if age else spike, settled + shares[age] * spike
+    return newest, settled
 
 
 @kernel
 def step_oasis(
-    values: Vector, decay: float, penalty: float, state: OutImage, pools: OutStack, recent: OutImage
-) -> None:
-    """Add a sample to each trace's pools, and write its last few spikes, newest first.
-
-    A pool is a stretch of pure decay: its first value, weight, length, and its decay over that
-    length. After the noise fields, the state holds the number of pools.
-    """
+    values: Vector, decay: float, penalty: float, shares: Vector, state: OutImage, pools: OutStack
+) -> Floats:
+    spikes = np.empty((2, len(values)), np.float32)
     for k in range(len(values)):
-        row, own = state[k], pools[k]
-        top = int(row[3])
-        if abs(values[k]) < math.inf:
-            _track_noise(row, values[k])
-            value, weight = values[k] - penalty * row[2], 1.0
-        elif top:  # a missing sample lets the decay run on
-            value, weight = -1.0, 0.0
-        else:
-            recent[:, k] = np.nan
-            continue
-        if top == len(own):  # the older half can no longer change anything that is reported
-            top //= 2
-            for n in range(top):
-                for field in range(4):
-                    own[n, field] = own[n + top, field]
-        length, fall = 1.0, decay
-        while top and (not weight or value < own[top - 1, 0] * own[top - 1, 3]):
-            top -= 1
-            before, weight_before, fall_before = own[top, 0], own[top, 1], own[top, 3]
-            total = weight_before + fall_before**2 * weight
-            value = (weight_before * before + fall_before * weight * value) / total
-            weight, length, fall = total, length + own[top, 2], fall * fall_before
-        own[top, 0], own[top, 1], own[top, 2] = value, weight, min(length, 1e6)
-        own[top, 3] = fall if fall > 1e-15 else 0
-        row[3] = top + 1
-        recent[:, k] = 0
-        age = -1
-        for n in range(top, 0, -1):
-            age += int(own[n, 2])
-            if age >= len(recent):
-                break
-            recent[age, k] = max(own[n, 0], 0) - max(own[n - 1, 0], 0) * own[n - 1, 3]
+        spikes[0, k], spikes[1, k] = next_spikes(
+            values[k], decay, penalty, shares, state[k], pools[k]
+        )
+    return spikes

@@ -67,7 +67,8 @@ class Trigger(Node):
         if activity.flagged or max(cells + targets) >= len(activity.dff):
             return
         dy, dx = activity.shift
-        places = tuple((y - dy, x - dx) for y, x in activity.centres[targets].tolist())
+        aims = activity.centres[targets] - (0 if activity.warp is None else activity.warp[targets])
+        places = tuple((y - dy, x - dx) for y, x in aims.tolist())
         if any(math.isnan(y) for y, _ in places):
             return
         value = sum(getattr(activity, self.signal)[cells].tolist()) / len(cells)

@@ -20,7 +20,7 @@ def set_gpu(monkeypatch, is_there):
     "command",
     [
         *("atari pong", "play pong", "agents secret", "segment a.png", "lidar a.bin"),
-        *("train-segmenter .", "train-point-segmenter a.las"),
+        *("train-segmenter .", "train-point-segmenter a.las", "calcium a.tif"),
     ],
 )
 def test_a_missing_gpu_is_refused_before_anything_starts(command, tmp_path, monkeypatch):

@@ -30,7 +30,7 @@ def calcium():
     branch = add_calcium(graph, scope.frames, fps=10)
     graph.connect(branch.activity, graph.add("trigger", Trigger()).activity)
     panels, sampling = choose_panels(graph)
-    tapped = "scope.frames learner.cells spikes.activity trigger.stimuli".split()
+    tapped = "scope.frames learner.cells extract.activity trigger.stimuli".split()
     assert sorted(map(str, sampling)) == sorted(tapped)
     return panels
 
@@ -42,7 +42,7 @@ def test_outlines_move_with_the_frame_that_is_shown_and_are_sent_once(calcium):
     assert panel.draw(0, Wish()) is None
     for index in 4, 5:
         offer(panel, "scope.frames", Frame(np.full((48, 56), index, np.uint8), index))
-    offer(panel, "spikes.activity", activity(4, [0, 0, 0], shift=(2.0, -1.0)))
+    offer(panel, "extract.activity", activity(4, [0, 0, 0], shift=(2.0, -1.0)))
     drawn = panel.draw(seen, Wish())
     assert (drawn["caption"], drawn["shift"]) == ("frame 4", [2, -1])
     assert drawn["picks"] == [("trigger", "targets"), ("trigger", "cells")]
@@ -57,7 +57,7 @@ def test_traces_scroll_grow_and_put_a_stimulus_on_its_frame(calcium):
     _, panel = calcium
     for index in range(3000):
         dff = [index, np.nan, 2, *[3] * 12][: 3 if index < 2990 else 15]
-        offer(panel, "spikes.activity", activity(index, dff, spikes=dff), time=500 + index / 99)
+        offer(panel, "extract.activity", activity(index, dff, spikes=dff), time=500 + index / 99)
     for index in 100, 2950:
         offer(panel, "trigger.stimuli", Stimulus(), time=500 + index / 99)
     drawn = panel.draw(0, Wish(cells=(14, 1, 99)))

@@ -3,12 +3,16 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import ndimage, optimize
+from scipy import interpolate, ndimage, optimize
 
 from ranvier.operators.calcium import background_kernels, filters, motion_kernels, patches, shapes
 from ranvier.operators.calcium.background import Background
 from ranvier.operators.calcium.component import baselines
 from ranvier.operators.calcium.demixing import Demixing
+from ranvier.operators.calcium.footprints import Footprints
+from ranvier.operators.calcium.passes import Passes
+from ranvier.operators.calcium.template import tiles
+from ranvier.operators.calcium.warp_kernels import field_at
 
 SHAPE = 45, 70
 
@@ -37,33 +41,75 @@ def test_convolve_and_shrink(random):
     assert_allclose(filters.shrink(image, 4), blocks.mean((1, 3)), atol=1e-5)
 
 
-def test_level_and_noise(random):
-    image = random.normal(7, 2, (200, 200)).astype(np.float32)
-    assert motion_kernels.level_and_noise(image) == pytest.approx((7, 2), rel=0.02)
-    image[100, 3] = np.inf
-    assert np.isnan(motion_kernels.level_and_noise(image)).all()
+@pytest.mark.parametrize("dtype", [np.float32, np.uint16, ">i2"])
+def test_level_and_noise(random, dtype):
+    pixels = random.normal(700, 20, (400, 400)).round().astype(dtype)
+    image, level, noise = Passes().take(pixels)
+    assert np.array_equal(image, pixels) and (level, noise) == pytest.approx((700, 20), rel=0.02)
+
+
+def test_one_infinite_pixel_in_any_row_spoils_the_noise(random):
+    for row in range(100, 104):
+        image = random.random((400, 400))
+        image[row, 3] = np.inf
+        assert np.isnan(Passes().take(image)[2])
 
 
 @pytest.mark.parametrize("shift", [(0, 0), (5, -9), (-17, 1)])
-def test_correlate_around(random, shift):
+@pytest.mark.parametrize("dtype", [np.float32, np.uint16])
+def test_correlate(random, shift, dtype):
     image, pattern = images(random, 2)
-    padded = np.pad(image - 0.5, 20, constant_values=np.nan)
+    image = (9 * image).astype(dtype)
+    padded = np.pad(image - 4.5, 20, constant_values=np.nan)
     offsets = [(20 + shift[0] + i, 20 + shift[1] + j) for i in (-1, 0, 1) for j in (-1, 0, 1)]
     products = np.array([padded[y:, x:][: SHAPE[0], : SHAPE[1]] * pattern for y, x in offsets])
-    expected = products[:, np.isfinite(products).all(0)].sum(1).reshape(3, 3)
-    assert_allclose(
-        motion_kernels.correlate_around(image, 0.5, pattern, *shift), expected, atol=2e-3
+    products[:, ~np.isfinite(products).all(0)] = 0
+    boxes = tiles(SHAPE, 3, 2)
+    boxes[:, 4:] = shift
+    expected = [products[:, a:b, c:d].sum((1, 2)).reshape(3, 3) for a, b, c, d, *_ in boxes]
+    assert_allclose(Passes().correlate(image, 4.5, pattern, boxes), expected, atol=2e-3)
+
+
+def test_summits_give_a_bells_top_or_a_step_towards_it():
+    y, x = np.mgrid[-1:2, -1:2]
+    tops = [(0.3, -0.2), (0.9, 0.1), (-3, 3)]
+    bells = np.float32([np.exp(-((y - a) ** 2 + (x - b) ** 2) / 8) for a, b in tops])
+    found = motion_kernels.summits(bells)
+    assert_allclose(found[:2, :2], tops[:2], atol=1e-4)
+    assert found[:, 2:].tolist() == [[0, 0], [1, 0], [-1, 1]]
+
+
+def scene(y, x):
+    return (np.sin(y / 5) * np.cos(x / 7)).astype(np.float32)
+
+
+@pytest.mark.parametrize("shift", [(0, 0), (0.5, -0.5), (7.25, -11.8), (-3, 20.5)])
+@pytest.mark.parametrize("bend", [0, 0.7])
+def test_warp_follows_a_field_and_is_resample_where_that_is_even(random, shift, bend):
+    field = np.float32(np.reshape(shift, (2, 1, 1)) + bend * random.uniform(-1, 1, (2, 2, 3)))
+    y, x = np.indices(SHAPE)
+    centres = [(np.arange(n) + 0.5) * side / n - 0.5 for n, side in zip((2, 3), SHAPE, strict=True)]
+    between = interpolate.RegularGridInterpolator(
+        centres, field.transpose(1, 2, 0), "linear", 0, None
     )
+    moves = between((y, x))
+    places = np.float32(np.stack([y, x], 2).reshape(-1, 2))
+    assert_allclose(field_at(field, places, *SHAPE), moves.reshape(-1, 2), atol=1e-5)
+    out, even, fill = np.full((3, *SHAPE), [[[np.nan]], [[np.nan]], [[9]]], np.float32)
+    Passes().warp(scene(y, x), field, fill, out)
+    Passes().resample(scene(y, x), *shift, fill, even)
+    y, x = y + moves[..., 0], x + moves[..., 1]
+    inside = np.minimum(np.minimum(y, SHAPE[0] - 1 - y), np.minimum(x, SHAPE[1] - 1 - x))
+    assert_allclose(out[inside >= 1], scene(y, x)[inside >= 1], atol=0.03)
+    assert (out[inside < -0.7] == 9).all() and np.isfinite(out).all()
+    assert np.allclose(out, even, atol=1e-5) == (not bend)
 
 
 @pytest.mark.parametrize("shift", [(0, 0), (0.5, -0.5), (-0.6, 0.4), (7.25, -11.8), (-3, 20.5)])
 def test_resample_moves_a_smooth_image_and_fills_the_rest(shift):
-    def scene(y, x):
-        return (np.sin(y / 5) * np.cos(x / 7)).astype(np.float32)
-
     y, x = np.indices(SHAPE)
     out, fill = np.empty(SHAPE, np.float32), np.full(SHAPE, 9, np.float32)
-    motion_kernels.resample(scene(y, x), *shift, fill, out)
+    Passes().resample(scene(y, x), *shift, fill, out)
     y, x = y + shift[0], x + shift[1]
     inside = np.minimum(np.minimum(y, SHAPE[0] - 1 - y), np.minimum(x, SHAPE[1] - 1 - x))
     assert_allclose(out[inside >= 1], scene(y, x)[inside >= 1], atol=1e-3)
@@ -85,7 +131,6 @@ def test_patches_on_an_image_and_on_a_movie(random):
     movie, stack = images(random, 3), random.random((3, 12, 12), np.float32)
     corners, amounts = np.array([[0, 0], [33, 58], [5, 7]]), np.float32([2, 0, -1])
     full = dense(corners, stack)
-    assert_allclose(patches.project(movie[0], corners, stack), (full * movie[0]).sum((1, 2)), 1e-5)
     assert_allclose(
         patches.project_movie(movie, 5, 7, stack[2]), (full[2] * movie).sum((1, 2)), 1e-5
     )
@@ -103,6 +148,7 @@ def test_demixing_solves_the_bounded_least_squares_problem(random):
     image, resting, texture = images(random, 3)
     corners = np.array([[0, 0], [33, 58], [5, 7], [9, 12], [20, 30], [18, 36]])
     stack = random.random((6, 12, 12), np.float32) ** 4
+    stack[2, :3] = stack[3, 7:] = 0
     background = Background(resting, texture, texture, 0.0, 1.0, 20)
     problem = Demixing.of(corners, stack, background, 1e-6)
     down, across = (background_kernels.tents(side, 20) for side in SHAPE)
@@ -116,7 +162,13 @@ def test_demixing_solves_the_bounded_least_squares_problem(random):
     assert_allclose(solution, expected, atol=1e-3)
     glow = np.tensordot(expected[6:], knots, 1)
     under = (full * glow).sum((1, 2)) / (full * full).sum((1, 2))
-    assert_allclose(problem.background_under(solution), under, atol=1e-3)
+    rows, light = np.array([4, -1, 1]), np.arange(6, dtype=np.float32)
+    table = Footprints(1, rows, None, light, problem)._demix(image)
+    assert_allclose(table[:, ::2], [expected[[4, 1]], (light + under)[[4, 1]]], atol=1e-3)
+    assert np.isnan(table[:, 1]).all()
+    overlap = (design.T @ design > 1e-9) & ~np.eye(len(expected), dtype=bool)
+    for group in np.split(problem.order, problem.groups[1:-1]):
+        assert not overlap[np.ix_(group, group)].any()
 
 
 def test_a_shape_keeps_its_own_island_and_is_measured_as_an_ellipse():

@@ -1,3 +1,4 @@
+import dataclasses
 import doctest
 import importlib
 import pickle
@@ -6,7 +7,14 @@ import numpy as np
 import pytest
 from calcium_kit import FPS, film
 
-from ranvier.operators.calcium import Demix, InferSpikes, LearnCells, Register, Trigger
+from ranvier.operators.calcium import (
+    Demix,
+    ExtractActivity,
+    InferSpikes,
+    LearnCells,
+    Register,
+    Trigger,
+)
 from ranvier.pipeline import Activity, Frame, InputError, Stamp, Stimulus
 from ranvier.pipeline.testing import check_node, drive
 
@@ -34,6 +42,8 @@ def steps():
             feed("learner", learner, "bins", demix.take("bins"))
             feed("spikes", spikes, "traces", demix.take("traces"))
             fed["trigger"] += [{"activity": value} for value in spikes.take("activity")]
+    frames = iter(fed["motion"])
+    fed["extract"] = [step if "footprints" in step else next(frames) for step in fed["demix"]]
     return fed
 
 
@@ -44,11 +54,22 @@ def steps():
         ("demix", Demix(FPS)),
         ("learner", LearnCells()),
         ("spikes", InferSpikes(FPS)),
+        ("extract", ExtractActivity(FPS, piecewise=True)),
         ("trigger", Trigger(threshold=0.1, fps=FPS)),
     ],
 )
 def test_conformance(steps, name, node):
     check_node(node, steps[name])
+
+
+def test_one_node_gives_what_the_three_give(steps):
+    with drive(ExtractActivity(FPS)) as extract:
+        for step in steps["extract"]:
+            extract.feed(**step)
+        joined, bins = extract.take("activity"), extract.take("bins")
+    apart = [vars(step["activity"]) for step in steps["trigger"]]
+    np.testing.assert_equal([vars(activity) for activity in joined], apart)
+    np.testing.assert_equal(bins, [step["bins"] for step in steps["learner"]])
 
 
 def test_a_light_snapshot_is_small_and_keeps_every_cell(steps):
@@ -111,6 +132,10 @@ def test_a_trigger_aims_in_the_raw_frame_and_ignores_flagged_ones():
         assert driver.take("stimuli") == []
         driver.feed(activity=activity([1, 0]))
         assert driver.take("stimuli") == [Stimulus(((9.0, 7.0),))]
+        driver.feed(activity=activity([0, 0]))
+        bent = dataclasses.replace(activity([1, 0]), warp=np.float32([(5, 5), (0.5, -1)]))
+        driver.feed(Stamp("scope", 9, 1e12), activity=bent)
+        assert driver.take("stimuli") == [Stimulus(((8.5, 8.0),))]
 
 
 @pytest.mark.parametrize("cells", [(), -1, (0.5,)])

@@ -52,11 +52,13 @@ def test_nan_changes_nothing_in_dff():
 def test_the_pools_solve_non_negative_deconvolution_exactly():
     values = 1 + transients(80, rate=3)[1] + noise(80, 0.3)
     state, pools = np.zeros((1, 4), np.float32), np.zeros((1, 100, 4), np.float32)
-    recent = np.empty((80, 1), np.float32)
-    for value in values:
-        step_oasis(np.float32([value]), FALL, 0, state, pools, recent)
+    spikes = []  # each frame's, as it is seen after the last
+    for shares in np.eye(80, dtype=np.float32)[::-1]:
+        state[:] = 0
+        steps = [step_oasis(np.float32([v]), FALL, 0, shares, state, pools) for v in values]
+        spikes.append(steps[-1][1, 0])
     response = linalg.toeplitz(FALL ** np.arange(80), np.zeros(80))
-    assert recent[::-1, 0][1:] == pytest.approx(optimize.nnls(response, values)[0][1:], abs=1e-4)
+    assert spikes[1:] == pytest.approx(optimize.nnls(response, values)[0][1:], abs=1e-4)
 
 
 def test_spikes_land_on_their_frames_and_a_delay_improves_them():

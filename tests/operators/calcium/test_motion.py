@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 from calcium_kit import film
+from scipy import ndimage
 
 from ranvier.operators.calcium import MotionCorrector
+from ranvier.operators.calcium.warp_kernels import field_at
 from ranvier.pipeline import InputError
+from ranvier.sources import VirtualTissue
 
 
 def register(frames):
@@ -74,3 +77,46 @@ def test_wrong_shapes_are_refused():
     correct(film().frames[0])
     with pytest.raises(InputError, match=r"changed size from \(96, 96\) to \(64, 96\)"):
         correct(film().frames[1, :64])
+
+
+def residual_motion(warp, noise=0, size=96, frames=150):
+    """RMS pixels that the scene still moves by, after rigid and after piecewise correction."""
+    tissue = VirtualTissue(size, 12, 30, seed=2, warp=warp, dendrites=3)
+    places = np.ascontiguousarray(np.mgrid[4:size:8, 4:size:8].reshape(2, -1).T, np.float32)
+    correctors, left = (MotionCorrector(), MotionCorrector(piecewise=True)), []
+    for _ in range(frames):
+        pixels, moved = tissue.next_frame(), tissue.displacement()
+        pixels = pixels + np.random.default_rng(len(left)).normal(0, noise, pixels.shape)
+        for frame in (correct(pixels) for correct in correctors):
+            field = np.zeros((2, 1, 1), np.float32) if frame.warp is None else frame.warp
+            correction = frame.shift + field_at(field, places, size, size)
+            y, x = (places - correction).round().clip(0, size - 1).astype(int).T
+            left.append(correction + moved[:, y, x].T)
+    return np.sqrt(np.reshape(left, (frames, 2, -1, 2)).var(0).sum(2).mean(1))
+
+
+def test_piecewise_correction_halves_a_warp_and_leaves_a_rigid_movie_alone():
+    rigid, piecewise = residual_motion(1.0)
+    assert piecewise < rigid / 2 and rigid > 1
+    for noise in 0, 400:
+        rigid, piecewise = residual_motion(0.0, noise)
+        assert piecewise < 1.05 * rigid
+
+
+@pytest.mark.parametrize("shape", [(16, 16), (17, 200), (96, 45)])
+def test_piecewise_correction_takes_any_shape_and_a_view_with_nothing_in_it(shape):
+    correct = MotionCorrector(piecewise=True)
+    for pixels in np.random.default_rng(0).normal(200, 8, (20, *shape)):
+        frame = correct(pixels)
+        assert np.isfinite(frame.pixels).all() and np.abs(frame.warp).max() < 1
+
+
+def test_a_large_clear_frame_is_placed_by_some_of_its_rows():
+    random, correct = np.random.default_rng(0), MotionCorrector()
+    scene = 1000 + 3000 * ndimage.gaussian_filter(random.normal(size=(720, 140)), 1.5)
+    shifts = random.integers(-2, 3, (40, 2))
+    frames = [np.roll(scene, shift, (0, 1)) + random.normal(0, 50, scene.shape) for shift in shifts]
+    registered = [correct(pixels) for pixels in frames]
+    assert len(correct._template.boxes) <= 11 and errors(registered, shifts).max() < 0.05
+    assert min(frame.confidence for frame in registered) > 0.8
+    assert correct(random.normal(1000, 50, scene.shape)).flagged

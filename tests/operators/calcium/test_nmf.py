@@ -8,7 +8,7 @@ from ranvier.operators.calcium import MotionCorrector, OnlineNMF, Registered
 from ranvier.operators.calcium.camera import estimate_offset
 from ranvier.operators.calcium.census import Census
 from ranvier.operators.calcium.component import Component
-from ranvier.operators.calcium.nmf import startup_frames
+from ranvier.operators.calcium.demixer import startup_frames
 from ranvier.pipeline import InputError
 
 Y, X = np.indices((64, 64))
@@ -81,20 +81,20 @@ def test_identical_noiseless_frames_hold_nothing_to_track():
     nmf, correct = OnlineNMF(FPS), MotionCorrector()
     for _ in range(300):
         nmf(correct(beads))
-    assert nmf._learning.learner.census.components == []
+    assert nmf._learner.bins.learner.census.components == []
 
 
 def test_a_duplicate_is_merged_and_its_id_follows_the_survivor():
     movie, nmf = flashing((disc(30, 30), [70, 150, 230, 310])), OnlineNMF(FPS)
     for index, pixels in enumerate(movie):
         if index == 120:
-            census = nmf._learning.learner.census
+            census = nmf._learner.bins.learner.census
             [cell] = census.components
             twin = Component.start(cell.top + 1, cell.left, cell.patch, len(cell.trace), 2.0, 24)
             twin.evidence = twin.past = twin.peak = 500
             census.components.append(twin)
             census.accept(twin)
-            nmf._learning.learner._publish()
+            nmf._learner.bins.learner._publish()
         values = nmf(still(pixels, index)).values
         if index == 310:
             assert values[0] == values[1] == pytest.approx(15, abs=2)

@@ -1,0 +1,140 @@
+"""The per-frame path, with its images, footprints and traces' state kept on the GPU."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import cuda
+from numpy.typing import NDArray
+
+from ranvier.pipeline import Activity
+
+from ...cuda import Mirror
+from ...kernels import Floats, compile_kernels
+from .. import motion_kernels, warp_kernels
+from ..demixer import Demixer
+from ..footprints import Footprints
+from ..inference import Inference
+from ..motion import MotionCorrector
+from ..passes import Held, Passes
+from ..path import FramePath
+from ..trace_kernels import with_rows
+from . import cell_kernels, frame_kernels
+from .cell_kernels import BACKGROUND, DFF, NEWEST, TABLE_ROWS
+from .passes import CudaPasses
+
+
+class _Problem:
+    """One version of the footprints, on the GPU."""
+
+    def __init__(self, footprints: Footprints) -> None:
+        problem, up = footprints._demixing, cuda.to_device
+        self._count, self._tolerance = len(problem.patches), problem.tolerance
+        self._shapes = up(problem.corners), up(problem.patches)
+        self._texture, self._at_rest = up(problem.texture), up(problem.at_rest)
+        self._squares = cuda.device_array((*problem.squares, 4), np.float32)
+        self._targets, solution = (cuda.device_array(len(problem.order), np.float32) for _ in "ab")
+        starts, columns, gram, diagonal = map(up, problem.matrix)
+        lengths = np.diff(problem.starts)[problem.order]
+        # Places past a row's end are never read.
+        places = problem.starts[problem.order] + np.arange(lengths.max())[:, None]
+        entries = (
+            up(problem.columns.take(places, mode="clip")),
+            up(problem.gram.take(places, mode="clip")),
+        )
+        self._sweep = *entries, up(lengths), diagonal, up(problem.order), up(problem.groups)
+        self._solution = solution
+        self.cells = (
+            up(footprints._rows),
+            *(starts, columns, gram, diagonal),
+            up(np.resize(footprints._light, max(self._count, 1))),  # a kernel takes no empty array
+            solution,
+        )
+        """The first arguments of `read_cells`."""
+
+    def solve(self, image: Held) -> None:
+        squares, targets = self._squares, self._targets
+        if self._count:
+            cell_kernels.project.blocks(self._count)(image, *self._shapes, targets)
+        cell_kernels.weigh_squares.blocks(squares.size // 4)(image, self._texture, squares)
+        given = squares, self._at_rest, targets, self._count, self._tolerance
+        cell_kernels.descend.blocks(1)(*self._sweep, *given, self._solution)
+
+
+class CudaPath(FramePath):
+    """The CPU still steers the search for the shift, by a few sums that come back."""
+
+    def __init__(self, motion: MotionCorrector, demixer: Demixer, inference: Inference) -> None:
+        compile_kernels(frame_kernels, cell_kernels, motion_kernels.summits, warp_kernels.field_at)
+        super().__init__(*_moved(motion, demixer, CudaPasses(), cuda.to_device), inference)
+        self._count = len(inference.dff)
+        self._shares = cuda.to_device(inference.oasis._constants[2])
+        self._hold(demixer._last, inference, self._count)
+        if demixer.footprints is not None:
+            self.update(demixer.footprints)
+
+    def __call__(self, pixels: NDArray[Any], index: int = 0) -> tuple[Activity, Floats | None]:
+        frame, inference = self.motion(pixels, index), self.inference
+        table = self._table.device
+        footprints = self.demixer.footprints_for(frame)
+        if footprints and len(footprints._rows):
+            self._count = len(footprints._rows)
+            self._problem.solve(frame.pixels)
+            cell_kernels.read_cells.over(self._count)(
+                *self._problem.cells, inference.delta_f._block, *self._dff_state, table
+            )
+        fall, penalty, _ = inference.oasis._constants
+        cell_kernels.deconvolve.over(self._count)(
+            self._count, int(not footprints), fall, penalty, self._shares, *self._spike_state, table
+        )
+        values, background, *rest = self._table.pull()[:, : self._count].copy()
+        traces = self.demixer.traces(frame, values, background)
+        return inference.activity(traces, *rest), self.demixer.bin(frame)
+
+    def update(self, footprints: Footprints) -> None:
+        self.demixer.footprints, self._problem = footprints, _Problem(footprints)
+        if len(footprints._rows) > self._table.host.shape[1]:
+            self._hold(*self._release(), len(footprints._rows))
+
+    def on_host(self) -> FramePath:
+        motion, demixer = _moved(self.motion, self.demixer, Passes(), lambda a: a.copy_to_host())
+        demixer._last, inference = self._release()
+        return FramePath(motion, demixer, inference)
+
+    def _hold(self, last: Floats, inference: Inference, ids: int) -> None:
+        """Put the traces' state on the GPU, with room for that many ids and as many again."""
+        room, delta_f, oasis = max(2 * ids, 1), inference.delta_f, inference.oasis
+        states = delta_f._state, delta_f._ring, oasis._state, oasis._pools
+        state, ring, spike_state, pools = (cuda.to_device(with_rows(part, room)) for part in states)
+        self._dff_state, self._spike_state = (state, ring), (spike_state, pools)
+        self._table = Mirror((len(TABLE_ROWS), room), np.float32)
+        self._table.host[:] = 0
+        self._table.host[: DFF + 1, : self._count] = np.vstack([last, inference.dff])
+        self._table.push()
+
+    def _release(self) -> tuple[Floats, Inference]:
+        """What `_hold` takes, as of now."""
+        delta_f, oasis = copy.copy(self.inference.delta_f), copy.copy(self.inference.oasis)
+        delta_f._state, delta_f._ring, oasis._state, oasis._pools = (
+            part.copy_to_host()[: self._count] for part in (*self._dff_state, *self._spike_state)
+        )
+        table = self._table.pull()[:, : self._count].copy()
+        oasis.newest = table[NEWEST]
+        return table[: BACKGROUND + 1], Inference(delta_f, oasis, table[DFF])
+
+
+def _moved(
+    motion: MotionCorrector, demixer: Demixer, passes: Passes, move: Callable[[Held], Held]
+) -> tuple[MotionCorrector, Demixer]:
+    """Shallow copies whose images lie in the memory of other passes."""
+    motion, demixer = copy.copy(motion), copy.copy(demixer)
+    motion._passes = demixer._passes = passes
+    motion._mean, motion._draft, demixer._sum = (
+        None if image is None else move(image)
+        for image in (motion._mean, motion._draft, demixer._sum)
+    )
+    if template := motion._template:
+        motion._template = dataclasses.replace(template, pattern=move(template.pattern))
+    return motion, demixer

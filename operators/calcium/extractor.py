@@ -1,0 +1,46 @@
+"""The whole calcium analysis, with no graph."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ranvier.pipeline import Activity, Cells
+
+from ..gpu import Device
+from .motion import MotionCorrector
+from .nmf import BinLearner, InlineLearner
+from .path import FramePath
+
+
+class ActivityExtractor:
+    """Call it with each raw frame in turn, to get what the cells did in it.
+
+    It joins `MotionCorrector`, `OnlineNMF`, `DeltaF` and `Oasis`, and gives exactly what
+    `add_calcium` gives in a repeatable run. With `device="cuda"`, only the learning stays on the
+    CPU. Raises InputError if that GPU is not there.
+    """
+
+    def __init__(
+        self,
+        fps: float,
+        cell_diameter: float = 12.0,
+        decay: float = 0.5,
+        *,
+        masks: NDArray[Any] | None = None,
+        piecewise: bool = False,
+        device: Device = "cpu",
+    ) -> None:
+        self._learner = InlineLearner(BinLearner(cell_diameter, masks, True))
+        motion = MotionCorrector(cell_diameter, piecewise=piecewise)
+        self._path = FramePath.of(motion, fps, decay).on(device)
+
+    def __call__(self, pixels: NDArray[Any], index: int = 0) -> Activity:
+        activity, image = self._path(pixels, index)
+        if footprints := self._learner.after_frame(image, self._path.demixer.lag):
+            self._path.update(footprints)
+        return activity
+
+    @property
+    def cells(self) -> Cells | None:
+        """As in `OnlineNMF`."""
+        return self._learner.cells

@@ -1,0 +1,43 @@
+"""From a frame's traces to its activity."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ranvier.pipeline import Activity
+
+from ..kernels import Floats
+from .dff import DeltaF
+from .footprints import Traces
+from .oasis import Oasis
+
+
+@dataclass(eq=False)
+class Inference:
+    delta_f: DeltaF
+    oasis: Oasis
+    dff: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    def __call__(self, traces: Traces) -> Activity:
+        if traces.flagged and len(self.dff) == len(traces.values):
+            settled = self.oasis(np.full_like(self.dff, np.nan))
+        else:
+            self.dff = self.delta_f(traces.values, traces.background, resting=0)
+            settled = self.oasis(self.dff)
+        return self.activity(traces, self.dff, self.oasis.newest, settled)
+
+    def activity(self, traces: Traces, dff: Floats, newest: Floats, settled: Floats) -> Activity:
+        untracked = dff * 0  # NaN where the id is no longer tracked
+        return Activity(
+            traces.index,
+            traces.values,
+            dff,
+            newest + untracked,
+            settled + untracked,
+            self.oasis.delay,
+            traces.centres,
+            traces.shift,
+            traces.confidence,
+            traces.flagged,
+            traces.warp,
+        )

@@ -1,0 +1,52 @@
+"""The whole per-frame path: from a camera's pixels to the cells' activity."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ranvier.pipeline import Activity
+
+from ..gpu import choose_device
+from ..kernels import Floats, compile_kernels
+from . import demix_kernels, trace_kernels
+from .demixer import Demixer, frames_per_bin
+from .dff import DeltaF
+from .footprints import Footprints
+from .inference import Inference
+from .motion import MotionCorrector
+from .oasis import Oasis
+
+
+@dataclass(eq=False)
+class FramePath:
+    motion: MotionCorrector
+    demixer: Demixer
+    inference: Inference
+
+    @staticmethod
+    def of(motion: MotionCorrector, fps: float, decay: float, delay: int = 2) -> "FramePath":
+        inference = Inference(DeltaF(fps), Oasis(fps, decay, delay))
+        return FramePath(motion, Demixer(frames_per_bin(fps, decay)), inference)
+
+    def __call__(self, pixels: NDArray[Any], index: int = 0) -> tuple[Activity, Floats | None]:
+        """With the activity comes the bin that this frame completes, valid until the next call."""
+        frame = self.motion(pixels, index)
+        return self.inference(self.demixer.demix(frame)), self.demixer.bin(frame)
+
+    def update(self, footprints: Footprints) -> None:
+        self.demixer.footprints = footprints
+
+    def on(self, device: str) -> "FramePath":
+        """A path on that device with its kernels compiled. It carries on in this one's place."""
+        if choose_device(device) == "cuda":
+            from .cuda.path import CudaPath
+
+            return CudaPath(self.motion, self.demixer, self.inference)
+        self.motion._compile()
+        compile_kernels(demix_kernels, trace_kernels)
+        return self
+
+    def on_host(self) -> "FramePath":
+        """The same state in NumPy arrays."""
+        return self
