@@ -21,6 +21,14 @@ class Case:
     simulation: str = ""
     """Options of simulate.py. Empty for the real movie."""
 
+    @property
+    def title(self) -> str:
+        if not self.simulation:
+            return f"`{self.name}.tif`"
+        cells = self.simulation.split("--cells ")[1].split()[0]
+        kind = "Reference" if self == REFERENCE else "Simulated"
+        return f"{kind}: {cells} cells of {self.diameter} px, {self.fps} Hz"
+
     def files(self) -> tuple[Path, Path]:
         """The movie and its truth, simulated on first use."""
         if not self.simulation:

@@ -22,10 +22,12 @@ def correlation(recording, decay: float, delay: int) -> float:
     return np.corrcoef(np.concatenate(inferred), np.concatenate(true))[0, 1]
 
 
+print(f"| Delay in samples | {' | '.join(DECAYS).replace('GC6', 'GCaMP6')} | Mean |\n{'|---' * 5}|")
 for delay in (0, 2):
-    scores = {}
-    for path in sorted((DATA / "spikes").glob("*.npz")):
-        decay = next(seconds for name, seconds in DECAYS.items() if name in path.name)
-        with np.load(path) as recording:
-            scores[path.stem] = round(float(correlation(recording, decay, delay)), 3)
-    print(f"delay {delay}: mean {np.mean(list(scores.values())):.3f}", scores)
+    scores = {name: [] for name in DECAYS}
+    for name, decay in DECAYS.items():
+        for path in sorted((DATA / "spikes").glob(f"*{name}*.npz")):
+            with np.load(path) as recording:
+                scores[name].append(correlation(recording, decay, delay))
+    cells = (", ".join(f"{score:.2f}" for score in each) for each in scores.values())
+    print(f"| {delay} | {' | '.join(cells)} | {np.concatenate([*scores.values()]).mean():.2f} |")
