@@ -150,7 +150,7 @@ def _from_recording(recording: Recording, clock: Clock | None, scratch: Path) ->
             raise InputError(f"no node at or before '{node}' has an fps, so it cannot be exported")
         cells = [output for output in outputs["Cells"] if output.rpartition(".")[0] in near]
         _fill_store(recording, activity, cells[:1], StoreWriter(scratch / node, fps))
-        name = node.removesuffix(" spikes")  # `ranvier calcium` names them "plane0 spikes"
+        name = node.removesuffix(" extract")  # `ranvier calcium` names them "plane0 extract"
         stores[name if len(outputs["Activity"]) > 1 else ""] = Store(scratch / node)
     commands = {
         output.rpartition(".")[0]: [

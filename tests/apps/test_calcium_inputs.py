@@ -39,14 +39,15 @@ def test_each_plane_has_a_branch_and_following_changes_nothing(tmp_path, volumes
     writer = threading.Timer(0.2, write_pages, (tmp_path / "live.tif", pages))
     writer.start()
     options = "--follow", "--idle", 1.5, "--axes", "TZ2", "--plane", "all"
-    both = calcium(tmp_path / "live.tif", tmp_path / "both", *options)
+    both = calcium(tmp_path / "live.tif", tmp_path / "both", *options, "--record", tmp_path / "r")
     writer.join()
     assert (both["frames_in"], both["frames_out"]) == (2 * FRAMES, 2 * FRAMES)
     assert both["planes"]["1"]["cells"] == alone["cells"]
     assert np.array_equal(traces(tmp_path / "both/plane1"), traces(tmp_path / "alone"), True)
     assert not np.array_equal(traces(tmp_path / "both/plane0"), traces(tmp_path / "alone"), True)
-    assert ranvier("export", tmp_path / "both") == 0
-    assert (tmp_path / "both/export/plane1/dff.csv").is_file()
+    for folder in (tmp_path / "both", tmp_path / "r"):
+        assert ranvier("export", folder) == 0
+        assert (folder / "export/plane1/dff.csv").is_file()
 
 
 def test_two_planes_from_a_socket(tmp_path, volumes):

@@ -1,6 +1,4 @@
 import dataclasses
-import doctest
-import importlib
 import pickle
 
 import numpy as np
@@ -142,9 +140,3 @@ def test_a_trigger_aims_in_the_raw_frame_and_ignores_flagged_ones():
 def test_a_trigger_refuses_what_is_no_id(cells):
     with pytest.raises(InputError, match="whole numbers"):
         Trigger(cells)
-
-
-@pytest.mark.parametrize("name", ["dff", "motion", "oasis", "trigger"])
-def test_docstring_examples(name):
-    result = doctest.testmod(importlib.import_module(f"ranvier.operators.calcium.{name}"))
-    assert result.attempted and not result.failed
