@@ -8,6 +8,7 @@ import argparse
 import asyncio
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -32,6 +33,9 @@ SIZES = {
     "2048×2048": Size((2048, 2048), 0.02, 125),
 }
 WARM_UP = 35  # enough for each contender to have touched all of its buffers
+ROOM = (8 << 20) + (1 << 16)
+NOT_TORN_DOWN = []
+"""A compiled graph's teardown can take a minute, so its process exits without one."""
 OURS = ["Ranvier", "with `buffer`", "with `spin`", "with both"]
 PEERS = ["ezmsg", "Ray's compiled graph"]
 
@@ -98,6 +102,9 @@ def time_compiled_graph():
         def __init__(self):
             self.arrays = new_arrays()
 
+        def pid(self):
+            return os.getpid()
+
         def emit(self, shape):
             return time.perf_counter(), self.arrays[shape]
 
@@ -105,16 +112,18 @@ def time_compiled_graph():
             return time.perf_counter() - message[0]
 
     sender, receiver, delays = Stage.remote(), Stage.remote(), []
-    for size in SIZES.values():
-        with InputNode() as tick:
-            dag = receiver.receive.bind(sender.emit.bind(tick))
-        room = int(2 * np.prod(size.shape)) + (1 << 16)
-        # With the usual ten in flight, the largest would not fit in the embedded object store.
-        compiled = dag.experimental_compile(_buffer_size_bytes=room, _max_inflight_executions=2)
-        for _ in range(WARM_UP + size.messages):
-            delays.append(ray.get(compiled.execute(size.shape)))
-            time.sleep(size.period)
-        compiled.teardown()
+    pids = os.getpid(), *ray.get([sender.pid.remote(), receiver.pid.remote()])
+    with InputNode() as tick:
+        dag = receiver.receive.bind(sender.emit.bind(tick))
+    # With the usual ten in flight, the largest would not fit in the embedded object store.
+    compiled = dag.experimental_compile(_buffer_size_bytes=ROOM, _max_inflight_executions=2)
+    NOT_TORN_DOWN.append(compiled)
+    for size in schedule():
+        delays.append(ray.get(compiled.execute(size.shape), timeout=120))
+        time.sleep(size.period)
+    for pid in pids:
+        for semaphore in Path("/dev/shm").glob(f"sem.???{pid}-*"):  # which Ray would leave behind
+            semaphore.unlink()
     return delays
 
 
@@ -126,7 +135,7 @@ def time_ezmsg():
 
     class Sender(ez.Unit):
         # With room for the largest from the start, so that its shared memory need not regrow.
-        OUT = ez.OutputStream(tuple, buf_size=(8 << 20) + (1 << 16))
+        OUT = ez.OutputStream(tuple, buf_size=ROOM)
 
         @ez.publisher(OUT)
         async def emit(self) -> AsyncGenerator:
@@ -187,7 +196,7 @@ def main():
     options = parser.parse_args()
     if options.turn:
         Path(options.turn[1]).write_text(json.dumps(TURNS[options.turn[0]]()))
-        return
+        os._exit(0)
     if not importlib.util.find_spec("ezmsg"):
         sys.exit('hop.py needs ezmsg: run pip install ".[benchmarks]"')
     rounds = [take_turn("ray") | take_turn("ezmsg") for _ in range(options.rounds)]
