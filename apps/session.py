@@ -62,8 +62,9 @@ def follow(
 ) -> bool:
     """Show the run on standard error, and on the page, until it ends.
 
-    False if Ctrl-C or the page stopped it early.
+    False if Ctrl-C or the page stopped it early. Raises NodeError if that cut a node short.
     """
+    run._supervisor.saves_results = True
     monitor = Monitor(run)
     if view:
         view.show(run)

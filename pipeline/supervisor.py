@@ -9,7 +9,7 @@ import logging
 import math
 import queue
 import threading
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterable, Set
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from .recording.recorder import Recorder
 
 DRAIN_TIMEOUT = 10.0
+_LONGEST_DRAIN = 600.0
+_DRAIN_PULSE = 1.0
 _ABORT_TIMEOUT = 3.0
 _REPORT_TIMEOUT = 5.0
 _BROKEN_EDGE_PATIENCE = 8.0
@@ -48,6 +50,8 @@ class Supervisor:
         self.failures: list[Failure] = []
         self.hung: dict[str, str] = {}
         """Each node whose handler never returned, and where it was."""
+        self.saves_results = False
+        """Set by a command. A stop then waits for slow writers, and fails if it cuts one short."""
         self.ended = threading.Event()
         self._closing = threading.Lock()
         """Held to keep the workers from being released."""
@@ -65,6 +69,7 @@ class Supervisor:
         self._commands: list[str] = []
         """Which of "stop" and "abort" have been given."""
         self._has_lost_a_process = False
+        self._is_overdue = False
         self._lives_lock = threading.Lock()
         threading.Thread(target=self._watch, name="ranvier-supervisor", daemon=True).start()
 
@@ -165,8 +170,44 @@ class Supervisor:
 
     def _stop(self, timeout: float) -> None:
         self._command("stop")
-        self._after(timeout, self._command, "abort")
-        self._after(timeout + _ABORT_TIMEOUT, self._give_up)
+        self._after(timeout, self._cut_short, now(), timeout > 0)
+
+    def _cut_short(self, stopped_at: float, may_wait: bool) -> None:
+        if self.saves_results and "abort" not in self._commands:
+            late, waited = self._late_nodes(), now() - stopped_at
+            if may_wait and waited < _LONGEST_DRAIN and self._is_worth_waiting_for(late):
+                if not self._is_overdue:
+                    self._is_overdue = True
+                    _log.warning("Waiting for %s to finish. Ctrl-C cuts it short.", _list(late))
+                self._after(_DRAIN_PULSE, self._cut_short, stopped_at, True)
+                return
+            if late:
+                reason = f"{_list(late)} had not finished {waited:.0f} s after the stop"
+                error = RanvierError(f"{reason}, so the results may be incomplete")
+                self.failures.append(Failure(", ".join(late), str(error), now(), cause=error))
+        self._command("abort")
+        self._after(_ABORT_TIMEOUT, self._give_up)
+
+    def _late_nodes(self) -> dict[str, tuple[str, float]]:
+        """Those still at work, each with the method that it is in, if any, and for how long."""
+        self._refresh()
+        late = {}
+        for handle in self._crew.handles.copy().values():
+            report = self._ledger.last_report(handle.process)
+            for name in handle.plan.nodes:
+                if report and name in report.busy:
+                    late[name] = report.busy[name]
+                elif not report or report.nodes[name].state not in ("ended", "failed"):
+                    late[name] = "", 0.0
+        return late
+
+    def _is_worth_waiting_for(self, late: dict[str, tuple[str, float]]) -> bool:
+        """Not if a handler hangs, and never while a device is yet to be made safe."""
+        return bool(late) and not any(
+            self._plan.is_external(name)
+            or (seconds > worker.HUNG_AFTER and method not in ("flush", "teardown"))
+            for name, (method, seconds) in late.items()
+        )
 
     def _command(self, command: str) -> None:
         if command not in self._commands:
@@ -331,3 +372,7 @@ class Supervisor:
     def _update_life(self, name: str, **changes: Any) -> None:
         with self._lives_lock:
             self._crew.lives[name] = dataclasses.replace(self._crew.lives[name], **changes)
+
+
+def _list(names: Iterable[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names)

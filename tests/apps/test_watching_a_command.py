@@ -7,12 +7,12 @@ import sys
 
 import pytest
 import typer.main
-from graph_kit import PATIENCE, Count, Relay
+from graph_kit import PATIENCE, Count, Relay, balanced, until
 from view_kit import ask, await_news
 
 from ranvier.apps.cli import build
 from ranvier.apps.session import Status, follow
-from ranvier.pipeline import Graph, launch
+from ranvier.pipeline import Graph, Node, NodeError, Output, RanvierError, every, launch
 
 
 def test_every_command_with_an_engine_has_a_view_and_the_demo_has_it_on():
@@ -60,3 +60,51 @@ def test_the_table_is_drawn_in_a_terminal_and_plain_elsewhere(is_terminal, capsy
     assert not said.out and ("\x1b[" in said.err) == is_terminal
     assert "5/5 [b]items, all well" in said.err and "frame to result at relay" in said.err
     assert re.search(r"relay +ended.* [\d.]+ +\d+% +count\.out +[\d.]+ +0/8 +0", said.err)
+
+
+class SlowWriter(Relay):
+    is_device: bool = False
+
+    def is_external(self):
+        return self.is_device
+
+
+def test_a_stop_waits_for_a_slow_writer_and_loses_nothing(tmp_path, caplog):
+    def status(stats):
+        if stats.nodes["count"].state == "ended":
+            run._supervisor.stop(0.01)
+            until(lambda: "Waiting for 'slowwriter' to finish" in caplog.text)
+            (tmp_path / "go").touch()
+        return Status(0, None)
+
+    graph = Graph()
+    graph.chain(Count(5), SlowWriter(gate=tmp_path / "go"))
+    with launch(graph) as run:
+        follow(run, "items", status)
+    assert balanced(run).edges["count.out->slowwriter.inp"].delivered == 5
+
+
+def test_a_stop_does_not_wait_for_a_device_and_the_command_fails_for_cutting_it_short():
+    class Burst(Node):
+        out = Output[int]()
+
+        @every(0)
+        def emit(self):
+            for number in range(500):
+                self.out.send(number)
+
+    def status(stats):
+        run._supervisor.stop(0.01)
+        return Status(0, None)
+
+    graph = Graph()
+    graph.chain(Burst(), SlowWriter(delay=0.3, is_device=True))
+    with (
+        pytest.raises(
+            NodeError, match=r"'slowwriter' had not finished \d+ s after the stop"
+        ) as error,
+        launch(graph, engine="inline") as run,
+    ):
+        follow(run, "items", status)
+    assert isinstance(error.value.__cause__, RanvierError)  # which is shown without a traceback
+    assert balanced(run).edges["burst.out->slowwriter.inp"].reasons["stopped"]
