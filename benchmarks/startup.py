@@ -5,6 +5,7 @@ starts it, with the settings of the embedded one.
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -63,6 +64,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     rounds = range(parser.parse_args().rounds)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an install has its bytecode
+    time_help()
     helps = [time_help() for _ in range(9)]
     with tempfile.TemporaryDirectory() as folder:
         tissue, movie = VirtualTissue(512, 400), Path(folder, "movie.tif")

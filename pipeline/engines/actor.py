@@ -10,8 +10,10 @@ from typing import Any
 from ray import cloudpickle
 from threadpoolctl import threadpool_limits
 
+from ..runtime.reports import News
 from ..runtime.worker import Orders
 from ..transport.linked_worker import LinkedWorker, Network
+from .hatch import Hatch
 from .lifeline import ActorEnd
 from .priority import give_way
 
@@ -27,6 +29,7 @@ class Surroundings:
     module_path: list[str]
     environment: dict[str, str]
     threads: int
+    is_embedded: bool
     is_remote: bool
     gives_way: bool
 
@@ -52,6 +55,7 @@ class Actor:
 
     def __init__(self, far: Network | None) -> None:
         self._worker: LinkedWorker | None = None
+        self._hatch: Hatch | None = None
         self._lifeline = ActorEnd(far, self._leave)
 
     def lifeline(self) -> Any:
@@ -61,6 +65,8 @@ class Actor:
         self, surroundings: Surroundings, pickled: bytes, orders: bytes, network: Network | None
     ) -> None:
         surroundings.enter()
+        if surroundings.is_embedded and sys.platform == "linux":
+            self._hatch = Hatch()
         plan, self._message_classes = cloudpickle.loads(pickled)
         self._lifeline.is_ready.wait()
         loaded: Orders = cloudpickle.loads(orders)
@@ -72,6 +78,8 @@ class Actor:
             # What exists now stays, and the collector need not walk it during a frame.
             gc.collect()
             gc.freeze()
+        elif self._hatch and isinstance(result, News) and result.snapshots:
+            return self._hatch.park(result)
         return result
 
     def _leave(self) -> None:

@@ -19,6 +19,7 @@ from ..transport.linked_worker import CONNECT_TIMEOUT, Network, opener, reach
 from ..transport.receiver import Receiver
 from .actor import Actor
 from .handle import CLOSE_TIMEOUT, in_thread
+from .hatch import Parked
 from .lifeline import LAUNCHER_PATIENCE, LauncherEnd
 from .placement import Machine
 
@@ -108,9 +109,8 @@ class ActorHandle:
         if self._is_gone.is_set() or not ray.is_initialized():
             _settle(future, ConnectionError("the process no longer answers"))
         else:
-            method.remote(*arguments).future().add_done_callback(
-                lambda done: _settle(future, done.exception() or [done.result()])
-            )
+            answer = method.remote(*arguments).future()
+            answer.add_done_callback(functools.partial(_pass_on, future))
         return future
 
     def _read_tap(self, edge: Edge, sock: Any, tap: Tap[Any]) -> None:
@@ -128,6 +128,15 @@ class ActorHandle:
         finally:
             receiver.close()
             reactor.close()
+
+
+def _pass_on(future: Future[Any], answer: Future[Any]) -> None:
+    if error := answer.exception():
+        _settle(future, error)
+    elif isinstance(result := answer.result(), Parked):
+        in_thread("collect", result.collect).add_done_callback(functools.partial(_pass_on, future))
+    else:
+        _settle(future, [result])
 
 
 def _settle(future: Future[Any], outcome: BaseException | list[Any]) -> None:

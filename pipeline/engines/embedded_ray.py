@@ -12,9 +12,11 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, Popen
+from subprocess import DEVNULL, Popen
+from unittest import mock
 
 from ..errors import InputError
+from .priority import let_thread_give_way
 
 _KNOCK_TIMEOUT = 3.0
 _SETTINGS = {
@@ -24,11 +26,13 @@ _SETTINGS = {
     "RAY_DEDUP_LOGS": "0",  # or a node's repeated prints are folded into one
     # Ray dies with the launching process. Its workers must not follow before actuators are safe.
     "RAY_raylet_death_check_interval_milliseconds": "86400000",
+    # Nothing reads these, and gathering them wakes threads in every process.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
     "SPT_NOENV": "1",  # or a worker's title overwrites the environment that the janitor reads
 }
 _OBJECT_STORE_BYTES = 100 << 20  # it carries commands and snapshots only
 _starting = threading.Lock()
-_janitors: list[Popen[bytes]] = []
 _session: str | None = None
 _joined: list[str] = []
 
@@ -96,14 +100,12 @@ def _own_ray(started: Future[bool]) -> None:
 
 def _start() -> None:
     import ray
-    from ray._private import ray_constants
+    from ray._private import node, ray_constants, worker
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     home = tempfile.mkdtemp(prefix="ranvier-home-")
     janitor = [sys.executable, "-I", "-S", str(Path(__file__).with_name("janitor.py")), home]
-    _janitors.append(
-        Popen(janitor, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
-    )
+    _leave_behind(janitor)
     # Without this file, Ray asks three clouds' metadata services where it is running.
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     ray_constants.ENABLE_RAY_CLUSTER = False  # read at import, which the caller may have done
@@ -113,7 +115,12 @@ def _start() -> None:
         "PYTHONUSERBASE": site.getuserbase(),  # or the new home would hide the user's packages
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
-    with _environment(_SETTINGS | private):
+    # The autoscaler's monitor and what is left of the dashboard have nothing to do on one machine,
+    # and take a third of the start. `ray.init` has no option to leave them out.
+    spared = mock.patch.multiple(
+        node.Node, start_monitor=mock.DEFAULT, start_api_server=mock.DEFAULT
+    )
+    with _environment(_SETTINGS | private), spared:
         AuthenticationTokenLoader.instance().reset_cache()  # it may hold an earlier instance's
         ray.init(
             address="local",
@@ -121,6 +128,20 @@ def _start() -> None:
             object_store_memory=_OBJECT_STORE_BYTES,
             logging_level=logging.ERROR,
         )
+    # It passes on what nodes print, and looks for that ten times a second.
+    assert worker._global_node is not None
+    [log_monitor] = worker._global_node.all_processes[ray_constants.PROCESS_TYPE_LOG_MONITOR]
+    let_thread_give_way(log_monitor.process.pid)
+
+
+def _leave_behind(command: list[str]) -> None:
+    """Start a process that is meant to outlive this one. Its input ends when this one does."""
+    its_input, _held_until_exit = os.pipe()
+    process = Popen(
+        command, stdin=its_input, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True
+    )
+    os.close(its_input)
+    process.returncode = 0  # or Python would warn at exit that it still runs
 
 
 @contextlib.contextmanager

@@ -70,6 +70,7 @@ class RayEngine:
             self._module_path,
             ours,
             plan.placement.threads,
+            is_embedded=self._is_embedded,
             is_remote=not machine.is_here,
             gives_way=is_live and all(each.node.is_background() for each in plan.nodes.values()),
         )
