@@ -1,10 +1,13 @@
 """Image filters that are quick enough for the per-frame path."""
 
+import functools
+
 import numpy as np
 
 from ..kernels import Floats, Image, Vector, kernel
 
 
+@functools.lru_cache(maxsize=64)
 def gaussian_taps(sigma: float) -> Floats:
     reach = max(round(2.5 * sigma), 1)
     taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
