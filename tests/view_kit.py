@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import shutil
+import struct
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -43,21 +44,25 @@ def ask(address, path, body=None, headers=None, token=True):
 
 
 def decode(body):
-    """The news, as the page reads them."""
-    start = 4 + int.from_bytes(body[:4], "little")
+    """Each of the news in an answer, as the page reads them."""
+    while body:
+        text, size = struct.unpack_from("<II", body)
+        arrays = body[8 + text : 8 + text + size]
 
-    def with_arrays(item):
-        if "$" in item:
-            return np.frombuffer(body, item["$"], item["length"], start + item["at"])
-        return item
+        def with_arrays(item, arrays=arrays):
+            if "$" in item:
+                return np.frombuffer(arrays, item["$"], item["length"], item["at"])
+            return item
 
-    return json.loads(body[4:start], object_hook=with_arrays)
+        yield json.loads(body[8 : 8 + text], object_hook=with_arrays)
+        body = body[8 + text + size :]
 
 
-def news(address, after=0):
-    status, body = ask(address, f"/news?after={after}")
+def news(address):
+    status, body = ask(address, "/news")
     assert status == 200, body
-    return decode(body)
+    [latest] = decode(body)
+    return latest
 
 
 def await_news(address, condition):

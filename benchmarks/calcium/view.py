@@ -35,7 +35,7 @@ version = 0
 while True:
     began = time.monotonic()
     body = urllib.request.urlopen(sys.argv[1].replace("?", f"news?after={version}&")).read()
-    news = json.loads(body[4 : 4 + int.from_bytes(body[:4], "little")])
+    news = json.loads(body[8 : 8 + int.from_bytes(body[:4], "little")])
     version = news["version"]
     if "0" in news["panels"]:
         print(flush=True)
@@ -43,8 +43,8 @@ while True:
 """
 COUNT_PICTURES = """
 window.pictures = 0;
-const put = CanvasRenderingContext2D.prototype.putImageData;
-CanvasRenderingContext2D.prototype.putImageData = function (...given) {
+const put = OffscreenCanvasRenderingContext2D.prototype.putImageData;
+OffscreenCanvasRenderingContext2D.prototype.putImageData = function (...given) {
   window.pictures++;
   put.apply(this, given);
 };

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping
+import struct
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,14 @@ class _LightClasses(Classes):
         is_light = label.startswith(("ranvier.pipeline.", "ranvier.sinks."))
         self[label] = find_class(label if is_light else f"_{label}")
         return self[label]
+
+
+@dataclass
+class Reader:
+    """What one browser has seen. Giving it news brings this up to date."""
+
+    after: int = 0
+    wishes: dict[int, Wish] = field(default_factory=dict)
 
 
 class Board:
@@ -74,15 +83,25 @@ class Board:
     def close(self) -> None:
         self._post("closed", True)
 
-    def news(self, after: int, wishes: Mapping[int, Wish]) -> bytes:
-        """A length, that many bytes of JSON, and then the arrays to which the JSON points."""
-        news = {name: part for name, (version, part) in self._parts.items() if version > after}
-        news["version"] = self.version
-        news["panels"] = {
-            number: drawn
-            for number, panel in enumerate(self._panels)
-            if panel.version > after and (drawn := panel.draw(after, wishes.get(number, Wish())))
-        }
+    def news(self, reader: Reader, is_whole: bool = True) -> bytes:
+        """Two lengths, that many bytes of JSON, and that many of the arrays to which it points.
+
+        Unless `is_whole`, it holds only the moving pictures, and the rest waits.
+        """
+        news = {name: part for name, (at, part) in self._parts.items() if at > reader.after}
+        if "run" in news:
+            reader.wishes.clear()
+        if is_whole := is_whole or "run" in news or "closed" in news:
+            reader.after = news["version"] = self.version
+        else:
+            news = {}
+        news["panels"] = {}
+        for number, panel in enumerate(self._panels):
+            wish = reader.wishes.get(number, Wish())
+            is_wanted = (wish.is_in_sight and (is_whole or panel.is_moving)) or "closed" in news
+            if is_wanted and panel.version > wish.seen and (drawn := panel.draw(wish.seen, wish)):
+                news["panels"][number] = drawn
+                reader.wishes[number] = wish._replace(seen=panel.version)
         arrays = bytearray()
 
         def refer(array: Any) -> Any:
@@ -95,7 +114,7 @@ class Board:
 
         text = json.dumps(news, default=refer, allow_nan=False).encode()
         text += b" " * (-len(text) % _ALIGNMENT)
-        return b"".join([len(text).to_bytes(4, "little"), text, arrays])
+        return b"".join([struct.pack("<II", len(text), len(arrays)), text, arrays])
 
     def _post(self, name: str, part: Any) -> None:
         self.version += 1

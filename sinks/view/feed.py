@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ranvier.pipeline import Run, Tap
+from ranvier.pipeline import Histogram, Run, Stats, Tap
 from ranvier.pipeline.drawing import as_svg
 from ranvier.pipeline.labels import with_labels
 from ranvier.pipeline.payload import pack
@@ -14,8 +14,9 @@ from ranvier.pipeline.stamp import now
 from .controls import describe_controls
 from .health import Monitor, deadlines_of
 from .panels.choice import choose_panels
+from .rhythm import Rhythm
 
-_PAUSE = 0.04
+_PAUSE = 0.085  # and then until a gap: ten times a second at 10, 20 or 30 Hz
 _STATS_EVERY = 1.0
 
 
@@ -33,6 +34,10 @@ class Feed:
         self._send = send
         self._progress = progress
         self._taps: dict[str, Tap[Any]] = {}
+        self._monitor = Monitor(run)
+        self._rhythm = Rhythm()
+        self._beating = next((each.source for each in self._monitor.timed if each.source), None)
+        self._latencies: dict[str, Histogram] = {}
         self._is_over = threading.Event()
         self._describing = threading.Lock()
         self._thread = threading.Thread(
@@ -55,13 +60,15 @@ class Feed:
             earlier.finish(None)
         run, supervisor = self.run, self.run._supervisor
         panels, sampling = choose_panels(run._graph)
-        self._send("begin", Monitor(run), as_svg(run._plan), panels, supervisor.is_recorded)
+        self._send("begin", self._monitor, as_svg(run._plan), panels, supervisor.is_recorded)
         self.send_controls()
         for source, (size, interval) in sampling.items():
             self._taps[str(source)] = run._sample(source, size, interval)
         counting = threading.Thread(target=self._count, name="ranvier-view-stats", daemon=True)
         counting.start()
-        while not (self._is_over.wait(_PAUSE) or supervisor.ended.is_set()):
+        began = now()
+        while self._await_gap(began + _PAUSE) and not supervisor.ended.is_set():
+            began = now()
             if not self._send_samples():
                 break
         self._is_over.set()
@@ -71,15 +78,26 @@ class Feed:
 
     def _count(self) -> None:
         """Apart from the samples, since a node that hangs is slow to give its counts."""
-        while self._send_stats() and not self._is_over.wait(_STATS_EVERY):
+        while self._send_stats() and self._await_gap(now() + _STATS_EVERY):
             self.send_controls()
+
+    def _await_gap(self, earliest: float) -> bool:
+        """False once it is over."""
+        return not self._is_over.wait(self._rhythm.next_gap(max(earliest, now())) - now())
 
     def _send_stats(self) -> bool:
         supervisor = self.run._supervisor
         has_ended, stats = supervisor.ended.is_set(), self.run.stats()
         failures = [f"'{failure.node}' failed: {failure.reason}" for failure in supervisor.failures]
+        self._note_latencies(stats)
         deadlines = deadlines_of(self.run)
         return self._send("stats", now(), stats, deadlines, self._progress(), failures, has_ended)
+
+    def _note_latencies(self, stats: Stats) -> None:
+        timed = [each.node for each in self._monitor.timed if each.source == self._beating]
+        before, self._latencies = self._latencies, {n: stats.nodes[n].latency for n in timed}
+        recent = (self._latencies[name]._since(earlier) for name, earlier in before.items())
+        self._rhythm.busy = max((each.percentile(75) for each in recent if each.count), default=0)
 
     def _send_samples(self) -> bool:
         samples = []
@@ -89,4 +107,6 @@ class Feed:
                     # As on a disk, so that the page's process need not import a user's classes.
                     parcel = pack(tap.get(0))
                     samples.append((output, tap.stamp, with_labels(parcel.tree), parcel.arrays))
+            if tap.stamp and tap.stamp.origin == self._beating:
+                self._rhythm.note(tap.stamp)
         return not samples or self._send("samples", samples)

@@ -99,7 +99,7 @@ class Monitor:
             )
             for edge in plan.edges
         }
-        self._timed = _where_to_time(plan, live)
+        self.timed = _where_to_time(plan, live)
         self._rates = {name: _stated_rate(plan.nodes[name].node) for name in live}
         edges = {name: EdgeStats() for name in self._links}
         self._start = run._began, Stats(edges, {name: NodeStats() for name in plan.nodes})
@@ -131,7 +131,7 @@ class Monitor:
             busy = node.busy._since(before.nodes[name].busy)
             nodes[name] = NodeHealth(node, busy.percentile(50), min(busy.total / seconds, 1))
         latencies = []
-        for name, what, actuator, source in self._timed:
+        for name, what, actuator, source in self.timed:
             deadline = deadlines[actuator] if actuator else self._period(source, edges)
             ever = stats.nodes[name].latency
             late = sum(count for age, count in ever.bins() if age > (deadline or math.inf))

@@ -12,6 +12,7 @@ import signal
 import socket
 import string
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from prometheus_client.exposition import choose_encoder
 
 from ranvier.pipeline.engines.priority import give_way
 
-from .board import Board
+from .board import Board, Reader
 from .metrics import Metrics
 from .panels.base import Wish
 
@@ -29,6 +30,7 @@ _STATIC = Path(__file__).with_name("static")
 _TYPES = {".js": "text/javascript", ".css": "text/css"}
 _HOSTS = "127.0.0.1", "localhost"
 _LONGEST_WAIT, _ORDER_TIMEOUT, _FAREWELL = 1.0, 10.0, 1.0
+_WHOLE_EVERY = 0.25
 _LARGEST_REQUEST = 16 << 10
 
 
@@ -49,6 +51,7 @@ class Server:
     async def serve(self, listener: socket.socket) -> None:
         """Until the launcher closes the pipe, or dies."""
         app = web.Application(middlewares=[self._guard], client_max_size=_LARGEST_REQUEST)
+        app.on_response_prepare.append(self._add_headers)
         app.router.add_get("/", self._page)
         app.router.add_get("/static/{name:.+}", self._file)
         app.router.add_get("/news", self._news)
@@ -91,7 +94,9 @@ class Server:
         token = request.query.get("token", bearer)
         if not (token.isascii() and hmac.compare_digest(token, self._token)):
             raise web.HTTPForbidden(text="Use the whole address that the run printed.")
-        response = await handler(request)
+        return await handler(request)
+
+    async def _add_headers(self, _: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(
             {
                 "Content-Security-Policy": f"default-src 'none'; script-src 'self' "
@@ -102,7 +107,6 @@ class Server:
                 "X-Content-Type-Options": "nosniff",
             }
         )
-        return response
 
     async def _page(self, _: web.Request) -> web.Response:
         query = f"?token={self._token}"
@@ -116,24 +120,54 @@ class Server:
             raise web.HTTPNotFound()
         return web.Response(text=path.read_text("utf-8"), content_type=_TYPES[path.suffix])
 
-    async def _news(self, request: web.Request) -> web.Response:
-        """A browser asks again when it has drawn the last, so nothing piles up for a slow one."""
+    async def _news(self, request: web.Request) -> web.StreamResponse:
+        """News for some `seconds`, at least a `pause` apart. With neither, the next news alone.
+
+        A request costs a browser as much as a picture. But it must ask again, and so little piles
+        up for a slow one.
+        """
         try:
             after = int(request.query.get("after", 0))
+            seconds, pause = (float(request.query.get(name, 0)) for name in ("seconds", "pause"))
+            asked = json.loads(request.query.get("wishes", "{}"))
             wishes = {
-                int(panel): Wish(tuple(map(int, cells)), int(page))
-                for panel, (cells, page) in json.loads(request.query.get("wishes", "{}")).items()
+                int(panel): Wish(tuple(map(int, cells)), int(page), int(seen), bool(is_in_sight))
+                for panel, (cells, page, seen, is_in_sight) in asked.items()
             }
+            if not (0 <= seconds <= 60 and 0 <= pause <= 60):
+                raise ValueError
         except (ValueError, TypeError, AttributeError, OverflowError):
             raise web.HTTPBadRequest(text="This is not a question of the page's.") from None
-        after = after if after <= self._board.version else 0  # it has watched an earlier command
+        # With a newer version than ours, it has watched an earlier command.
+        reader = Reader(after, wishes) if after <= self._board.version else Reader()
         self._is_watched = True
+        response = web.StreamResponse()
+        with contextlib.suppress(ConnectionError):  # a browser hangs up when its wishes change
+            await response.prepare(request)
+            await self._stream(response, reader, time.monotonic() + seconds, pause)
+        return response
+
+    async def _stream(
+        self, response: web.StreamResponse, reader: Reader, until: float, pause: float
+    ) -> None:
+        version, whole_at = reader.after, 0.0
+        while True:
+            await self._await_change(version)
+            version, began, is_last = self._board.version, time.monotonic(), self._is_closed
+            if is_whole := began >= whole_at:
+                whole_at = began + _WHOLE_EVERY
+            await response.write(self._board.news(reader, is_whole))
+            if is_last:
+                self._has_told_the_end.set()
+                return
+            await asyncio.sleep(began + pause - time.monotonic())
+            if began >= until:
+                return
+
+    async def _await_change(self, version: int) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LONGEST_WAIT), self._changed:
-                await self._changed.wait_for(lambda: self._board.version != after)
-        if self._is_closed:
-            self._has_told_the_end.set()
-        return web.Response(body=self._board.news(after, wishes))
+                await self._changed.wait_for(lambda: self._board.version != version)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         encode, kind = choose_encoder(request.headers.get("Accept", ""))

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from graph_kit import PATIENCE, Count, Relay, balanced, until
 from prometheus_client.parser import text_string_to_metric_families
-from view_kit import Rig, ask, await_news, news
+from view_kit import Rig, ask, await_news, decode, news
 
 from ranvier.pipeline import Graph, Input, InputError, Node, NodeError, launch, live, on
 from ranvier.pipeline.recording import Recording
@@ -148,6 +148,14 @@ def test_the_metrics_are_the_runs_counts(served):
     assert found["ranvier_node_running", "knobs"] == 1
     calls = found["ranvier_node_busy_seconds_count", "knobs"]
     assert calls == found["ranvier_node_busy_seconds_bucket", "5.0", "knobs"] >= least - 1
+
+
+def test_one_answer_carries_news_until_its_time_is_up(served):
+    view, _, _ = served
+    first, *rest = decode(ask(view.address, "/news?seconds=0.3")[1])
+    assert "run" in first and rest and not any("run" in later for later in rest)
+    for bad in "seconds=nan", "seconds=1e9", "pause=-1":
+        assert ask(view.address, f"/news?{bad}")[0] == 400
 
 
 def test_a_taken_port_or_a_weak_token_is_refused(monkeypatch):

@@ -30,7 +30,11 @@ from ranvier.sinks import View
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
 expect.set_options(timeout=1000 * PATIENCE)
 MARKUP = "<img src=x><b id=injected>&amp;"
-PIXELS = "canvas => [...canvas.getContext('2d').getImageData(0, 0, 56, 48).data]"
+PIXELS = """canvas => {
+  const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext('2d');
+  copy.drawImage(canvas, 0, 0);
+  return [...copy.getImageData(0, 0, canvas.width, canvas.height).data];
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -69,13 +73,15 @@ def loop(browser):
 def test_frames_advance_and_take_the_contrast(loop):
     _, page, _, _ = loop
     canvas, caption = page.locator(".frames canvas"), page.locator(".frames h2 small")
+    until(lambda: len(canvas.evaluate(PIXELS)) == 48 * 56 * 4)
     pixels, first = canvas.evaluate(PIXELS), caption.inner_text()
     expect(caption).not_to_have_text(first)
     assert int(caption.inner_text().split()[1]) > int(first.split()[1])
-    assert canvas.evaluate(PIXELS) != pixels and 100 < np.mean(pixels[::4]) < 155
+    until(lambda: canvas.evaluate(PIXELS) != pixels)
+    assert 100 < np.mean(pixels[::4]) < 155
     page.get_by_label("black").press("End")
     page.get_by_label("white").press("End")
-    assert np.mean(canvas.evaluate(PIXELS)[::4]) < 5
+    until(lambda: np.mean(canvas.evaluate(PIXELS)[::4]) < 5)
 
 
 def test_a_moved_threshold_changes_the_trigger(loop):
@@ -112,6 +118,19 @@ def test_a_click_on_a_cell_makes_it_the_target(loop):
     expect(page.locator(".cell.target")).to_have_count(2)
     run.set("trigger", threshold=0.2)
     assert run.tap(trigger.stimuli).get(PATIENCE).targets == ((12, 40), (36, 26))
+
+
+def test_a_panel_out_of_sight_rests_and_then_catches_up(loop):
+    _, page, _, _ = loop
+    caption = page.locator(".frames h2 small")
+    with page.expect_request(lambda request: "false" in request.url):
+        page.evaluate("document.querySelector('#panels').style.marginTop = '2000px'")
+    for _ in range(2):  # news go on coming, and the first may have been under way
+        before, table = caption.inner_text(), page.locator("#table")
+        expect(table).not_to_have_text(table.text_content())
+    assert caption.inner_text() == before
+    page.evaluate("document.querySelector('#panels').style.marginTop = ''")
+    expect(caption).not_to_have_text(before)
 
 
 def test_the_page_is_refused_without_the_token(browser, loop):
@@ -161,9 +180,7 @@ def test_every_kind_of_panel_is_drawn_and_names_and_errors_stay_text(browser):
         expect(page.locator(".talk .arrow")).to_have_count(1)
         expect(page.locator(".curves canvas")).to_have_count(3)
         expect(page.locator(".text pre")).to_have_text(MARKUP)
-        is_painted = (
-            "c => c.getContext('2d').getImageData(0, 0, c.width, c.height).data.some(v => v)"
-        )
+        is_painted = f"canvas => ({PIXELS})(canvas).some((value, at) => value && at % 4 < 3)"
         for canvas in page.locator("canvas").all():
             until(lambda canvas=canvas: canvas.evaluate(is_painted))
         run.set("all", label="fail")

@@ -53,6 +53,17 @@ def test_outlines_move_with_the_frame_that_is_shown_and_are_sent_once(calcium):
     assert "cells" not in panel.draw(seen, Wish())
 
 
+def test_only_a_cell_that_has_changed_is_outlined_again(calcium):
+    panel, _ = calcium
+    offer(panel, "scope.frames", Frame(np.zeros((48, 56))))
+    offer(panel, "learner.cells", cells())
+    before, changed = panel.draw(0, Wish())["cells"], cells()
+    changed.patches[1, :, 7:] = 0
+    offer(panel, "learner.cells", changed)
+    after = panel.draw(0, Wish())["cells"]
+    assert after[0] is before[0] and after[1] != before[1]
+
+
 def test_traces_scroll_grow_and_put_a_stimulus_on_its_frame(calcium):
     _, panel = calcium
     for index in range(3000):

@@ -9,14 +9,22 @@ Drawn = dict[str, Any]
 
 
 class Wish(NamedTuple):
-    """Which cells a browser wants to see first, and which page of the others."""
+    """What a browser wants of a panel that it has drawn before."""
 
     cells: tuple[int, ...] = ()
+    """Those to show first."""
     page: int = 0
+    """Of the other cells."""
+    seen: int = 0
+    """The version that it drew."""
+    is_in_sight: bool = True
 
 
 class Panel:
     """`feeds` names, for each output, the method that takes its stamps and values."""
+
+    is_moving = False
+    """Whether it is drawn as often as the browser can, as a picture is."""
 
     def __init__(self, title: str, feeds: dict[str, str]) -> None:
         self.title = title
@@ -40,7 +48,7 @@ class Panel:
             self._trouble = repr(error)
         if self._trouble:
             drawn = {"kind": "text", "caption": "cannot be shown", "text": self._trouble}
-        return drawn and {"title": self.title, **drawn}
+        return drawn and {"title": self.title, "version": self.version, **drawn}
 
     def _draw(self, after: int, wish: Wish) -> Drawn | None:
         raise NotImplementedError

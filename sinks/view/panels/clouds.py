@@ -15,6 +15,8 @@ _CLUSTER_COLOURS = 9
 
 
 class CloudPanel(Panel):
+    is_moving = True
+
     def __init__(self, title: str, feeds: dict[str, str]) -> None:
         super().__init__(title, feeds)
         self._clouds: deque[Cloud] = deque(maxlen=2)

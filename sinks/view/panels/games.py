@@ -16,6 +16,8 @@ _STATES_KEPT = 256
 
 
 class GamePanel(Panel):
+    is_moving = True
+
     def __init__(self, title: str, feeds: dict[str, str]) -> None:
         super().__init__(title, feeds)
         self._steps: deque[Step] = deque(maxlen=2)

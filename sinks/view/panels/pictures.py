@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from ranvier.pipeline import Activity, Cells, Frame, Stamp
 from ranvier.pipeline.objects import Segmentation
 
-from ...calcium.outlines import outline
+from ...calcium.outlines import LEVEL, outline
 from .base import Drawn, Panel, Wish
 
 _LONGEST_SIDE = 768
 _LEVELS = 65535
 _SHIFTS_KEPT = 256
 _MOST_NUMBERED = 300
-_TURNS = 8
+_DRIFT = 0.4  # pixels by which a centre or a radius may change before its outline does
 Shape = tuple[float, float, str]
 """The x and y of the centre, and the outline as SVG points."""
 
@@ -42,9 +42,9 @@ def encode(pixels: NDArray[Any]) -> Drawn:
             gain = (float(shown[is_finite].max()) - offset) / _LEVELS or 1.0
         shown = np.rint(np.where(is_finite, shown - offset, 0) / gain).astype(np.uint16)
     height, width, channels = shown.shape
-    sample = shown[:: height // 96 + 1, :: width // 96 + 1]
+    sample = np.sort(shown[:: height // 96 + 1, :: width // 96 + 1], axis=None, kind="stable")
     least, most = int(shown.min()), int(shown.max())
-    low, high = np.percentile(sample, [0.5, 99.8]).tolist()
+    low, high = (int(sample[int(share * len(sample))]) for share in (0.005, 0.998))
     levels = {"least": least, "low": low, "high": high if high > low else most, "most": most}
     return {
         "levels": shown,
@@ -59,6 +59,8 @@ def encode(pixels: NDArray[Any]) -> Drawn:
 class FramesPanel(Panel):
     """`picks` are the live parameters that a click on a cell may set, as (node, name)."""
 
+    is_moving = True
+
     def __init__(
         self, title: str, feeds: dict[str, str], activity: str, picks: list[tuple[str, str]]
     ) -> None:
@@ -70,7 +72,8 @@ class FramesPanel(Panel):
         self._cells_version = 0
         self._traced: Cells | None = None
         self._shapes: dict[int, Shape] = {}
-        self._turn = 0
+        self._measures: dict[int, list[float]] = {}
+        """The centre and radius that each cell had when it was outlined."""
 
     def frame(self, _: Stamp, frame: Frame) -> None:
         if not self._frames:  # cells that came earlier have not been shown
@@ -86,7 +89,7 @@ class FramesPanel(Panel):
     def _draw(self, after: int, wish: Wish) -> Drawn | None:
         if not self._frames:
             return None
-        # Outlines must move with the tissue, so a frame waits a moment for its own shift.
+        # The tissue is moved under its outlines, so a frame waits a moment for its own shift.
         shifts = dict(self._shifts)
         frame = next((f for f in reversed(self._frames) if f.index in shifts), self._frames[-1])
         shift = shifts.get(frame.index, self._shifts[-1][1] if shifts else (0, 0))
@@ -98,13 +101,18 @@ class FramesPanel(Panel):
         return drawn | {"caption": f"frame {frame.index}"}
 
     def _trace(self, cells: Cells) -> dict[int, Shape]:
-        """New cells, and a share of the others, whose shapes change slowly."""
+        """Outlining is dear, so it is only for cells that are new or have changed."""
         if cells is not self._traced:
             known, self._shapes, self._traced = self._shapes, {}, cells
-            self._turn += 1
-            for row, cell in enumerate(cells.ids.tolist()):
-                is_fresh = cell in known and (cell + self._turn) % _TURNS
-                self._shapes[cell] = known[cell] if is_fresh else _shape(cells, row)
+            before, self._measures = self._measures, {}
+            patches = cells.patches
+            areas = (patches > LEVEL * patches.max((1, 2), keepdims=True, initial=0)).sum((1, 2))
+            measures = np.column_stack([cells.centres, np.sqrt(areas / np.pi)]).tolist()
+            for row, (cell, measure) in enumerate(zip(cells.ids.tolist(), measures, strict=True)):
+                if cell in known and math.dist(measure, before[cell]) < _DRIFT:
+                    self._shapes[cell], self._measures[cell] = known[cell], before[cell]
+                else:
+                    self._shapes[cell], self._measures[cell] = _shape(cells, row), measure
         return self._shapes
 
 
@@ -115,6 +123,7 @@ def _shape(cells: Cells, row: int) -> Shape:
 
 
 class SegmentsPanel(Panel):
+    is_moving = True
     _latest: Segmentation | None = None
 
     def take(self, _: Stamp, segmentation: Segmentation) -> None:

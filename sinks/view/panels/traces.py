@@ -74,7 +74,7 @@ class TracesPanel(Panel):
         room = max(_LANES - len(pinned), 2)
         first = room * (wish.page % max(-(-len(others) // room), 1))
         ids = pinned + others[first : first + room]
-        dff, spikes = self._signals[:, :, ids][rows].transpose(1, 2, 0)
+        dff, spikes = self._signals[rows[:, None], :, ids].transpose(2, 1, 0)
         stamped, seconds = self._stamped[rows], self._seconds[rows]
         stimuli = [time for time in self._stimuli if stamped[0] <= time <= stamped[-1]]
         return {

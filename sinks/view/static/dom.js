@@ -29,7 +29,10 @@ export function svg(tag, attributes = {}, ...children) {
 }
 
 export function write(element, text) {
-  if (element.textContent !== text) element.textContent = text;
+  if (element.textContent === text) return;
+  // Changing a text node costs the browser less than replacing it.
+  if (element.firstChild?.nodeType === Node.TEXT_NODE) element.firstChild.data = text;
+  else element.textContent = text;
 }
 
 export function key(colour, text) {
@@ -49,11 +52,23 @@ export function figure(value) {
 }
 
 export function fillTable(holder, { columns, numeric, rows }) {
-  const cells = (tag, texts) =>
-    texts.map((text, n) => html(tag, { className: numeric.includes(n) ? "numeric" : "" }, text));
-  const lines = rows.map(([texts, isBad]) =>
-    html("tr", { className: isBad ? "bad" : "" }, ...cells("td", texts)),
-  );
-  const head = html("thead", {}, html("tr", {}, ...cells("th", columns)));
-  holder.replaceChildren(html("table", {}, head, html("tbody", {}, ...lines)));
+  const shape = JSON.stringify([columns, rows.map(([texts]) => texts.length)]);
+  if (holder.shape !== shape) {
+    const line = (tag, texts) =>
+      html(
+        "tr",
+        {},
+        ...texts.map((text, n) =>
+          html(tag, { className: numeric.includes(n) ? "numeric" : "" }, text),
+        ),
+      );
+    const body = html("tbody", {}, ...rows.map(([texts]) => line("td", texts)));
+    holder.replaceChildren(html("table", {}, html("thead", {}, line("th", columns)), body));
+    holder.shape = shape;
+  }
+  rows.forEach(([texts, isBad], number) => {
+    const line = holder.firstChild.tBodies[0].rows[number];
+    line.classList.toggle("bad", Boolean(isBad));
+    texts.forEach((text, n) => write(line.cells[n], text));
+  });
 }

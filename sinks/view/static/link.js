@@ -5,19 +5,50 @@ const headers = { Authorization: `Bearer ${token}` };
 const ARRAYS = { uint8: Uint8Array, uint16: Uint16Array, int32: Int32Array, float32: Float32Array };
 const PATIENCE = 4000;
 
-export async function fetchNews(after, wishes) {
-  const query = new URLSearchParams({ after, wishes: JSON.stringify(wishes) });
-  const response = await fetch(`/news?${query}`, {
-    headers,
-    signal: AbortSignal.timeout(PATIENCE),
-  });
-  if (!response.ok) throw new Error(await response.text());
-  const buffer = await response.arrayBuffer();
-  const length = new DataView(buffer).getUint32(0, true);
-  const text = new TextDecoder().decode(new Uint8Array(buffer, 4, length));
-  return JSON.parse(text, (_, value) =>
-    ARRAYS[value?.$] ? new ARRAYS[value.$](buffer, 4 + length + value.at, value.length) : value,
-  );
+export class NoContact extends Error {}
+
+// Yields the news as they come, for some seconds. Leaving the loop hangs up.
+export async function* fetchNews(question) {
+  const request = new AbortController();
+  const giveUp = () => request.abort(new DOMException("no news", "TimeoutError"));
+  let watchdog = setTimeout(giveUp, PATIENCE);
+  try {
+    const query = new URLSearchParams(question);
+    const response = await fetch(`/news?${query}`, { headers, signal: request.signal });
+    if (!response.ok) throw new Error(await response.text());
+    const take = takerOf(response.body.getReader());
+    for (let head; (head = await take(8));) {
+      const [text, arrays] = new Uint32Array(head);
+      const body = await take(text + arrays);
+      if (!body) throw new Error("the news were cut short");
+      clearTimeout(watchdog);
+      watchdog = setTimeout(giveUp, PATIENCE);
+      yield JSON.parse(new TextDecoder().decode(new Uint8Array(body, 0, text)), (_, value) =>
+        ARRAYS[value?.$] ? new ARRAYS[value.$](body, text + value.at, value.length) : value,
+      );
+    }
+  } catch (cause) {
+    throw new NoContact(cause.message, { cause });
+  } finally {
+    clearTimeout(watchdog);
+    request.abort();
+  }
+}
+
+// Makes a function that resolves to a stream's next so many bytes, or to null at its end.
+function takerOf(reader) {
+  let chunk = new Uint8Array();
+  return async (size) => {
+    const bytes = new Uint8Array(size);
+    for (let at = 0; at < size;) {
+      if (!chunk.length) chunk = (await reader.read()).value;
+      if (!chunk) return null;
+      const part = chunk.subarray(0, size - at);
+      bytes.set(part, at);
+      [at, chunk] = [at + part.length, chunk.subarray(part.length)];
+    }
+    return bytes.buffer;
+  };
 }
 
 // Resolves to why the order was refused, or to "".

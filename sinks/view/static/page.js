@@ -4,14 +4,15 @@ import { Cloud } from "./cloud.js";
 import { clearControls, showControls } from "./controls.js";
 import { byId, fillTable, html, write } from "./dom.js";
 import { showGraph, showHealth } from "./health.js";
-import { fetchNews, order } from "./link.js";
+import { NoContact, fetchNews, order } from "./link.js";
 import { Frames, Game, Segments, pinned } from "./pictures.js";
 import { Curves, Traces } from "./plots.js";
 import { Talk } from "./talk.js";
 
-const [SHORTEST_TURN, LONGEST_TURN] = [100, 500]; // ms
-// The browser may share its cores with the loop, so it draws for at most this share of the time.
-const DUTY = 0.1;
+const [SHORTEST_PAUSE, LONGEST_PAUSE] = [70, 500]; // ms between two pictures
+// The browser may share its cores with the loop, so its scripts take at most this share of the time.
+const DUTY = 0.15;
+const [LONGEST_STREAM, LATE] = [4000, 1200]; // ms
 const SILENCE = 4000;
 
 class Table {
@@ -44,6 +45,10 @@ const WIDGETS = {
   text: Text,
 };
 const panels = new Map();
+const inSight = new WeakMap();
+const sight = new IntersectionObserver((entries) =>
+  entries.forEach(({ target, isIntersecting }) => inSight.set(target, isIntersecting)),
+);
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 function addPanel(number, drawn) {
@@ -58,6 +63,7 @@ function addPanel(number, drawn) {
   section.style.order = number;
   body.style.display = "contents";
   byId("panels").append(section);
+  sight.observe(section);
   panels.set(number, {
     kind: drawn.kind,
     section,
@@ -69,6 +75,7 @@ function addPanel(number, drawn) {
 function show(news) {
   if (news.run) {
     panels.clear();
+    sight.disconnect();
     pinned.clear();
     byId("panels").replaceChildren();
     clearControls();
@@ -82,12 +89,24 @@ function show(news) {
   for (const [number, drawn] of changed)
     if (panels.get(number)?.kind !== drawn.kind) addPanel(number, drawn);
   for (const [number, drawn] of changed) {
-    write(panels.get(number).caption, drawn.caption);
+    Object.assign(panels.get(number), { seen: drawn.version, text: drawn.caption });
     panels.get(number).widget.show(drawn);
   }
+  // A picture reaches the screen by itself, but any new text has the whole page gone over.
+  if ("version" in news) panels.forEach(({ caption, text }) => write(caption, text));
+}
+
+function wishes(seenOf) {
+  const wishOf = (panel) => [
+    ...(panel.widget.wish?.() ?? [[], 0]),
+    seenOf(panel),
+    inSight.get(panel.section) ?? true,
+  ];
+  return JSON.stringify(Object.fromEntries([...panels].map(([n, panel]) => [n, wishOf(panel)])));
 }
 
 function showState(state) {
+  if (byId("state").textContent === state) return;
   const isBad = state === "failed" || state === "no contact";
   write(byId("state"), state);
   byId("state").className = `pill ${state === "running" ? "good" : isBad ? "bad" : ""}`;
@@ -96,41 +115,42 @@ function showState(state) {
   document.title = `Ranvier: ${state}`;
 }
 
-// A hidden tab gets no animation frames, and so asks for nothing.
-async function timeToPaint() {
-  await new Promise(requestAnimationFrame);
-  const began = performance.now();
-  await sleep(0);
-  return performance.now() - began;
-}
-
 async function follow() {
-  let [version, state, heardAt, cost] = [0, "starting", 0, 0];
+  let [after, state, heardAt, cost, span] = [0, "starting", 0, 0, 0];
   for (;;) {
-    const turn = sleep(Math.min(Math.max(cost / DUTY, SHORTEST_TURN), LONGEST_TURN));
-    const wishing = [...panels].filter(([, { widget }]) => widget.wish);
-    const wishes = Object.fromEntries(
-      wishing.map(([number, { widget }]) => [number, widget.wish()]),
-    );
-    const news = await fetchNews(version, wishes).catch((error) => error);
-    if (news instanceof Error) {
-      if (news.name !== "TimeoutError" && (state === "ended" || state === "failed"))
+    await new Promise(requestAnimationFrame); // a hidden tab gets none, and so asks for nothing
+    const [askedAt, asked] = [performance.now(), wishes(() => 0)];
+    const pause = Math.min(Math.max(cost / DUTY, SHORTEST_PAUSE), LONGEST_PAUSE);
+    const question = { after, wishes: wishes((panel) => panel.seen) };
+    try {
+      for await (const news of fetchNews({
+        ...question,
+        seconds: span / 1e3,
+        pause: pause / 1e3,
+      })) {
+        const began = performance.now();
+        after = news.version ?? after;
+        if (news.health) [state, heardAt] = [news.health.state, began];
+        await show(news); // uPlot draws in a microtask
+        cost += Math.sign(performance.now() - began - cost) / 2; // seeks the median
+        if (news.closed)
+          return showState(
+            state === "running" ? "no contact" : state === "failed" ? state : "ended",
+          );
+        const isSilent = state === "running" && began - heardAt > SILENCE;
+        showState(isSilent ? "running, but slow to answer" : state);
+        if (document.hidden || wishes(() => 0) !== asked) break;
+      }
+    } catch (error) {
+      if (!(error instanceof NoContact)) throw error;
+      if (error.cause.name !== "TimeoutError" && (state === "ended" || state === "failed"))
         return showState(state);
       showState("no contact");
       await sleep(1000);
-      continue;
     }
-    version = news.version;
-    if (news.health) [state, heardAt] = [news.health.state, performance.now()];
-    const began = performance.now();
-    show(news);
-    const scripting = performance.now() - began;
-    if (news.closed)
-      return showState(state === "running" ? "no contact" : state === "failed" ? state : "ended");
-    const isSilent = state === "running" && performance.now() - heardAt > SILENCE;
-    showState(isSilent ? "running, but slow to answer" : state);
-    cost += (scripting + (await timeToPaint()) - cost) / 4;
-    await turn;
+    // Behind a slow link, it asks for one picture at a time.
+    const isLate = performance.now() - askedAt > span + LATE;
+    span = isLate ? 0 : Math.min(2 * span + 250, LONGEST_STREAM);
   }
 }
 

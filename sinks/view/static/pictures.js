@@ -6,12 +6,18 @@ import { RGB, checkbox, figure, fillTable, html, svg, write } from "./dom.js";
 // The cells whose traces were asked for, by the name of their activity.
 export const pinned = new Map();
 
-function paintGrey(data, levels, black, scale) {
-  const pixels = new Int32Array(data.buffer);
-  for (let at = 0; at < pixels.length; at++) {
-    const grey = (levels[at] - black) * scale;
-    pixels[at] = grey >= 255 ? -1 : (Math.max(grey | 0, 0) * 0x010101) | (255 << 24);
+function greys(black, scale) {
+  const table = new Int32Array(1 << 16);
+  for (let level = 0; level < table.length; level++) {
+    const grey = Math.min(Math.max((level - black) * scale, 0), 255) | 0;
+    table[level] = (grey * 0x010101) | (255 << 24);
   }
+  return table;
+}
+
+function paintGrey(data, levels, table) {
+  const pixels = new Int32Array(data.buffer);
+  for (let at = 0; at < pixels.length; at++) pixels[at] = table[levels[at]];
 }
 
 function paintColour(data, levels, black, scale) {
@@ -22,9 +28,11 @@ function paintColour(data, levels, black, scale) {
 
 class Picture {
   constructor() {
-    this.canvas = html("canvas");
+    const canvas = html("canvas");
+    // Handed over, a canvas reaches the screen without the page's style, layout and paint.
+    this.canvas = canvas.transferControlToOffscreen();
     this.overlay = svg("svg");
-    this.stage = html("div", { className: "stage" }, this.canvas, this.overlay);
+    this.stage = html("div", { className: "stage" }, canvas, this.overlay);
     new ResizeObserver(([{ contentRect }]) => (this.room = contentRect)).observe(this.stage);
     this.auto = html("input", { type: "checkbox", checked: true });
     this.auto.onchange = () => {
@@ -45,8 +53,9 @@ class Picture {
     this.tools.append(html("label", {}, this.auto, "auto"));
   }
 
-  show(picture, tint) {
-    Object.assign(this, { picture, tint });
+  // `shift` is (y, x), in whole pixels of the picture.
+  show(picture, { tint, shift = [0, 0] } = {}) {
+    Object.assign(this, { picture, tint, shift });
     this.repaint();
   }
 
@@ -66,9 +75,18 @@ class Picture {
     }
     const [black, white] = this.contrast().map((value) => (value - offset) / gain);
     const { data } = this.image;
-    (channels === 1 ? paintGrey : paintColour)(data, levels, black, 255 / (white - black || 1));
+    const scale = 255 / (white - black || 1);
+    if (channels === 1) {
+      if (this.greysFor !== `${black} ${scale}`)
+        [this.greys, this.greysFor] = [greys(black, scale), `${black} ${scale}`];
+      paintGrey(data, levels, this.greys);
+    } else {
+      paintColour(data, levels, black, scale);
+    }
     this.tint?.(data);
-    canvas.getContext("2d").putImageData(this.image, 0, 0);
+    const [context, [y, x]] = [canvas.getContext("2d", { alpha: false }), this.shift];
+    if (x || y) context.clearRect(0, 0, width, height);
+    context.putImageData(this.image, x, y);
   }
 
   contrast() {
@@ -122,18 +140,14 @@ export class Frames {
       checkbox("ids", false, (on) => stage.classList.toggle("no-numbers", !on)),
     ];
     body.append(html("div", { className: "tools" }, ...more));
-    // Not "click", which is lost if the cell moves or is redrawn while the button is down.
+    // Not "click", which is lost if the cell is redrawn while the button is down.
     this.layer.onpointerdown = ({ target, button, shiftKey }) =>
       button || this.choose(+target.dataset.id, shiftKey);
   }
 
   show({ picture, cells, shift }) {
-    this.picture.show(picture);
+    this.picture.show(picture, { shift: shift?.map((by) => Math.round(by / picture.step)) });
     if (cells) this.outline(cells, picture.step);
-    if (!shift) return;
-    // The whole overlay moves, by whole pixels, so that the browser need not draw it again.
-    const [y, x] = shift.map((by) => Math.round((-by * this.picture.zoom()) / picture.step));
-    this.picture.overlay.style.transform = `translate(${x}px, ${y}px)`;
     this.mark();
   }
 
@@ -205,7 +219,9 @@ export class Segments {
   }
 
   show({ picture, labels, ids, centres }) {
-    this.picture.show(picture, (data) => this.isTinted && tint(data, labels, picture.size[0]));
+    this.picture.show(picture, {
+      tint: (data) => this.isTinted && tint(data, labels, picture.size[0]),
+    });
     const { overlay } = this.picture;
     overlay.setAttribute("font-size", this.picture.fontSize());
     overlay.replaceChildren(

@@ -27,8 +27,12 @@ function plotIn(stage, options) {
   return plot;
 }
 
-const withGaps = (values, map = (value) => value) =>
-  Array.from(values, (v) => (Number.isFinite(v) ? map(v) : null));
+function withGaps(values, gain = 1, offset = 0) {
+  const line = new Array(values.length);
+  for (let at = 0; at < line.length; at++)
+    line[at] = Number.isFinite(values[at]) ? gain * values[at] + offset : null;
+  return line;
+}
 
 export class Traces {
   constructor(body, { title, picks }) {
@@ -68,8 +72,8 @@ export class Traces {
     );
     if (`${ids} ${roles}` !== this.layout) this.layOut(ids, roles);
     this.plot.setData([
-      Array.from(seconds, (t) => t + end),
-      ...dff.map((line, n) => withGaps(line, (v) => v / this.lane - n)),
+      withGaps(seconds, 1, end),
+      ...dff.map((line, n) => withGaps(line, 1 / this.lane, -n)),
     ]);
   }
 
