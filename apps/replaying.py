@@ -15,16 +15,17 @@ from ranvier.pipeline.payload import pack
 from ranvier.pipeline.recording import Outcome, Recording, events, replay
 from ranvier.pipeline.recording.cast import class_of, graph_of_script
 from ranvier.pipeline.recording.manifest import installed_versions
+from ranvier.pipeline.recording.rerun import Listener
 from ranvier.pipeline.replicas import copies_of
 
 from .graph_files.values import convert, parse_value
-from .session import prepare_folder, write_summary
+from .session import open_view, prepare_folder, write_summary
 
 _PROGRESS_EVERY = 5.0
 
 
 def replay_and_report(
-    folder: Path, settings: list[str], script: Path | None, out: Path | None
+    folder: Path, settings: list[str], script: Path | None, out: Path | None, view: bool
 ) -> bool:
     """False if the replay differs from the recording."""
     recording = Recording(folder)
@@ -34,7 +35,13 @@ def replay_and_report(
     if out and out.is_dir() and any(out.iterdir()):
         raise InputError(f"--out {out} is not empty; choose another folder")
     out = prepare_folder(out, "replay")
-    with contextlib.closing(_Listener(recording, out / "messages.csv")) as listener:
+    with (
+        open_view(view) as page,
+        contextlib.closing(_Listener(recording, out / "messages.csv")) as listener,
+    ):
+        if page:
+            declared = {n: _parameters_of(n, recording, graph) for n in recording.graph["nodes"]}
+            listener.show = page._play_back(recording, declared, changes)
         outcome = replay(folder, graph=graph, changes=changes, out=out, on_message=listener)
     recorded = _count_sent(recording)
     summary = {
@@ -100,6 +107,7 @@ class _Listener:
     """Shows progress, and lists the computed messages that hold no array, such as stimuli."""
 
     def __init__(self, recording: Recording, path: Path) -> None:
+        self.show: Listener | None = None
         self._recording = recording
         self._path = path
         self._files = contextlib.ExitStack()
@@ -107,6 +115,8 @@ class _Listener:
         self._shown = time.monotonic()
 
     def __call__(self, output: str, stamp: Stamp, value: Any) -> None:
+        if self.show:
+            self.show(output, stamp, value)
         seconds = stamp.time - self._recording.start_time
         if time.monotonic() - self._shown > _PROGRESS_EVERY:
             self._shown = time.monotonic()

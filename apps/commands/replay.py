@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ..options import Out
+from ..options import LiveView, Out
 
 
 def command(
@@ -23,12 +23,14 @@ def command(
         ),
     ] = None,
     out: Out = None,
+    view: LiveView = False,
 ) -> None:
     """Run a recording again, and check that every node sends what it sent live.
 
-    No source or actuator is started. Exits with 1 if a message differs.
+    No source or actuator is started. Exits with 1 if a message differs. With --view, it keeps
+    the recorded pace.
     """
     from ..replaying import replay_and_report
 
-    if not replay_and_report(recording, changes or [], script, out):
+    if not replay_and_report(recording, changes or [], script, out, view):
         sys.exit(1)

@@ -17,6 +17,7 @@ from .health import Health, Latency, Monitor
 from .panels.base import Panel, Wish
 
 _ALIGNMENT = 4
+_MOST_KEPT = 3
 
 
 class _LightClasses(Classes):
@@ -46,9 +47,13 @@ class Board:
         self._panels: list[Panel] = []
         self._classes = _LightClasses()
 
-    def begin(self, monitor: Monitor, svg: str, panels: list[Panel], is_recorded: bool) -> None:
-        self._monitor, self._panels, self._parts, self.health = monitor, panels, {}, None
-        self._post("run", {"svg": svg, "is_recorded": is_recorded})
+    def begin(self, monitor: Monitor, svg: str, panels: list[Panel], kind: str) -> None:
+        """`kind` is "live", "recorded" or "replayed"."""
+        kept = [panel for panel in self._panels if panel.outlasts_its_run()][-_MOST_KEPT:]
+        for panel in kept:
+            panel.title, panel.feeds = panel.title + ", earlier" * bool(panel.feeds), {}
+        self._monitor, self._panels, self._parts, self.health = monitor, panels + kept, {}, None
+        self._post("run", {"svg": svg, "kind": kind})
 
     def controls(self, controls: list[dict[str, Any]]) -> None:
         if controls != self._parts.get("controls", (0, None))[1]:
@@ -124,7 +129,8 @@ class Board:
 def _describe(health: Health) -> dict[str, Any]:
     nodes = {
         name: {
-            "note": f"{table.figure(1e3 * node.median)} ms · {node.load:.0%}",
+            "note": f"{table.figure(1e3 * node.median)} ms · {node.load:.0%}"
+            * bool(node.stats.busy.count),
             "state": node.stats.state,
         }
         for name, node in health.nodes.items()

@@ -16,13 +16,13 @@ LONGEST = 2000
 
 def describe_controls(run: Run) -> list[dict[str, Any]]:
     return [
-        _describe(node, name, placed.node._layout.parameters[name].annotation, value)
+        describe_control(node, name, placed.node._layout.parameters[name].annotation, value)
         for node, placed in run._graph._nodes.items()
         for name, value in run._live_parameters(node).items()
     ]
 
 
-def _describe(node: str, name: str, annotation: object, value: object) -> dict[str, Any]:
+def describe_control(node: str, name: str, annotation: object, value: object) -> dict[str, Any]:
     choices = typing.get_args(annotation) if typing.get_origin(annotation) is Literal else ()
     items = value if isinstance(value, tuple | list) else [value]
     return {

@@ -9,15 +9,23 @@ from ranvier.pipeline import Histogram, Run, Stats, Tap
 from ranvier.pipeline.drawing import as_svg
 from ranvier.pipeline.labels import with_labels
 from ranvier.pipeline.payload import pack
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.plan import Plan
+from ranvier.pipeline.stamp import Stamp, now
+from ranvier.pipeline.supervisor import DRAIN_TIMEOUT
 
-from .controls import describe_controls
+from .controls import describe_controls, set_from_text
 from .health import Monitor, deadlines_of
 from .panels.choice import choose_panels
 from .rhythm import Rhythm
 
 _PAUSE = 0.085  # and then until a gap: ten times a second at 10, 20 or 30 Hz
 _STATS_EVERY = 1.0
+
+
+def as_sample(output: str, stamp: Stamp | None, value: Any) -> tuple[Any, ...]:
+    """As on a disk, so that the page's process need not import a user's classes."""
+    parcel = pack(value)
+    return output, stamp, with_labels(parcel.tree), parcel.arrays
 
 
 class Feed:
@@ -28,7 +36,7 @@ class Feed:
         run: Run,
         send: Callable[..., bool],
         progress: Callable[[], str],
-        earlier: "Feed | None",
+        await_earlier: Callable[[], object],
     ) -> None:
         self.run = run
         self._send = send
@@ -41,7 +49,7 @@ class Feed:
         self._is_over = threading.Event()
         self._describing = threading.Lock()
         self._thread = threading.Thread(
-            target=self._serve, args=[earlier], name="ranvier-view", daemon=True
+            target=self._serve, args=[await_earlier], name="ranvier-view", daemon=True
         )
         self._thread.start()
 
@@ -51,16 +59,22 @@ class Feed:
         self._thread.join(timeout)
         return not self._thread.is_alive()
 
+    def stop(self) -> None:
+        self.run._supervisor.stop(DRAIN_TIMEOUT)
+
+    def set(self, node: str, name: str, text: str) -> object:
+        return set_from_text(self.run, node, name, text)
+
     def send_controls(self) -> None:
         with self._describing:  # or older values could overtake newer ones
             self._send("controls", describe_controls(self.run))
 
-    def _serve(self, earlier: "Feed | None") -> None:
-        if earlier:
-            earlier.finish(None)
+    def _serve(self, await_earlier: Callable[[], object]) -> None:
+        await_earlier()
         run, supervisor = self.run, self.run._supervisor
-        panels, sampling = choose_panels(run._graph)
-        self._send("begin", self._monitor, as_svg(run._plan), panels, supervisor.is_recorded)
+        panels, sampling = choose_panels(Plan(run._graph._in_order(), run._graph._edges))
+        kind = "recorded" if supervisor.is_recorded else "live"
+        self._send("begin", self._monitor, as_svg(run._plan), panels, kind)
         self.send_controls()
         for source, (size, interval) in sampling.items():
             self._taps[str(source)] = run._sample(source, size, interval)
@@ -104,9 +118,8 @@ class Feed:
         for output, tap in self._taps.items():
             with contextlib.suppress(TimeoutError, EOFError):
                 for _ in range(tap._size):
-                    # As on a disk, so that the page's process need not import a user's classes.
-                    parcel = pack(tap.get(0))
-                    samples.append((output, tap.stamp, with_labels(parcel.tree), parcel.arrays))
+                    value = tap.get(0)
+                    samples.append(as_sample(output, tap.stamp, value))
             if tap.stamp and tap.stamp.origin == self._beating:
                 self._rhythm.note(tap.stamp)
         return not samples or self._send("samples", samples)

@@ -84,10 +84,16 @@ def deadlines_of(run: Run) -> dict[str, float]:
 class Monitor:
     """It keeps nothing of the run but plain data, so it can go to another process."""
 
-    def __init__(self, run: Run) -> None:
-        plan = run._plan
-        live = set(run._supervisor.live_sources)
-        self._processes = {name: run._supervisor.process_of(name) for name in plan.nodes}
+    def __init__(self, run: Run | Plan) -> None:
+        """A plan stands for a replay, in which nothing is timed."""
+        if isinstance(run, Plan):
+            plan, began, live = run, now(), set[str]()
+            self._processes = {name: placed.process for name, placed in plan.nodes.items()}
+            self.timed = []
+        else:
+            plan, began, live = run._plan, run._began, set(run._supervisor.live_sources)
+            self._processes = {name: run._supervisor.process_of(name) for name in plan.nodes}
+            self.timed = _where_to_time(plan, live)
         self._links = {
             edge.name: Link(
                 edge.source.node,
@@ -99,10 +105,9 @@ class Monitor:
             )
             for edge in plan.edges
         }
-        self.timed = _where_to_time(plan, live)
         self._rates = {name: _stated_rate(plan.nodes[name].node) for name in live}
         edges = {name: EdgeStats() for name in self._links}
-        self._start = run._began, Stats(edges, {name: NodeStats() for name in plan.nodes})
+        self._start = began, Stats(edges, {name: NodeStats() for name in plan.nodes})
         self._past = deque([self._start])
 
     def assess(
@@ -138,8 +143,9 @@ class Monitor:
             recent = ever._since(before.nodes[name].latency)
             latencies.append(Latency(name, what, recent, deadline, late))
         if len(latencies) > _MOST_LATENCIES:
-            latencies.sort(key=lambda latency: -latency.recent.max)
-        return Health(nodes, edges, latencies[:_MOST_LATENCIES], *self._bottleneck(nodes, edges))
+            worst = sorted(latencies, key=lambda latency: -latency.recent.max)[:_MOST_LATENCIES]
+            latencies = sorted(worst, key=lambda latency: latency.node)
+        return Health(nodes, edges, latencies, *self._bottleneck(nodes, edges))
 
     def _period(self, source: str | None, edges: dict[str, EdgeHealth]) -> float | None:
         rate = source and (self._rates[source] or _rate_of(source, edges))

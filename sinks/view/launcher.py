@@ -13,14 +13,16 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ranvier.pipeline import InputError, RanvierError, Run
 from ranvier.pipeline.engines.handle import in_thread
-from ranvier.pipeline.supervisor import DRAIN_TIMEOUT
 
-from .controls import as_text, set_from_text
+from .controls import as_text
 from .feed import Feed
+
+if TYPE_CHECKING:
+    from .playback import Playback
 
 _FAREWELL = 3.0
 _log = logging.getLogger("ranvier")
@@ -52,7 +54,7 @@ class View:
         self.has_changed_parameters = False
         self.progress = ""
         """A line for the top of the page."""
-        self._feed: Feed | None = None
+        self._feed: Feed | Playback | None = None
         self._writing = threading.Lock()
         self._closing = threading.Lock()
         port, token = _choose_port(port), _choose_token()
@@ -82,9 +84,12 @@ class View:
 
     def show(self, run: Run) -> None:
         """Put this run on the page, in place of the one before. It does not block."""
-        self._feed = Feed(run, self._send, lambda: self.progress, self._feed)
+        earlier = self._feed
+        self._feed = Feed(
+            run, self._send, lambda: self.progress, lambda: earlier and earlier.finish(None)
+        )
         if self.was_stopped:  # between two runs
-            run._supervisor.stop(DRAIN_TIMEOUT)
+            self._feed.stop()
 
     def close(self) -> None:
         """An open page keeps what it showed last."""
@@ -105,6 +110,13 @@ class View:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _play_back(self, *about: Any) -> "Playback":
+        """Show a replay, which the result must be told of. The arguments are those of Playback."""
+        from .playback import Playback
+
+        self._feed = Playback(self._send, *about)
+        return self._feed
 
     def _send(self, *message: object) -> bool:
         """False once the page's process is gone. Only our own child reads these pickles."""
@@ -135,14 +147,14 @@ class View:
     def _set(self, node: str, name: str, text: str) -> None:
         if self._feed is None:
             raise RanvierError("the run has not started yet")
-        value = set_from_text(self._feed.run, node, name, text)
+        value = self._feed.set(node, name, text)
         self.has_changed_parameters = True
         print(f"The live view set {node}.{name} to {as_text(value)}", file=sys.stderr, flush=True)
 
     def _stop(self) -> None:
         self.was_stopped = True
         if self._feed:
-            self._feed.run._supervisor.stop(DRAIN_TIMEOUT)
+            self._feed.stop()
 
 
 def _choose_port(port: int | None) -> int:

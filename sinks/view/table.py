@@ -34,7 +34,8 @@ def rows(health: Health) -> list[Row]:
         state = [stats.state] * (stats.state != "running" or not is_bottleneck)
         state += ["bottleneck"] * is_bottleneck
         state += [f"restart {len(stats.faults)}"] * bool(stats.faults)
-        head = [name, ", ".join(state), figure(1e3 * node.median), f"{node.load:.0%}"]
+        load = f"{node.load:.0%}" if stats.busy.count else "–"
+        head = [name, ", ".join(state), figure(1e3 * node.median), load]
         is_down = stats.state in ("restarting", "failed")
         inputs = [edge for edge in health.edges.values() if edge.link.receiver == name]
         if not inputs:

@@ -1,5 +1,6 @@
 """--view, and the table in the terminal."""
 
+import contextlib
 import json
 import re
 import subprocess
@@ -7,12 +8,16 @@ import sys
 
 import pytest
 import typer.main
+from command_kit import ranvier
 from graph_kit import PATIENCE, Count, Relay, balanced, until
-from view_kit import ask, await_news
+from view_kit import Rig, ask, await_news
 
+from ranvier.apps import replaying
 from ranvier.apps.cli import build
 from ranvier.apps.session import Status, follow
+from ranvier.operators.calcium import Trigger
 from ranvier.pipeline import Graph, Node, NodeError, Output, RanvierError, every, launch
+from ranvier.sinks import View
 
 
 def test_every_command_with_an_engine_has_a_view_and_the_demo_has_it_on():
@@ -45,6 +50,34 @@ def test_a_command_prints_its_address_and_stops_from_the_page(tmp_path):
     assert json.loads((tmp_path / "o" / "summary.json").read_text())["ended"] == "interrupted"
     with pytest.raises(ConnectionRefusedError):
         ask(address, "/")
+
+
+def test_a_replay_shows_its_panels_and_parameters_and_takes_only_stop(tmp_path, monkeypatch):
+    graph = Graph()
+    rig, trigger = graph.add("rig", Rig()), graph.add("trigger", Trigger(0, 0.9))
+    graph.connect(rig.activities, trigger.activity)
+    with launch(graph, engine="inline", record=tmp_path / "rec") as run:
+        run.set("trigger", threshold=0.2, refractory=0.1)
+        stimuli = run.tap(trigger.stimuli)
+        until(lambda: stimuli.get(PATIENCE) and stimuli.stamp.seq > 8)
+    sent = run.stats().edges["rig.activities->trigger.activity"].sent
+
+    with View() as view:
+        monkeypatch.setattr(replaying, "open_view", lambda _: contextlib.nullcontext(view))
+        options = "--view", "--set", "trigger.threshold=0.3", "--out", tmp_path / "out"
+        assert ranvier("replay", tmp_path / "rec", *options) == 0
+        view._feed.finish(PATIENCE)
+        news = await_news(view.address, lambda news: news["health"]["state"] == "ended")
+        frames, traces = news["panels"].values()
+        assert frames["caption"].startswith(f"frame {sent - 1} ") and len(frames["cells"]) == 3
+        assert len(traces["seconds"]) == sent and traces["stimuli"]
+        shown = {control["name"]: control["text"] for control in news["controls"]}
+        assert (shown["threshold"], shown["refractory"]) == ("0.3", "0.1")
+        order = {"node": "trigger", "name": "threshold", "text": "1"}
+        assert b"--set trigger.threshold" in ask(view.address, "/set", order)[1]
+        assert ask(view.address, "/stop", {})[0] == 204
+        with pytest.raises(KeyboardInterrupt):
+            view._feed("rig.frames", stimuli.stamp, None)
 
 
 @pytest.mark.parametrize("is_terminal", [False, True])

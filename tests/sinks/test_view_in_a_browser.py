@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from graph_kit import PATIENCE, until
 from playwright.sync_api import expect
-from view_kit import CENTRES, CHROMIUM, Rig, chromium
+from view_kit import CENTRES, CHROMIUM, Rig, activity, chromium
 
 from ranvier.operators.calcium import Trigger
 from ranvier.pipeline import (
+    Activity,
     Boxes,
     Cloud,
     Frame,
@@ -79,6 +80,9 @@ def test_frames_advance_and_take_the_contrast(loop):
     assert int(caption.inner_text().split()[1]) > int(first.split()[1])
     until(lambda: canvas.evaluate(PIXELS) != pixels)
     assert 100 < np.mean(pixels[::4]) < 155
+    until(lambda: np.std(canvas.evaluate(PIXELS)[::4]) < 45)  # an average of uniform noise
+    page.get_by_label("average").uncheck()
+    until(lambda: np.std(canvas.evaluate(PIXELS)[::4]) > 65)
     page.get_by_label("black").press("End")
     page.get_by_label("white").press("End")
     until(lambda: np.mean(canvas.evaluate(PIXELS)[::4]) < 5)
@@ -140,6 +144,8 @@ def test_the_page_is_refused_without_the_token(browser, loop):
 
 class Everything(Node):
     label: str = live(MARKUP)
+    frames = Output[Frame]()
+    activities = Output[Activity]()
     segments = Output[Segmentation]()
     steps = Output[Step]()
     states = Output[GameState]()
@@ -158,6 +164,8 @@ class Everything(Node):
         n = self.stamp.seq
         pixels = np.arange(48 * 56, dtype=np.uint8).reshape(48, 56)
         self.segments.send(Segmentation(Frame(pixels, n), np.int32(7) * (pixels > 200)))
+        self.frames.send(Frame(np.pad([[200]], ((20, 27), (30, 25))), n))
+        self.activities.send(activity(n, [0, 0, 0], shift=(3.0, -5.0)))
         self.steps.send(Step(n, pixels[None], *[None] * 5, {"labels": {MARKUP: [3]}}))
         self.states.send(GameState(n, {MARKUP: [4]}, {MARKUP: 0.5}))
         self.progress.send(Progress(n, n, {MARKUP: 1 / (n + 1), "other": np.nan}, {}))
@@ -183,6 +191,10 @@ def test_every_kind_of_panel_is_drawn_and_names_and_errors_stay_text(browser):
         is_painted = f"canvas => ({PIXELS})(canvas).some((value, at) => value && at % 4 < 3)"
         for canvas in page.locator("canvas").all():
             until(lambda canvas=canvas: canvas.evaluate(is_painted))
+        for is_averaged in True, False:  # either way, the frame is moved under the outlines
+            page.get_by_label("average").set_checked(is_averaged)
+            frame = page.locator(".frames canvas")
+            until(lambda frame=frame: np.argmax(frame.evaluate(PIXELS)[::4]) == 23 * 56 + 25)
         run.set("all", label="fail")
         expect(page.locator("#errors")).to_have_text(f"'all' failed: {MARKUP}")
         expect(page.locator("#state")).to_have_text("failed")

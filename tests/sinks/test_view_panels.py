@@ -29,13 +29,13 @@ def calcium():
     scope = graph.add("scope", VirtualMicroscope())
     branch = add_calcium(graph, scope.frames, fps=10)
     graph.connect(branch.activity, graph.add("trigger", Trigger()).activity)
-    panels, sampling = choose_panels(graph)
+    panels, sampling = choose_panels(graph._plan())
     tapped = "scope.frames learner.cells extract.activity trigger.stimuli".split()
     assert sorted(map(str, sampling)) == sorted(tapped)
     return panels
 
 
-def test_outlines_move_with_the_frame_that_is_shown_and_are_sent_once(calcium):
+def test_a_frame_comes_with_its_own_shift_and_outlines_are_sent_once(calcium):
     panel, _ = calcium
     offer(panel, "learner.cells", cells())
     seen = panel.version
@@ -44,7 +44,10 @@ def test_outlines_move_with_the_frame_that_is_shown_and_are_sent_once(calcium):
         offer(panel, "scope.frames", Frame(np.full((48, 56), index, np.uint8), index))
     offer(panel, "extract.activity", activity(4, [0, 0, 0], shift=(2.0, -1.0)))
     drawn = panel.draw(seen, Wish())
-    assert (drawn["caption"], drawn["shift"]) == ("frame 4", [2, -1])
+    assert (drawn["caption"], drawn["shift"]) == (
+        "frame 4 · corrected by y +2.0, x -1.0 px",
+        [2, -1],
+    )
     assert drawn["picks"] == [("trigger", "targets"), ("trigger", "cells")]
     points = np.array([point.split(",") for point in drawn["cells"][1][2].split()], float)
     assert points.mean(axis=0) == pytest.approx([40, 12], abs=0.3)

@@ -5,8 +5,10 @@ import pytest
 from view_kit import activity, decode
 
 from ranvier.pipeline import Frame, Stamp
+from ranvier.pipeline.learning import PolicyProgress
 from ranvier.sinks.view.board import Board, Reader
 from ranvier.sinks.view.panels.base import Wish
+from ranvier.sinks.view.panels.curves import CurvesPanel
 from ranvier.sinks.view.panels.pictures import FramesPanel
 from ranvier.sinks.view.panels.traces import TracesPanel
 from ranvier.sinks.view.rhythm import Rhythm
@@ -47,7 +49,7 @@ def test_pictures_go_first_and_what_waits_is_not_lost():
     board, reader = Board(), Reader()
     frames = FramesPanel("frames", {"out": "frame"}, "", [])
     traces = TracesPanel("traces", {"out": "activity"}, 30, [], [])
-    board.begin(None, "", [frames, traces], False)
+    board.begin(None, "", [frames, traces], "live")
 
     def advance():
         board.controls([{"version": board.version}])
@@ -67,3 +69,15 @@ def test_pictures_go_first_and_what_waits_is_not_lost():
     assert told(True) == {"1", "controls"}
     board.close()
     assert told(False) == {"0"}
+
+
+def test_a_learning_curve_stays_while_later_runs_try_what_was_learned():
+    board, curves = Board(), CurvesPanel("learner.progress", {"out": "policy"})
+    board.begin(None, "", [curves, FramesPanel("frames", {"out": "frame"}, "", [])], "live")
+    curves.offer("out", None, PolicyProgress(1, 0.5), board.version)
+    for _ in range(2):
+        board.begin(None, "", [], "live")
+    curves.offer("out", None, PolicyProgress(2, 0.4), board.version)
+    [news] = decode(board.news(Reader()))
+    [panel] = news["panels"].values()
+    assert (panel["title"], panel["caption"]) == ("learner.progress, earlier", "1 updates")

@@ -40,6 +40,9 @@ class Panel:
             except Exception as error:  # a user's node may send anything
                 self._trouble = repr(error)
 
+    def outlasts_its_run(self) -> bool:
+        return False
+
     def draw(self, after: int, wish: Wish) -> Drawn | None:
         """None until it has something to show. The browser has seen the version `after`."""
         try:

@@ -5,7 +5,7 @@ import typing
 from collections.abc import Iterator
 from typing import Any
 
-from ranvier.pipeline import Activity, Boxes, Cells, Cloud, Frame, Graph, Stimulus, Tracks
+from ranvier.pipeline import Activity, Boxes, Cells, Cloud, Frame, Stimulus, Tracks
 from ranvier.pipeline.agents import Action, Episode, Message, Observation, Scene
 from ranvier.pipeline.learning import GameState, PolicyProgress, Progress, Tally, TeamProgress
 from ranvier.pipeline.objects import Segmentation
@@ -38,13 +38,16 @@ _CURVES = {
     Episode: "episode",
     TeamProgress: "team",
 }
+_NEWEST_ONLY = Frame, Cells, Segmentation, Step, Cloud, Scene, Observation, Message
+KINDS = {kind.__name__: kind for kind in (*_EVERY_MESSAGE, *_NEWEST_ONLY)}
+"""The types that decide on a panel, by the names that a recording gives them."""
 _PICKS = "targets", "cells", "cell"
 _BUILT_IN = "ranvier.operators", "ranvier.sources.games", "ranvier.sources.virtual", "ranvier.apps"
 
 
-def choose_panels(graph: Graph) -> tuple[list[Panel], dict[Endpoint, tuple[int, float]]]:
+def choose_panels(plan: Plan) -> tuple[list[Panel], dict[Endpoint, tuple[int, float]]]:
     """The panels, and for each output that feeds one, the size and interval of its tap."""
-    streams = _Streams(graph)
+    streams = _Streams(plan)
     makers = _imaging, _segments, _games, _clouds, _talk, _curves, _others
     panels = list(itertools.chain(*(make(streams) for make in makers)))[:MOST_PANELS]
     sampling = {
@@ -59,8 +62,8 @@ def choose_panels(graph: Graph) -> tuple[list[Panel], dict[Endpoint, tuple[int, 
 
 
 class _Streams:
-    def __init__(self, graph: Graph) -> None:
-        self.plan = Plan(graph._in_order(), graph._edges)
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
         self.kinds: dict[Endpoint, Any] = {
             Endpoint(name, port): typing.get_origin(output._type) or output._type
             for name, placed in self.plan.nodes.items()

@@ -82,6 +82,10 @@ class CurvesPanel(Panel):
         for name, score in (progress.scores | {"share sent": progress.sent_share}).items():
             self._add(name, "steps", progress.steps, {name: score})
 
+    def outlasts_its_run(self) -> bool:
+        """What was learned is still of interest while it is being tried out."""
+        return bool(self._curves) and "episode" not in self.feeds.values()
+
     def _add(self, label: str, x_label: str, x: float, values: Mapping[str, float]) -> None:
         if values:
             if label not in self._curves:

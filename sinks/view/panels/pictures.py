@@ -94,11 +94,13 @@ class FramesPanel(Panel):
         frame = next((f for f in reversed(self._frames) if f.index in shifts), self._frames[-1])
         shift = shifts.get(frame.index, self._shifts[-1][1] if shifts else (0, 0))
         drawn: Drawn = {"kind": "frames", "picture": encode(frame.pixels), **self._about}
-        if self._cells is not None:
+        drawn["caption"] = f"frame {frame.index}"
+        if self._shifts:
             drawn["shift"] = np.nan_to_num(shift).tolist()
-            if self._cells_version > after:
-                drawn["cells"] = self._trace(self._cells)
-        return drawn | {"caption": f"frame {frame.index}"}
+            drawn["caption"] += " · corrected by y {:+.1f}, x {:+.1f} px".format(*drawn["shift"])
+        if self._cells is not None and self._cells_version > after:
+            drawn["cells"] = self._trace(self._cells)
+        return drawn
 
     def _trace(self, cells: Cells) -> dict[int, Shape]:
         """Outlining is dear, so it is only for cells that are new or have changed."""

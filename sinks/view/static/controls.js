@@ -9,7 +9,11 @@ const WIDEST_SLIDER = 1e6;
 
 export const fieldOf = (node, name) => fields.get(nameOf(node, name));
 
-export function clearControls() {
+// In a replay, the parameters are only shown.
+export let isFixed = false;
+
+export function clearControls(willBeFixed) {
+  isFixed = willBeFixed;
   fields.clear();
   byId("fields").replaceChildren();
   byId("controls").hidden = true;

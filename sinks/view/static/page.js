@@ -1,7 +1,7 @@
 // Asks for news, shows it, and asks again.
 
 import { Cloud } from "./cloud.js";
-import { clearControls, showControls } from "./controls.js";
+import { clearControls, isFixed, showControls } from "./controls.js";
 import { byId, fillTable, html, write } from "./dom.js";
 import { showGraph, showHealth } from "./health.js";
 import { NoContact, fetchNews, order } from "./link.js";
@@ -44,6 +44,11 @@ const WIDGETS = {
   table: Table,
   text: Text,
 };
+const ABOUT_CHANGES = {
+  live: "not recorded",
+  recorded: "logged in the recording",
+  replayed: "as replayed",
+};
 const panels = new Map();
 const inSight = new WeakMap();
 const sight = new IntersectionObserver((entries) =>
@@ -74,13 +79,14 @@ function addPanel(number, drawn) {
 
 function show(news) {
   if (news.run) {
+    byId("waiting").hidden = true;
     panels.clear();
     sight.disconnect();
     pinned.clear();
     byId("panels").replaceChildren();
-    clearControls();
+    clearControls(news.run.kind === "replayed");
     showGraph(news.run.svg);
-    write(byId("recorded"), news.run.is_recorded ? "logged in the recording" : "not recorded");
+    write(byId("recorded"), ABOUT_CHANGES[news.run.kind]);
   }
   if (news.controls) showControls(news.controls);
   if (news.health) showHealth(news.health);
@@ -110,7 +116,7 @@ function showState(state) {
   const isBad = state === "failed" || state === "no contact";
   write(byId("state"), state);
   byId("state").className = `pill ${state === "running" ? "good" : isBad ? "bad" : ""}`;
-  byId("fields").disabled = state !== "running";
+  byId("fields").disabled = isFixed || state !== "running";
   document.body.classList.toggle("stale", state === "no contact");
   document.title = `Ranvier: ${state}`;
 }

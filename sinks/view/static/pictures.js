@@ -1,10 +1,12 @@
 // Frames with cell outlines, segments, and games.
 
-import { fieldOf, rolesOf } from "./controls.js";
+import { fieldOf, isFixed, rolesOf } from "./controls.js";
 import { RGB, checkbox, figure, fillTable, html, svg, write } from "./dom.js";
 
 // The cells whose traces were asked for, by the name of their activity.
 export const pinned = new Map();
+
+const NEWEST_SHARE = 0.25; // of a running average
 
 function greys(black, scale) {
   const table = new Int32Array(1 << 16);
@@ -18,6 +20,20 @@ function greys(black, scale) {
 function paintGrey(data, levels, table) {
   const pixels = new Int32Array(data.buffer);
   for (let at = 0; at < pixels.length; at++) pixels[at] = table[levels[at]];
+}
+
+// Moves each pixel of `mean` by this share of the way to the shifted picture's, and paints it.
+function paintMean(data, levels, table, mean, width, [down, right], share) {
+  const pixels = new Int32Array(data.buffer);
+  const [height, weight] = [pixels.length / width, Math.round(256 * share)];
+  for (let row = Math.max(down, 0); row < height + Math.min(down, 0); row++) {
+    const [end, back] = [(row + 1) * width + Math.min(right, 0), down * width + right];
+    for (let at = row * width + Math.max(right, 0); at < end; at++) {
+      const fine = mean[at] + ((((table[levels[at - back]] & 0xff00) - mean[at]) * weight) >> 8);
+      mean[at] = fine;
+      pixels[at] = ((fine >> 8) * 0x010101) | (255 << 24);
+    }
+  }
 }
 
 function paintColour(data, levels, black, scale) {
@@ -56,10 +72,10 @@ class Picture {
   // `shift` is (y, x), in whole pixels of the picture.
   show(picture, { tint, shift = [0, 0] } = {}) {
     Object.assign(this, { picture, tint, shift });
-    this.repaint();
+    this.repaint(NEWEST_SHARE);
   }
 
-  repaint() {
+  repaint(share = 1) {
     const { canvas, picture } = this;
     const {
       levels,
@@ -71,20 +87,21 @@ class Picture {
       Object.assign(canvas, { width, height });
       this.overlay.setAttribute("viewBox", `-0.5 -0.5 ${width} ${height}`);
       this.image = new ImageData(width, height);
-      this.image.data.fill(255);
+      new Int32Array(this.image.data.buffer).fill(255 << 24);
+      [this.mean, share] = [new Uint16Array(width * height), 1];
     }
     const [black, white] = this.contrast().map((value) => (value - offset) / gain);
     const { data } = this.image;
     const scale = 255 / (white - black || 1);
-    if (channels === 1) {
-      if (this.greysFor !== `${black} ${scale}`)
-        [this.greys, this.greysFor] = [greys(black, scale), `${black} ${scale}`];
-      paintGrey(data, levels, this.greys);
-    } else {
-      paintColour(data, levels, black, scale);
-    }
+    if (channels === 1 && this.greysFor !== `${black} ${scale}`)
+      [this.greys, this.greysFor] = [greys(black, scale), `${black} ${scale}`];
+    const isMean = channels === 1 && this.isAveraging;
+    if (isMean) paintMean(data, levels, this.greys, this.mean, width, this.shift, share);
+    else if (channels === 1) paintGrey(data, levels, this.greys);
+    else paintColour(data, levels, black, scale);
     this.tint?.(data);
-    const [context, [y, x]] = [canvas.getContext("2d", { alpha: false }), this.shift];
+    const [y, x] = isMean ? [0, 0] : this.shift;
+    const context = canvas.getContext("2d", { alpha: false });
     if (x || y) context.clearRect(0, 0, width, height);
     context.putImageData(this.image, x, y);
   }
@@ -130,14 +147,28 @@ export class Frames {
     const { stage, overlay, tools } = this.picture;
     overlay.append(this.layer);
     body.append(stage, tools);
-    if (!activity) return;
-    const actions = picks.map(([node, name]) => `sets ${node}.${name}`).concat("shows its trace");
+    // A single frame of a calcium movie is mostly noise.
+    this.picture.isAveraging = Boolean(activity);
+    const setAveraging = (on) => {
+      this.picture.isAveraging = on;
+      this.picture.repaint();
+    };
+    const average = checkbox("average", this.picture.isAveraging, setAveraging);
+    if (!activity) {
+      tools.append(average);
+      return;
+    }
+    this.settable = isFixed ? [] : picks;
+    const actions = this.settable
+      .map(([node, name]) => `sets ${node}.${name}`)
+      .concat("shows its trace");
     this.action = html("select", {}, ...actions.map((text) => html("option", {}, text)));
     stage.classList.add("no-numbers");
     const more = [
       html("label", { title: "Shift-click adds or removes a cell" }, "a click", this.action),
       checkbox("outlines", true, (on) => stage.classList.toggle("no-outlines", !on)),
       checkbox("ids", false, (on) => stage.classList.toggle("no-numbers", !on)),
+      average,
     ];
     body.append(html("div", { className: "tools" }, ...more));
     // Not "click", which is lost if the cell is redrawn while the button is down.
@@ -190,7 +221,7 @@ export class Frames {
   choose(id, isAdding) {
     const toggled = (ids) =>
       ids.includes(id) ? ids.filter((other) => other !== id) : [...ids, id];
-    const pick = this.picks[this.action.selectedIndex];
+    const pick = this.settable[this.action.selectedIndex];
     if (pick) {
       const field = fieldOf(...pick);
       field.send(

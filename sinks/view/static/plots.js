@@ -9,7 +9,8 @@ const LABEL = { labelSize: 18, labelFont: "12px system-ui, sans-serif", size: 26
 const COLOUR = {
   watched: "#57b8ff",
   target: "#ff6b6b",
-  other: "#b8c1cc",
+  pinned: "#ffffff",
+  other: "#a3adb9",
   spike: "#5ec98a",
   stimulus: "#ffb347",
 };
@@ -63,12 +64,15 @@ export class Traces {
   show(traces) {
     const { ids, dff, seconds, end } = traces;
     this.traces = traces;
-    const peak = dff.reduce((most, line) => line.reduce((a, b) => (b > a ? b : a), most), 0);
+    const peaks = dff.map((line) => line.reduce((most, value) => (value > most ? value : most), 0));
+    // One very bright cell may reach into the row above, but the top row has none to reach into.
+    const usual = peaks.toSorted((a, b) => a - b)[Math.floor(0.75 * (peaks.length - 1))];
+    const peak = Math.max(usual ?? 0, ...peaks.map((most, row) => most / (row ? 2 : 1)));
     this.lane = LANE_HEIGHTS.find((height) => 1.3 * height >= peak) ?? peak;
     write(this.scale, `rows are ${figure(this.lane)} ΔF/F apart`);
-    const { watched, target } = rolesOf(this.picks);
-    const roles = ids.map((id) =>
-      watched.includes(id) ? "watched" : target.includes(id) ? "target" : "other",
+    const chosen = { ...rolesOf(this.picks), pinned: pinned.get(this.title) ?? [] };
+    const roles = ids.map(
+      (id) => Object.keys(chosen).find((role) => chosen[role].includes(id)) ?? "other",
     );
     if (`${ids} ${roles}` !== this.layout) this.layOut(ids, roles);
     this.plot.setData([
@@ -162,8 +166,11 @@ export class Curves {
 
 function curveIn(stage, { label, x_label, names }) {
   const range = (_, least, most) => (least < most ? [least, most] : [least - 1, most + 1]);
+  // Left to itself, uPlot draws a line of zeros on a scale up to 100.
+  const levels = (_, least, most) =>
+    least || most ? uPlot.rangeNum(least, most, 0.1, true) : [0, 1];
   return plotIn(stage, {
-    scales: { x: { time: false, range } },
+    scales: { x: { time: false, range }, y: { range: levels } },
     axes: [
       { ...AXIS, ...LABEL, label: x_label, space: 70 },
       {

@@ -3,13 +3,13 @@
 import { COLOURS, html, svg } from "./dom.js";
 
 const RADIUS = 150;
-const DOT = 28;
+const DOT = 31;
 const ROW = 24;
 const RECENT = 4; // steps for which a speaker stays lit
 
 export class Talk {
   constructor(body) {
-    this.ring = svg("svg", { viewBox: "-185 -185 370 370", "font-size": 14 });
+    this.ring = svg("svg", { viewBox: "-185 -185 370 370", "font-size": 12.5 });
     this.raster = svg("svg", { "font-size": 12 });
     const stages = [this.ring, this.raster].map((part) =>
       html("div", { className: "stage" }, part),
