@@ -1,6 +1,8 @@
 """From the `type` in a graph file to a node class."""
 
-import importlib
+import ast
+import contextlib
+import importlib.util
 import pkgutil
 import sys
 from collections.abc import Iterator
@@ -10,35 +12,41 @@ from types import ModuleType
 import ranvier.operators
 from ranvier.pipeline import GraphError, Node
 from ranvier.pipeline.errors import suggest
+from ranvier.pipeline.extras import MissingExtra
 
 
 def find_class(name: str, folder: Path) -> type[Node]:
     """A built-in node by its name, or "module:Class" from beside the file or installed."""
     if ":" in name:
         return _own_class(name, folder)
-    known: list[str] = []
-    unavailable = []
     for package in _packages():
-        try:
-            classes = _node_classes(importlib.import_module(package))
-        except ImportError as error:
-            unavailable.append(f" ({package} was not searched: {error})")
-            continue
-        if name in classes:
-            return classes[name]
-        known += classes
-    raise GraphError(
-        f"there is no node type '{name}'. {suggest(name, known)}{''.join(unavailable)}"
-    )
+        if name in _exported(package):
+            classes = _node_classes(importlib.import_module(package))  # or it names its extra
+            if name in classes:
+                return classes[name]
+    known: list[str] = []
+    for package in _packages():
+        with contextlib.suppress(MissingExtra):
+            known += _node_classes(importlib.import_module(package))
+    raise GraphError(f"there is no node type '{name}'. {suggest(name, known)}")
 
 
 def _packages() -> Iterator[str]:
-    """The light ones first, so that a rig's graph does not wait for Torch to load."""
     yield from ("ranvier.sources", "ranvier.sinks", "ranvier.pipeline")
-    fields = [module.name for module in pkgutil.iter_modules(ranvier.operators.__path__)]
-    for field in sorted(fields, key=lambda name: name != "calcium"):
-        yield f"ranvier.operators.{field}"
+    for field in pkgutil.iter_modules(ranvier.operators.__path__):
+        if field.ispkg:
+            yield f"ranvier.operators.{field.name}"
     yield from ("ranvier.sources.agents", "ranvier.sources.games")
+
+
+def _exported(package: str) -> list[str]:
+    """Its `__all__`, read from the source, since importing it may need an extra or load Torch."""
+    spec = importlib.util.find_spec(package)
+    assert spec and spec.origin
+    for statement in ast.parse(Path(spec.origin).read_bytes()).body:
+        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "__all__":
+            return list(ast.literal_eval(statement.value))
+    return []
 
 
 def _node_classes(module: ModuleType) -> dict[str, type[Node]]:

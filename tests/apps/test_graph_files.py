@@ -1,4 +1,5 @@
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -237,3 +238,11 @@ def test_a_game_can_be_named(file):
         ' { from = "agent.actions", to = "game.actions", feedback = true }]'
     )
     assert ranvier("run", file, "--engine", "inline") == 0
+
+
+def test_a_node_of_a_missing_extra_names_the_install_command(file):
+    file.write_text('version = 1\nnodes.a = { type = "Segment" }')
+    without_torch = "import sys; sys.modules['torch'] = None; import ranvier.apps.__main__"
+    command = [sys.executable, "-c", without_torch, "check", file]
+    said = subprocess.run(command, capture_output=True, text=True).stderr
+    assert said.count("\n") == 1 and "node 'a': this needs torch: run pip install" in said
