@@ -40,7 +40,7 @@ class Server:
         self._nonce = secrets.token_hex(16)
         self._board = Board()
         self._changed = asyncio.Condition()
-        self._orders: dict[int, asyncio.Future[str | None]] = {}
+        self._orders: dict[int, tuple[str, asyncio.Future[str | None]]] = {}
         self._numbers = itertools.count()
         self._is_watched = False
         self._has_told_the_end = asyncio.Event()
@@ -65,10 +65,12 @@ class Server:
         while message := await asyncio.to_thread(_hear):
             kind, *content = message
             if kind == "answer":
-                self._orders.pop(content[0]).set_result(content[1])
+                self._orders.pop(content[0])[1].set_result(content[1])
             else:
                 getattr(self._board, kind)(*content)
                 await self._announce()
+        for order, answer in self._orders.values():  # a quick end can overtake its own answer
+            answer.set_result(None if order == "stop" else "The run has ended.")
         self._is_closed = True
         self._board.close()
         await self._announce()
@@ -189,7 +191,8 @@ class Server:
 
     async def _order(self, *order: str) -> web.Response:
         number = next(self._numbers)
-        self._orders[number] = answer = asyncio.get_running_loop().create_future()
+        answer = asyncio.get_running_loop().create_future()
+        self._orders[number] = order[0], answer
         _tell([number, *order])
         await asyncio.wait([answer], timeout=_ORDER_TIMEOUT)
         if not answer.done():

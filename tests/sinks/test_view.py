@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -209,6 +210,15 @@ def test_a_frozen_or_dead_page_holds_nothing_up(engine, capsys, caplog):
     assert balanced(run).edges["rig.frames->relay.inp"].dropped == 0
     assert "The run goes on without it" in caplog.text
     view.close()
+
+
+def test_stop_is_answered_even_if_the_view_closes_first():
+    with View() as view, ThreadPoolExecutor() as pool:
+        view._answer = lambda *_: None
+        asked = pool.submit(ask, view.address, "/stop", {})
+        until(lambda: view.was_stopped)
+        view.close()
+        assert asked.result() == (204, b"")
 
 
 def test_the_page_ends_with_a_killed_launcher():
