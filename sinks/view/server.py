@@ -58,6 +58,7 @@ class Server:
         app.router.add_get("/metrics", self._metrics)
         app.router.add_post("/set", self._set)
         app.router.add_post("/stop", self._stop)
+        app.router.add_post("/farewell", self._farewell)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=_FAREWELL / 2)
         await runner.setup()
         await web.SockSite(runner, listener).start()
@@ -142,7 +143,7 @@ class Server:
             raise web.HTTPBadRequest(text="This is not a question of the page's.") from None
         # With a newer version than ours, it has watched an earlier command.
         reader = Reader(after, wishes) if after <= self._board.version else Reader()
-        self._is_watched = True
+        self._is_watched |= "seconds" in request.query
         response = web.StreamResponse()
         with contextlib.suppress(ConnectionError):  # a browser hangs up when its wishes change
             await response.prepare(request)
@@ -160,7 +161,6 @@ class Server:
                 whole_at = began + _WHOLE_EVERY
             await response.write(self._board.news(reader, is_whole))
             if is_last:
-                self._has_told_the_end.set()
                 return
             await asyncio.sleep(began + pause - time.monotonic())
             if began >= until:
@@ -188,6 +188,11 @@ class Server:
 
     async def _stop(self, _: web.Request) -> web.Response:
         return await self._order("stop")
+
+    async def _farewell(self, _: web.Request) -> web.Response:
+        """Sending the last news is not enough: a browser may have hung up before it read them."""
+        self._has_told_the_end.set()
+        return web.Response(status=204)
 
     async def _order(self, *order: str) -> web.Response:
         number = next(self._numbers)

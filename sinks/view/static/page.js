@@ -10,7 +10,7 @@ import { Curves, Traces } from "./plots.js";
 import { Talk } from "./talk.js";
 
 const [SHORTEST_PAUSE, LONGEST_PAUSE] = [70, 500]; // ms between two pictures
-// The browser may share its cores with the loop, so its scripts take at most this share of the time.
+// The browser may share its cores with the loop, so its scripts get only this share of the time.
 const DUTY = 0.15;
 const [LONGEST_STREAM, LATE] = [4000, 1200]; // ms
 const SILENCE = 4000;
@@ -127,6 +127,7 @@ async function follow() {
     await new Promise(requestAnimationFrame); // a hidden tab gets none, and so asks for nothing
     const [askedAt, asked] = [performance.now(), wishes(() => 0)];
     const pause = Math.min(Math.max(cost / DUTY, SHORTEST_PAUSE), LONGEST_PAUSE);
+    const isLate = () => performance.now() - askedAt > span + LATE;
     const question = { after, wishes: wishes((panel) => panel.seen) };
     try {
       for await (const news of fetchNews({
@@ -145,7 +146,7 @@ async function follow() {
           );
         const isSilent = state === "running" && began - heardAt > SILENCE;
         showState(isSilent ? "running, but slow to answer" : state);
-        if (document.hidden || wishes(() => 0) !== asked) break;
+        if (document.hidden || isLate() || wishes(() => 0) !== asked) break;
       }
     } catch (error) {
       if (!(error instanceof NoContact)) throw error;
@@ -155,8 +156,7 @@ async function follow() {
       await sleep(1000);
     }
     // Behind a slow link, it asks for one picture at a time.
-    const isLate = performance.now() - askedAt > span + LATE;
-    span = isLate ? 0 : Math.min(2 * span + 250, LONGEST_STREAM);
+    span = isLate() ? 0 : Math.min(2 * span + 250, LONGEST_STREAM);
   }
 }
 
@@ -166,4 +166,5 @@ byId("stop").onclick = async () => {
   if (refusal) write(byId("stop"), "Stop: no answer");
 };
 await follow();
+order("/farewell");
 Object.assign(byId("stop"), { disabled: true, textContent: "Stop" });
