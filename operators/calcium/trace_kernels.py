@@ -33,11 +33,12 @@ def _quiet_level(blocks: Floats, noise: float) -> float:
     """The mean of the blocks that lie within noise of the lowest fifth."""
     rank, low = len(blocks) // 5, np.float32(np.inf)
     for candidate in blocks:
-        below = 0
-        for other in blocks:
-            below += other <= candidate
-        if below > rank:
-            low = min(low, candidate)
+        if candidate < low:
+            below = 0
+            for other in blocks:
+                below += other <= candidate
+            if below > rank:
+                low = candidate
     total, count = 0.0, 0
     for value in blocks:
         if value <= low + 2.5 * noise:
