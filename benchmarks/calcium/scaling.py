@@ -57,7 +57,7 @@ def draw(times):
 
 if __name__ == "__main__":
     print(
-        f"| Frame | Cells found | One read, ms | One thread, ms | In reads | {THREADS} threads, ms "
+        f"| Frame | Cells, found and true | One read, ms | One thread, ms | In reads | {THREADS} threads, ms "
         "| Piecewise, one thread, ms | Learning, ms |\n|---|---|---|---|---|---|---|---|"
     )
     rows = []
@@ -65,7 +65,7 @@ if __name__ == "__main__":
         found, row = measure(size, cells)
         read, alone, shared, piecewise, learning = row
         print(
-            f"| {size}×{size} | {found:,} of {cells:,} | {read:.2f} | {alone:.1f} "
+            f"| {size}×{size} | {found:,} / {cells:,} | {read:.2f} | {alone:.1f} "
             f"| {alone / read:.0f} | {shared:.1f} | {piecewise:.1f} | {learning:.1f} |",
             flush=True,
         )

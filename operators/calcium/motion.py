@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from ranvier.pipeline import InputError
 from ranvier.pipeline.parameters import require_positive
 
-from ..kernels import Floats, Ints, compile_kernels
+from ..kernels import Floats, compile_kernels
 from . import filters, motion_kernels, warp_kernels
 from .bending import Bending
 from .passes import Held, Passes
-from .template import Match, Template, bands, detail, tiles, without_noise
+from .template import Match, Template, bands, detail, some_of, tiles, without_noise
 
 SMALLEST_SIDE = 16
 _MEMORY = 1200  # frames in the template's mean
@@ -184,16 +184,14 @@ class MotionCorrector:
         if 1 in steps:
             self._draft = detail(self._passes, self._draft, self.cell_diameter)
         if 2 in steps:
-            self._template = Template.of(self._passes, self._draft, self._mean, self._boxes())
-            self._draft = None
+            self._template, self._draft = self._next_template(), None
 
-    def _boxes(self) -> Ints:
-        """The tiles, or as many bands of rows as it takes to place a frame."""
-        shape = self._mean.shape
-        if self._bending is not None:
-            return tiles(shape, *self._bending.field.shape[1:])
-        count = len(bands(shape, 1))
-        before = count if self._template is None else len(self._template.boxes)
-        boxes = bands(shape, int((self._usual_peak / _AMPLE_PEAK) ** 2 * count / before))
-        self._usual_peak *= math.sqrt(len(boxes) / before)
-        return boxes
+    def _next_template(self) -> Template:
+        """It places a frame by no more of its boxes than that takes."""
+        shape, bending = self._mean.shape, self._bending
+        boxes = bands(shape) if bending is None else tiles(shape, *bending.field.shape[1:])
+        before = len(boxes) if self._template is None else len(self._template.chosen)
+        needed = (_AMPLE_PEAK / max(self._usual_peak, 1)) ** 2 * before / len(boxes)
+        chosen = some_of(len(boxes), needed if needed <= 0.5 else 1)  # less saves too little
+        self._usual_peak *= math.sqrt(len(chosen) / before)
+        return Template.of(self._passes, self._draft, self._mean, boxes, chosen)

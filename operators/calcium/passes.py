@@ -51,8 +51,11 @@ class Passes:
 
     def correlate(self, image: Held, level: float, pattern: Held, boxes: Ints) -> Floats:
         sums = np.empty((len(boxes), 3, 3), np.float32)
-        pixels = len(boxes) * int((boxes[0, 1] - boxes[0, 0]) * (boxes[0, 3] - boxes[0, 2]))
-        share_out(len(boxes), pixels, motion_kernels.correlate, image, level, pattern, boxes, sums)
+        top, bottom, left, right, _, _ = boxes[0].tolist()
+        is_band = right - left == image.shape[1]
+        correlate = motion_kernels.correlate if is_band else warp_kernels.correlate_tiles
+        pixels = len(boxes) * (bottom - top) * (right - left)
+        share_out(len(boxes), pixels, correlate, image, level, pattern, boxes, sums)
         return sums
 
     def resample(self, image: Held, dy: float, dx: float, fill: Held, out: Held) -> None:

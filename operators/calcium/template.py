@@ -15,6 +15,7 @@ from .passes import Held, Passes
 _LONGEST_CLIMB = 6
 _LONGEST_TILE_CLIMB = 4
 _BAND = 32  # rows
+_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 class Match(NamedTuple):
@@ -33,11 +34,14 @@ def tiles(shape: tuple[int, ...], rows: int, columns: int) -> Ints:
     return np.array([(*y, *x, 0, 0) for y, x in itertools.product(down, across)], np.int64)
 
 
-def bands(shape: tuple[int, ...], thinning: int) -> Ints:
-    """Boxes for one in `thinning` of a frame's bands of rows, and for eight at least."""
-    every = tiles(shape, max(shape[0] // _BAND, 1), 1)
-    step = max(min(thinning, len(every) // 8), 1)
-    return every[step // 2 :: step].copy()
+def bands(shape: tuple[int, ...]) -> Ints:
+    return tiles(shape, max(shape[0] // _BAND, 1), 1)
+
+
+def some_of(count: int, share: float) -> Ints:
+    """That share of the numbers below `count`, and eight at least, spread with no period."""
+    scattered = np.argsort(np.arange(count) * _GOLDEN % 1)
+    return np.sort(scattered[: max(math.ceil(share * count), 8)])
 
 
 @dataclass(eq=False)
@@ -45,18 +49,20 @@ class Template:
     pattern: Held
     """The mean image without its noise, and without the coarse changes that activity brings."""
     boxes: Ints
-    """The parts of it that are compared. Each is moved by its last two numbers."""
+    """Its parts. Each is moved by its last two numbers."""
+    chosen: Ints
+    """The boxes that place a frame as a whole."""
     norms: Floats
     biases: Floats
     """Where the mean image itself peaks: the edges of a small view pull the peak aside."""
     sharpnesses: Floats
     """The peak's curvature over its height, per square pixel. These three have a row for each
-    box, and a last one for all together."""
+    box, and a last one for the chosen together."""
 
     @classmethod
-    def of(cls, passes: Passes, pattern: Held, mean: Held, boxes: Ints) -> Self:
+    def of(cls, passes: Passes, pattern: Held, mean: Held, boxes: Ints, chosen: Ints) -> Self:
         energy, sums = (
-            np.concatenate([each, each.sum(0, keepdims=True)])
+            np.concatenate([each, each[chosen].sum(0, keepdims=True)])
             for each in (
                 passes.correlate(pattern, 0, pattern, boxes),
                 passes.correlate(mean, passes.level(mean), pattern, boxes),
@@ -66,7 +72,7 @@ class Template:
         sides = sums[:, 0, 1] + sums[:, 2, 1] + sums[:, 1, 0] + sums[:, 1, 2]
         biases = summits(sums)[:, :2] * (peaks > 0)[:, None]
         sharpnesses = np.nan_to_num(2 - sides / (2 * peaks))
-        return cls(pattern, boxes, np.sqrt(energy[:, 1, 1]), biases, sharpnesses)
+        return cls(pattern, boxes, chosen, np.sqrt(energy[:, 1, 1]), biases, sharpnesses)
 
     @property
     def sharpness(self) -> float:
@@ -80,7 +86,7 @@ class Template:
         for _ in range(_LONGEST_CLIMB):
             if max(abs(y), abs(x)) > limit:
                 break
-            boxes = self.boxes.copy()
+            boxes = self.boxes[self.chosen]
             boxes[:, 4:] += y, x
             sums = passes.correlate(image, level, self.pattern, boxes).sum(0, keepdims=True)
             [[dy, dx, step_y, step_x]] = summits(sums).tolist()

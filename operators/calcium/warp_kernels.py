@@ -1,4 +1,4 @@
-"""Moving each part of a frame by its own amount.
+"""Finding how each part of a frame has moved, and moving it back.
 
 A field [2, rows, columns] holds (y, x) displacements at the centres of equal tiles. Between the
 centres it is linear, and it carries straight on beyond the outermost.
@@ -8,8 +8,61 @@ import math
 
 import numpy as np
 
-from ..kernels import Floats, Image, OutImage, Pixels, Stack, helper, kernel, portable
-from .motion_kernels import cubic_taps
+from ..kernels import (
+    Floats,
+    Image,
+    Ints,
+    OutImage,
+    OutStack,
+    Pairs,
+    Pixels,
+    Stack,
+    helper,
+    kernel,
+    portable,
+)
+from .motion_kernels import cubic_taps, in_view
+
+
+@kernel
+def correlate_tiles(
+    first: int, last: int, image: Pixels, level: float, pattern: Image, boxes: Pairs, sums: OutStack
+) -> None:
+    """`correlate` for narrow boxes. Each is copied into one long row, which vectorises better."""
+    room = 0
+    for n in range(first, last):
+        room = max(room, (boxes[n, 1] - boxes[n, 0] + 3) * (boxes[n, 3] - boxes[n, 2] + 2))
+    pixels, weights = np.zeros(room, np.float32), np.zeros(room, np.float32)
+    for n in range(first, last):
+        dy, dx = boxes[n, 4], boxes[n, 5]
+        top, bottom = in_view(boxes[n, 0], boxes[n, 1], dy, image.shape[0])
+        left, right = in_view(boxes[n, 2], boxes[n, 3], dx, image.shape[1])
+        sums[n] = 0
+        if top >= bottom or left >= right:
+            continue
+        rows, pitch = bottom - top, right - left + 2
+        for y in range(rows + 2):
+            row, start, column = (
+                np.uint64(top + dy + y - 1),
+                np.uint64(y * pitch),
+                np.uint64(left + dx - 1),
+            )
+            for x in range(np.uint64(pitch)):
+                pixels[start + x] = np.float32(image[row, column + x]) - level
+        for y in range(rows):
+            row, start, column = np.uint64(top + y), np.uint64(y * pitch), np.uint64(left)
+            for x in range(np.uint64(pitch - 2)):
+                weights[start + x] = pattern[row, column + x]
+            weights[(y + 1) * pitch - 2] = weights[(y + 1) * pitch - 1] = 0
+        for i in range(3):
+            line, a, b, c = pixels[i * pitch :], np.float32(0), np.float32(0), np.float32(0)
+            for k in range(rows * pitch):
+                a, b, c = (
+                    a + weights[k] * line[k],
+                    b + weights[k] * line[k + 1],
+                    c + weights[k] * line[k + 2],
+                )
+            sums[n, i, 0], sums[n, i, 1], sums[n, i, 2] = a, b, c
 
 
 @portable
@@ -45,10 +98,16 @@ def field_at(field: Stack, places: Image, height: int, width: int) -> Floats:
 
 
 @helper
-def _run_from(moves: Floats, start: int) -> tuple[int, int]:
+def _run_from(moves: Floats, corners: Ints, start: int) -> tuple[int, int]:
     """The whole part of moves[start], and the end of the stretch that shares it."""
     whole = math.floor(moves[start])
     low, high, end = np.float32(whole), np.float32(whole + 1), start + 1
+    # The moves are straight between corners, so where both ends are in range, all between are.
+    for corner in corners:
+        if corner >= end:
+            if not low <= moves[corner] < high:
+                break
+            end = corner + 1
     while end < len(moves) and low <= moves[np.uint64(end)] < high:
         end += 1
     return whole, end
@@ -64,12 +123,17 @@ def warp(first: int, last: int, image: Pixels, field: Stack, fill: Image, out: O
     height, width = image.shape
     rows, columns = field.shape[1:]
     lead = math.floor(field[1, rows // 2, columns // 2])
-    spread = np.empty((2, rows, width), np.float32)
+    # Padded, since rows that lie a power of two apart push each other out of the cache.
+    spread = np.empty((2, rows, width + 16), np.float32)
+    corners = np.zeros((2, 2 * columns), np.int64)
     for axis in range(2):
         for x in range(width):
             j, m, t = between(x - (lead if axis == 0 else 0), width, columns)
             for i in range(rows):
                 spread[axis, i, x] = field[axis, i, j] + t * (field[axis, i, m] - field[axis, i, j])
+            if not corners[axis, 2 * j]:  # the first and the last pixel between two centres
+                corners[axis, 2 * j] = x
+            corners[axis, 2 * j + 1] = x
     moves, line = np.empty((2, width), np.float32), np.empty(width + 4, np.float32)
     hidden = np.empty(width, np.bool_)
     for y in range(first, last):
@@ -80,7 +144,7 @@ def warp(first: int, last: int, image: Pixels, field: Stack, fill: Image, out: O
                 move[x] = upper[x] + t * (lower[x] - upper[x])
         start, is_near_edge = 0, False
         while start < width:
-            iy, end = _run_from(moves[0], start)
+            iy, end = _run_from(moves[0], corners[0], start)
             is_near_edge |= not 0 <= y + iy < height - 1
             r0 = image[min(max(y + iy - 1, 0), height - 1), start:end]
             r1 = image[min(max(y + iy, 0), height - 1), start:end]
@@ -99,7 +163,7 @@ def warp(first: int, last: int, image: Pixels, field: Stack, fill: Image, out: O
                 hidden[x] = not -0.5 <= y + moves[0, x] < height - 0.5
         start = 0
         while start < width:
-            ix, end = _run_from(moves[1], start)
+            ix, end = _run_from(moves[1], corners[1], start)
             left = min(max(start, -1 - ix), end)
             right = max(min(end, width - ix), left)
             move, target, source = moves[1, left:right], out[y, left:], line[left + ix + 1 :]

@@ -57,14 +57,15 @@ def test_one_infinite_pixel_in_any_row_spoils_the_noise(random):
 
 @pytest.mark.parametrize("shift", [(0, 0), (5, -9), (-17, 1)])
 @pytest.mark.parametrize("dtype", [np.float32, np.uint16])
-def test_correlate(random, shift, dtype):
+@pytest.mark.parametrize("columns", [1, 5])
+def test_correlate(random, shift, dtype, columns):
     image, pattern = images(random, 2)
     image = (9 * image).astype(dtype)
     padded = np.pad(image - 4.5, 20, constant_values=np.nan)
     offsets = [(20 + shift[0] + i, 20 + shift[1] + j) for i in (-1, 0, 1) for j in (-1, 0, 1)]
     products = np.array([padded[y:, x:][: SHAPE[0], : SHAPE[1]] * pattern for y, x in offsets])
     products[:, ~np.isfinite(products).all(0)] = 0
-    boxes = tiles(SHAPE, 3, 2)
+    boxes = tiles(SHAPE, 3, columns)
     boxes[:, 4:] = shift
     expected = [products[:, a:b, c:d].sum((1, 2)).reshape(3, 3) for a, b, c, d, *_ in boxes]
     assert_allclose(Passes().correlate(image, 4.5, pattern, boxes), expected, atol=2e-3)

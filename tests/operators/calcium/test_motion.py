@@ -117,6 +117,6 @@ def test_a_large_clear_frame_is_placed_by_some_of_its_rows():
     shifts = random.integers(-2, 3, (40, 2))
     frames = [np.roll(scene, shift, (0, 1)) + random.normal(0, 50, scene.shape) for shift in shifts]
     registered = [correct(pixels) for pixels in frames]
-    assert len(correct._template.boxes) <= 11 and errors(registered, shifts).max() < 0.05
+    assert len(correct._template.chosen) <= 11 and errors(registered, shifts).max() < 0.05
     assert min(frame.confidence for frame in registered) > 0.8
     assert correct(random.normal(1000, 50, scene.shape)).flagged
