@@ -1,4 +1,4 @@
-"""The options of every command that takes frames as its INPUT, and of those that take a graph."""
+"""The arguments and options that name a command's input: frames, a graph file or a game."""
 
 from pathlib import Path
 from typing import Annotated
@@ -39,6 +39,11 @@ GraphFile = Annotated[Path, typer.Argument(metavar="FILE", help="A graph, in TOM
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NODE.PARAM=VALUE", help="Change a parameter; may be repeated."),
+]
+Game = Annotated[str, typer.Argument(help="An Atari game, such as pong or ms_pacman.")]
+Plane = Annotated[int, typer.Option(min=0, help="The plane, counted from 0.")]
+Pace = Annotated[
+    bool, typer.Option("--pace", help="Play the movie at its frame rate, like a camera.")
 ]
 Follow = Annotated[bool, typer.Option("--follow", help="Read the movie while it is being written.")]
 Idle = Annotated[

@@ -1,6 +1,7 @@
-"""The options that every command which runs a graph takes."""
+"""The options that commands which run a graph, or train, share."""
 
 import math
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -35,6 +36,14 @@ LiveView = Annotated[
     bool, typer.Option(help="Serve a page that shows the run and steers it; print its address.")
 ]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds everything that is left to chance.")]
+# One core is left to the sources. Batches this small gain little from more than four threads.
+THREADS = min(max((os.cpu_count() or 1) - 1, 1), 4)
+Threads = Annotated[
+    int, typer.Option(min=1, help="The learner's threads.", show_default="cores less one, up to 4")
+]
+CpuTime = Annotated[
+    bool, typer.Option("--cpu-time", help="Count --minutes in CPU time, not on the wall clock.")
+]
 Device = Annotated[
     Literal["cpu", "cuda", "auto"],
     typer.Option(help="Where to compute. auto takes an NVIDIA GPU if there is one."),

@@ -32,7 +32,7 @@ def train(options, objective):
             decode=False,
             objective=objective,
             architecture=options.architecture,
-            load=options.resume,
+            start=options.resume,
             save=weights,
             seed=options.seed,
         )

@@ -26,7 +26,7 @@ def main():
         Trainer((210, 160)).save(start)
         loop = real_time_loop(Player(options.game, start), options.seconds)
         graph, game, encoder, policy = loop
-        learner = graph.add("learner", EncoderLearner(load=start))
+        learner = graph.add("learner", EncoderLearner(start=start))
         graph.connect(game.steps, learner.frames)
         graph.feedback(learner.weights, encoder.weights)
         coach = graph.add("coach", PolicyLearner(policy.choices, rollout=256))

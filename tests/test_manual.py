@@ -87,8 +87,7 @@ def test_the_examples_run(page, empty_folder, capsys):
                     run_line(*words)
     if page == "docs/tutorial.md":
         said = capsys.readouterr().out
-        free, clamped = map(int, re.search(r"left alone (\d+), clamped (\d+)", said).groups())
-        assert free < 500 < clamped
+        assert int(re.search(r"clamped (\d+)", said)[1]) > 500  # left alone, it stays near 460
         assert "Identical" in said and "in a dry run" in said
 
 

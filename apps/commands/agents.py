@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from ..games.options import Threads
 from ..options import Address, Device, Engine, LiveView, Out, Record, Seed, positive
 
 _WEIGHTS = "team.npz"
@@ -64,7 +63,7 @@ def command(
         typer.Option(help="An argument for the module's parallel_env().", metavar="NAME=VALUE"),
     ] = None,
     device: Device = "cpu",
-    threads: Threads = 1,
+    threads: Annotated[int, typer.Option(min=1, help="The learner's threads.")] = 1,
     out: Out = None,
     engine: Engine = "ray",
     address: Address = None,
@@ -73,7 +72,6 @@ def command(
     seed: Seed = 0,
 ) -> None:
     """Train agents that speak only when it pays; then try them, a node each, beside controls."""
-    from ranvier.pipeline import InputError
     from ranvier.pipeline.extras import require_extra
 
     require_extra("agents", "pettingzoo", "torch")
@@ -84,11 +82,10 @@ def command(
     from ..agents.task import Task
     from ..agents.training import train
     from ..agents.trials import Trials
-    from ..games.launching import Placement
+    from ..games.launching import Placement, require_free
     from ..session import open_view, prepare_folder, write_summary
 
-    if record and (record.is_file() or (record / "run.json").exists()):
-        raise InputError(f"--record {record} is taken; choose another folder")
+    require_free(record)
     if load and cost is not None and not minutes:
         raise typer.BadParameter("--cost is learned, so it needs --minutes; or use --threshold")
     chosen = Task.read(task, option or [])
@@ -97,7 +94,7 @@ def command(
     folder = prepare_folder(out, "agents", _WEIGHTS, report.PICTURE)
     placement = dataclasses.replace(placement, view=context.with_resource(open_view(view)))
     summary: dict[str, Any] = {"task": task, "options": chosen.options, "seed": seed}
-    summary |= {"device": placement.device, "threshold": threshold, "interrupted": False}
+    summary |= {"device": placement.device, "threshold": threshold, "completed": True}
     history: list[TeamProgress] = []
     stats = None
     try:
@@ -117,7 +114,7 @@ def command(
         summary["curves"] = trials.curves()
         report.draw(summary, history, folder / report.PICTURE)
     except KeyboardInterrupt:
-        summary["interrupted"] = True
+        summary["completed"] = False
     if history:
         summary["training"] |= {"updates": history[-1].updates, "steps": history[-1].steps}
     write_summary(folder, summary, stats)

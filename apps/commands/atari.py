@@ -4,8 +4,19 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ..games.options import THREADS, Game, Threads
-from ..options import Address, Device, Engine, LiveView, Out, Record, Seed, positive
+from ..input_options import Game
+from ..options import (
+    THREADS,
+    Address,
+    Device,
+    Engine,
+    LiveView,
+    Out,
+    Record,
+    Seed,
+    Threads,
+    positive,
+)
 
 
 def command(
@@ -20,8 +31,11 @@ def command(
     architecture: Annotated[
         Literal["quick", "paper"] | None, typer.Option(help="The encoder.  [default: quick]")
     ] = None,
-    resume: Annotated[
-        Path | None, typer.Option(help="Carry on from an earlier encoder.npz.", metavar="FILE")
+    load: Annotated[
+        Path | None,
+        typer.Option(
+            help="Carry on from an earlier run's folder, or its encoder.npz.", metavar="PATH"
+        ),
     ] = None,
     probe_frames: Annotated[
         int, typer.Option(min=1000, max=500_000, help="Frames played for the probe.")
@@ -55,12 +69,13 @@ def command(
     game = find_game(game)
     placement = Placement(engine, device, threads, address, record)
     settings: dict[str, Any] = {"objective": "stdim", "architecture": "quick", "seed": seed}
-    saved = Trainer.load(resume) if resume else None
+    start = load / "encoder.npz" if load and load.is_dir() else load
+    saved = Trainer.load(start) if start else None
     if saved:
         settings.update(objective=saved.objective, architecture=saved.encoder.architecture)
     for name, given in {"objective": objective, "architecture": architecture}.items():
         if saved and given not in (None, settings[name]):
-            raise InputError(f"--resume {resume} has the {name} {settings[name]}, not {given}")
+            raise InputError(f"--load {load} has the {name} {settings[name]}, not {given}")
         settings[name] = given or settings[name]
     folder = prepare_folder(out, "atari", "encoder.npz", "probe.csv", "probe.png")
     weights = folder / "encoder.npz"
@@ -68,7 +83,7 @@ def command(
     with open_view(view) as page:
         placement = dataclasses.replace(placement, view=page)
         learning = learn_state(
-            game, budget, placement, decode=is_labelled, load=resume, save=weights, **settings
+            game, budget, placement, decode=is_labelled, start=start, save=weights, **settings
         )
     if not learning.progress:
         raise InputError("stopped before the first update, so nothing was learned")
@@ -78,7 +93,7 @@ def command(
         **settings,
         "device": placement.device,
         "minutes": budget.spent / 60,
-        "interrupted": learning.was_interrupted,
+        "completed": not learning.was_interrupted,
         "frames": last.frames,
         "updates": last.updates,
         "losses": last.losses,

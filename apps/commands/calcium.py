@@ -25,9 +25,7 @@ def command(
     position: options.Position = 0,
     axes: options.Axes = None,
     dataset: options.Dataset = None,
-    pace: Annotated[
-        bool, typer.Option("--pace", help="Play the movie at its frame rate, like a camera.")
-    ] = False,
+    pace: options.Pace = False,
     follow: options.Follow = False,
     idle: options.Idle = None,
     exposure: options.Exposure = None,

@@ -11,7 +11,7 @@ def command(
     source: options.Input,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     channel: options.Channel = 0,
-    plane: Annotated[int, typer.Option(min=0, help="The plane, counted from 0.")] = 0,
+    plane: options.Plane = 0,
     position: options.Position = 0,
     axes: options.Axes = None,
     dataset: options.Dataset = None,

@@ -5,8 +5,19 @@ from typing import Annotated, Any
 
 import typer
 
-from ..games.options import THREADS, Game, Threads
-from ..options import Address, Device, Engine, LiveView, Out, Record, Seed, positive
+from ..input_options import Game
+from ..options import (
+    THREADS,
+    Address,
+    Device,
+    Engine,
+    LiveView,
+    Out,
+    Record,
+    Seed,
+    Threads,
+    positive,
+)
 
 _MINUTES = 15.0
 _ENCODER_SHARE = 0.2
@@ -24,7 +35,7 @@ def command(
         typer.Option(help="Learn to play on this encoder.npz, and learn none.", metavar="FILE"),
     ] = None,
     load: Annotated[
-        Path | None, typer.Option(help="The folder of an earlier `ranvier play`.", metavar="DIR")
+        Path | None, typer.Option(help="An earlier run's folder.", metavar="DIR")
     ] = None,
     seconds: Annotated[
         float, typer.Option(callback=positive, max=600, help="Time spent playing in real time.")
@@ -42,7 +53,6 @@ def command(
     seed: Seed = 0,
 ) -> None:
     """Learn to play a game from reward alone, or load a policy; play in real time; save a clip."""
-    from ranvier.pipeline import InputError
     from ranvier.pipeline.extras import require_extra
 
     require_extra("games", "gymnasium", "ale_py", "torch")
@@ -50,7 +60,7 @@ def command(
     from ranvier.sources.games.atari import find_game
 
     from ..games import playing
-    from ..games.launching import Placement
+    from ..games.launching import Placement, require_free
     from ..games.learning import learn_state
     from ..games.player import ENCODER, POLICY, Player
     from ..games.watch import Budget
@@ -58,8 +68,7 @@ def command(
 
     if encoder and load:
         raise typer.BadParameter("a policy needs its own encoder; give --encoder or --load")
-    if record and (record.is_file() or (record / "run.json").exists()):
-        raise InputError(f"--record {record} is taken; choose another folder")
+    require_free(record)
     game = find_game(game)
     placement = Placement(engine, device, threads, address)
     given = Player.find(game, load) if load else Player(game, encoder) if encoder else None
@@ -70,7 +79,7 @@ def command(
     player = Player(game, folder / ENCODER, given.policy if given else None, seed)
     left = 60 * (minutes or (0 if load else _MINUTES))
     summary: dict[str, Any] = {"game": game, "seed": seed, "device": placement.device}
-    summary["interrupted"] = False
+    summary["completed"] = True
     stats = None
     try:
         if given:
@@ -117,6 +126,6 @@ def command(
             summary["trial"] = playing.describe_scores(scores)
             typer.echo(f"The mean score of {games} games is {summary['trial']['mean']:+.1f}.")
     except KeyboardInterrupt:
-        summary["interrupted"] = True
+        summary["completed"] = False
     write_summary(folder, summary, stats)
     typer.echo(f"The results are in {folder}")

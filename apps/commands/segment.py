@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 import typer
 
 from .. import input_options as options
-from ..options import Device, Engine, LiveView, Out, Record, positive
+from ..options import Address, Device, Engine, LiveView, Out, Record, positive
 
 
 def command(
@@ -57,13 +57,11 @@ def command(
         int | None,
         typer.Option(min=0, help="Counted from 0.  [default: 0, or all of a colour picture]"),
     ] = None,
-    plane: Annotated[int, typer.Option(min=0, help="The plane, counted from 0.")] = 0,
+    plane: options.Plane = 0,
     position: options.Position = 0,
     axes: options.Axes = None,
     dataset: options.Dataset = None,
-    pace: Annotated[
-        bool, typer.Option("--pace", help="Play the movie at its frame rate, like a camera.")
-    ] = False,
+    pace: options.Pace = False,
     fps: Annotated[
         float | None,
         typer.Option(callback=positive, help="For --pace.  [default: as the movie states]"),
@@ -79,6 +77,7 @@ def command(
     threads: Annotated[int, typer.Option(min=1, help="The network's threads.")] = 1,
     out: Out = None,
     engine: Engine = "ray",
+    address: Address = None,
     record: Record = None,
     view: LiveView = False,
 ) -> None:
@@ -129,6 +128,7 @@ def command(
         threads=threads,
         out=out,
         engine=engine,
+        address=address,
         record=record,
         view=view,
     )

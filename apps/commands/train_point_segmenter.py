@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ..options import Device, Out, Seed, positive
+from ..options import CpuTime, Device, Out, Seed, positive
 
 
 def command(
@@ -14,9 +14,15 @@ def command(
         list[str] | None,
         typer.Option(metavar="STEM", help="A tile to score and not to train on. May be repeated."),
     ] = None,
-    minutes: Annotated[float, typer.Option(callback=positive, help="CPU time to train for.")] = 3,
-    attention: Annotated[bool, typer.Option(help="Without it, neighbours weigh the same.")] = True,
-    start: Annotated[Path | None, typer.Option(help="Weights to carry on from.")] = None,
+    minutes: Annotated[float, typer.Option(callback=positive, help="Time spent learning.")] = 3,
+    cpu_time: CpuTime = False,
+    weights: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Carry on from these.  [default: random weights]"),
+    ] = None,
+    no_attention: Annotated[
+        bool, typer.Option("--no-attention", help="Give every neighbour the same weight.")
+    ] = False,
     device: Device = "cpu",
     seed: Seed = 0,
     out: Out = None,
@@ -28,8 +34,9 @@ def command(
         tiles,
         hold_out or [],
         minutes=minutes,
-        attention=attention,
-        start=start,
+        cpu_time=cpu_time,
+        attention=not no_attention,
+        start=weights,
         device=device,
         seed=seed,
         out=out,

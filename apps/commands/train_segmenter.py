@@ -3,8 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ..games.options import THREADS, Threads
-from ..options import Device, Out, Seed, positive
+from ..options import THREADS, CpuTime, Device, Out, Seed, Threads, positive
 
 
 def command(
@@ -17,9 +16,7 @@ def command(
         ),
     ],
     minutes: Annotated[float, typer.Option(callback=positive, help="Time spent learning.")] = 2,
-    cpu_time: Annotated[
-        bool, typer.Option("--cpu-time", help="Count --minutes in CPU time, not on the wall clock.")
-    ] = False,
+    cpu_time: CpuTime = False,
     weights: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Fine-tune these.  [default: the shipped nuclei model]"),

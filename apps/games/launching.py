@@ -8,13 +8,19 @@ import torch
 
 from ranvier.operators.devices import choose_device
 from ranvier.operators.gpu import Device
-from ranvier.pipeline import Graph, Node, Run, launch
+from ranvier.pipeline import Graph, InputError, Node, Run, launch
 from ranvier.sinks import View
 
 from ..gpus import reservation
 
 N = TypeVar("N", bound=Node)
 _RESTARTS = 3
+
+
+def require_free(record: Path | None) -> None:
+    """Refuse now a --record that would be refused only after the training."""
+    if record and (record.is_file() or (record / "run.json").exists()):
+        raise InputError(f"--record {record} is taken; choose another folder")
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def learn_state(
     graph.tap(learner.progress, TAP_SIZE)
     probe = OnlineProbe()
     if decode:
-        encoder = FrameEncoder(learner.load, device=placement.device)
+        encoder = FrameEncoder(learner.start, device=placement.device)
         graph.add("encoder", encoder, process="play", **gpu)
         graph.add("probe", probe, process="play", **gpu)
         graph.connect(source.steps, encoder.frames)

@@ -70,7 +70,7 @@ def train_policy(player: Player, save: Path, budget: Budget, placement: Placemen
     source = Environment(f"Atari/{player.game}", copies=TRAINING_COPIES, seed=player.seed)
     graph, game, _, policy = closed_loop(player, source, placement.device)
     learner = PolicyLearner(
-        policy.choices, load=player.policy, save=save, device=placement.device, seed=player.seed
+        policy.choices, start=player.policy, save=save, device=placement.device, seed=player.seed
     )
     placement.add_learner(graph, learner)
     graph.connect(policy.decisions, learner.decisions)

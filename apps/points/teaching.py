@@ -1,6 +1,7 @@
 """What `ranvier train-point-segmenter` does."""
 
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ def teach(
     hold_out: Sequence[str],
     *,
     minutes: float,
+    cpu_time: bool,
     attention: bool,
     start: Path | None,
     device: Device,
@@ -43,7 +45,7 @@ def teach(
     elif attention:
         segmenter = PointSegmenter.load(start, device)
     else:
-        raise InputError("--start sets the network, so it excludes --no-attention")
+        raise InputError("--weights sets the network, so it excludes --no-attention")
     clouds = [cloud for path in paths for cloud in read_clouds(path)]
     names = [cloud.name for cloud in clouds]
     for name in set(hold_out) - set(names):
@@ -55,7 +57,8 @@ def teach(
     truths = [true_labels(tile) for tile in held_out]
     folder = prepare_folder(out, "train-point-segmenter", WEIGHTS)
     reports, losses = 0, []
-    for step in train(segmenter.network, tiles, 60 * minutes, seed):
+    clock = time.process_time if cpu_time else time.monotonic
+    for step in train(segmenter.network, tiles, 60 * minutes, seed, clock):
         losses.append(step.loss)
         if int(step.spent * _REPORTS) > reports:
             reports, loss, losses = int(step.spent * _REPORTS), sum(losses) / len(losses), []
@@ -68,7 +71,8 @@ def teach(
             print(f"{tile.name}: mIoU {scores[tile.name]['miou']:.3f}")
     summary = {
         "tiles": [tile.name for tile in tiles],
-        "cpu_minutes": minutes,
+        "minutes": minutes,
+        "cpu_time": cpu_time,
         "attention": segmenter.network.attention,
         "seed": seed,
         "device": device,

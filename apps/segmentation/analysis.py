@@ -33,6 +33,7 @@ def analyse(
     threads: int,
     out: Path | None,
     engine: Literal["ray", "inline"],
+    address: str | None,
     record: Path | None,
     view: bool,
 ) -> None:
@@ -66,7 +67,10 @@ def analyse(
         return Status(edge.delivered, source.total, f"{edge.dropped} dropped")
 
     torch.set_num_threads(threads)  # for the inline engine
-    with open_view(view) as page, launch(graph, engine=engine, record=record) as run:
+    with (
+        open_view(view) as page,
+        launch(graph, engine=engine, address=address, record=record) as run,
+    ):
         completed = follow(run, "frames", status, page)
     stats, counts = run.stats(), _objects_by_frame(folder)
     frames_in = stats.edges[entrance].sent

@@ -75,7 +75,7 @@ def train(
         "images": len(examples),
         "minutes": spent / 60,
         "cpu_time": cpu_time,
-        "interrupted": spent < 60 * minutes,
+        "completed": spent >= 60 * minutes,
         "steps": trainer.steps,
         "losses": losses,
         "validation": {"images": held, "f1_before": before, "f1": after},

@@ -6,7 +6,7 @@ Only `TeamLearner` needs Torch, and loads it in its own process.
 from ranvier.pipeline.learning import TeamProgress
 
 from .agent import GatedAgent, RealTimeAgent
-from .batched import Channel, evaluate, play
+from .batched import Channel, evaluate
 from .learner import TeamLearner
 from .model import TeamWeights
 
@@ -18,5 +18,4 @@ __all__ = [
     "TeamProgress",
     "TeamWeights",
     "evaluate",
-    "play",
 ]

@@ -23,14 +23,17 @@ class TeamLearner(Node):
     """Trains on the batch of tasks that `worlds()` makes, and ends when its budget is spent.
 
     The budget is `seconds` of wall time or, for a run that repeats exactly, a number of `updates`.
-    `cost`, `listening` and `doubt` are as in a Recipe. It starts from the weights `start`, if any,
-    and publishes after every update. `save` is written once a minute and at the end.
+    It starts from the weights `start`, if any, and publishes after every update. `save` is written
+    once a minute and at the end.
     """
 
     worlds: Callable[[], Worlds]
     cost: float = live(0.1)
+    """What each message takes from its sender's reward."""
     listening: float = Recipe.listening
+    """The share of the budget for which messages are free, and a task's curriculum rises."""
     doubt: float = Recipe.doubt
+    """How hard a gate is pushed to try its other choice, once messages cost."""
     seconds: float | None = None
     updates: int | None = None
     start: TeamWeights | Path | str | None = None

@@ -8,12 +8,11 @@ from ranvier.pipeline import InputError
 
 @dataclass(frozen=True)
 class Recipe:
+    """The fields are those of a TeamLearner."""
+
     cost: float
-    """What each message takes from its sender's reward."""
     listening: float = 0.3
-    """The share of the budget for which messages are free, and a task's curriculum rises."""
     doubt: float = 0.02
-    """How hard a gate is pushed to try its other choice, once messages cost."""
 
     def __post_init__(self) -> None:
         for name in ("cost", "doubt"):

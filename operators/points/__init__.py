@@ -7,17 +7,17 @@ from .clusters import find_clusters, fit_boxes
 from .cropping import crop
 from .ground import Ground, find_ground
 from .nodes import Crop, FindClusters, FindGround, SegmentPoints, TrackBoxes, VoxelGrid
-from .tracking import Tracker
+from .tracking import BoxTracker
 from .voxels import Voxels, voxel_grid
 
 __all__ = [
+    "BoxTracker",
     "Crop",
     "FindClusters",
     "FindGround",
     "Ground",
     "SegmentPoints",
     "TrackBoxes",
-    "Tracker",
     "VoxelGrid",
     "Voxels",
     "crop",

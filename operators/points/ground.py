@@ -22,6 +22,8 @@ _RESULT = np.dtype([("mask", np.bool_), ("height", np.float32)])
 
 
 class Ground(NamedTuple):
+    """What `find_ground` found, for each point."""
+
     mask: NDArray[np.bool_]
     """[N]: the point is ground."""
     height: Floats

@@ -14,7 +14,7 @@ from ..kernels import compile_kernels
 from . import arrays, cluster_kernels, cropping, ground_kernels, voxel_kernels
 from .clusters import MIN_POINTS, TOLERANCE, find_clusters, fit_boxes
 from .ground import CELL, MAX_SLOPE, THICKNESS, find_ground
-from .tracking import GATE, PATIENCE, RATE, Tracker
+from .tracking import MAX_DISTANCE, MEMORY, RATE, BoxTracker
 from .voxels import voxel_grid
 
 
@@ -127,23 +127,25 @@ class FindClusters(Node):
 
 
 class TrackBoxes(Node):
-    """Gives each box the id of its track. The parameters are those of `Tracker`."""
+    """Gives each box the id of its track. The parameters are those of `BoxTracker`."""
 
     rate: float = RATE
-    gate: float = GATE
-    patience: int = PATIENCE
+    max_distance: float = MAX_DISTANCE
+    memory: int = MEMORY
     boxes = Input[Boxes]()
     tracks = Output[Tracks]()
 
     def __post_init__(self) -> None:
-        self._tracker = Tracker(rate=self.rate, gate=self.gate, patience=self.patience)
+        self._tracker = BoxTracker(
+            rate=self.rate, max_distance=self.max_distance, memory=self.memory
+        )
 
     def setup(self) -> None:
         self.__post_init__()
 
     @on(boxes)
     def track(self, boxes: Boxes) -> None:
-        self.tracks.send(self._tracker.update(boxes))
+        self.tracks.send(self._tracker(boxes))
 
     def snapshot(self) -> Any:
         return self._tracker.snapshot()

@@ -14,10 +14,10 @@ from ranvier.pipeline.parameters import require_positive
 from ..kernels import Ints
 
 RATE = 10.0
-GATE = 2.0
-PATIENCE = 3
+MAX_DISTANCE = 2.0
+MEMORY = 3
 _SIZE_WEIGHT = 0.25
-_MEMORY = 6  # sightings
+_FITTED = 6  # sightings
 _CROWD = 5  # tracks needed before their median says how the sensor moves
 _TRACK = np.dtype(
     [
@@ -32,18 +32,21 @@ _TRACK = np.dtype(
 )
 
 
-class Tracker:
-    """Predicts each track at constant velocity, and finds the cheapest matching within `gate` m.
+class BoxTracker:
+    """Call it with each scan's boxes in turn, for their ids and velocities.
 
-    A track ends when it has been missing from more than `patience` scans in a row. `rate`, in
-    scans a second, times the scans that carry no time or one that does not rise.
+    It predicts each track at constant velocity, and finds the cheapest matching within
+    `max_distance` metres. A track ends when it has been missing from more than `memory` scans in a
+    row. `rate`, in scans a second, times the scans that carry no time or one that does not rise.
     """
 
-    def __init__(self, *, rate: float = RATE, gate: float = GATE, patience: int = PATIENCE) -> None:
-        require_positive(rate=rate, gate=gate)
-        if patience < 0:
-            raise InputError(f"patience counts scans, so it cannot be {patience}")
-        self._rate, self._gate, self._patience = rate, gate, patience
+    def __init__(
+        self, *, rate: float = RATE, max_distance: float = MAX_DISTANCE, memory: int = MEMORY
+    ) -> None:
+        require_positive(rate=rate, max_distance=max_distance)
+        if memory < 0:
+            raise InputError(f"memory counts scans, so it cannot be {memory}")
+        self._rate, self._max_distance, self._memory = rate, max_distance, memory
         self._tracks = np.zeros(0, _TRACK)
         self._born = 0
         self._last: tuple[int, float | None] = (0, None)
@@ -54,7 +57,7 @@ class Tracker:
     def restore(self, state: tuple[NDArray[Any], int, tuple[int, float | None]]) -> None:
         self._tracks, self._born, self._last = state[0].copy(), state[1], state[2]
 
-    def update(self, boxes: Boxes) -> Tracks:
+    def __call__(self, boxes: Boxes) -> Tracks:
         old, elapsed = self._tracks, self._elapsed(boxes)
         old["centre"] += old["velocity"] * elapsed
         old["unseen"] += elapsed
@@ -65,7 +68,7 @@ class Tracker:
         # Gains that make this the least-squares line through the sightings, until memory fades.
         known = old[partners[~is_new]]
         known["sightings"] += 1
-        n = np.minimum(known["sightings"], _MEMORY)[:, None]
+        n = np.minimum(known["sightings"], _FITTED)[:, None]
         surprise = boxes.centres[~is_new] - known["centre"]
         known["centre"] += 2 * (2 * n - 1) / (n * (n + 1)) * surprise
         known["velocity"] += 6 / (n * (n + 1)) * surprise / known["unseen"][:, None]
@@ -79,7 +82,7 @@ class Tracker:
             seen["velocity"][is_new] = np.median(known["velocity"], axis=0)
         seen["size"], seen["misses"], seen["unseen"] = boxes.sizes, 0, 0
         missing = np.delete(old, partners[~is_new])
-        self._tracks = np.concatenate([seen, missing[missing["misses"] <= self._patience]])
+        self._tracks = np.concatenate([seen, missing[missing["misses"] <= self._memory]])
         velocities = np.where(is_new[:, None], np.nan, seen["velocity"])
         return Tracks(boxes, seen["id"].copy(), velocities, seen["sightings"].copy())
 
@@ -95,13 +98,15 @@ class Tracker:
         if not count or not len(tracks):
             return np.full(count, -1)
         near = cKDTree(boxes.centres).sparse_distance_matrix(
-            cKDTree(tracks["centre"]), self._gate, output_type="ndarray"
+            cKDTree(tracks["centre"]), self._max_distance, output_type="ndarray"
         )
         reshaping = np.abs(boxes.sizes[near["i"]] - tracks["size"][near["j"]]).sum(axis=1)
         # Each box may also stay single, at a price.
-        costs = np.r_[near["v"] + _SIZE_WEIGHT * reshaping, np.full(count, 1.5 * self._gate)]
+        costs = np.r_[
+            near["v"] + _SIZE_WEIGHT * reshaping, np.full(count, 1.5 * self._max_distance)
+        ]
         # Whole numbers keep the solver's comparisons exact, and a cost of 0 would mean no edge.
-        costs = np.round(1e4 * costs / self._gate) + 1
+        costs = np.round(1e4 * costs / self._max_distance) + 1
         each = np.arange(count)
         edges = np.r_[near["i"], each], np.r_[near["j"], len(tracks) + each]
         _, partners = min_weight_full_bipartite_matching(coo_array((costs, edges)).tocsr())

@@ -1,8 +1,8 @@
-"""Training the point segmenter on tiles that carry ASPRS classes, within a CPU time budget."""
+"""Training the point segmenter on tiles that carry ASPRS classes, within a time budget."""
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,15 +56,19 @@ def class_ious(labels: NDArray[Any], truth: Ints) -> dict[str, float]:
 
 
 def train(
-    network: PointNetwork, tiles: Sequence[Cloud], cpu_seconds: float, seed: int
+    network: PointNetwork,
+    tiles: Sequence[Cloud],
+    seconds: float,
+    seed: int,
+    clock: Callable[[], float] = time.process_time,
 ) -> Iterator[Step]:
     """Change the network in place, a step at a time. Preparing crops counts against the budget."""
-    require_positive(cpu_seconds=cpu_seconds)
+    require_positive(seconds=seconds)
     random = np.random.default_rng(seed)
     crops = _crops([_labelled(tile) for tile in tiles], random)
     pool = [next(crops)]  # before the clock starts, since it may compile kernels
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
-    began, number, spent = time.process_time(), 0, 0.0
+    began, number, spent = clock(), 0, 0.0
     while spent < 1:
         if number % _USES == 0:
             pool = [*pool[1 - _POOL :], next(crops)]
@@ -77,7 +81,7 @@ def train(
         torch.autograd.backward(loss)
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimiser.step()
-        number, spent = number + 1, (time.process_time() - began) / cpu_seconds
+        number, spent = number + 1, (clock() - began) / seconds
         yield Step(number, min(spent, 1), loss.item())
 
 

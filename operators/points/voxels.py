@@ -14,6 +14,8 @@ from .arrays import as_points
 
 
 class Voxels(NamedTuple):
+    """The M occupied voxels of N points."""
+
     centroids: Floats
     """[M, 3], in the order of each voxel's first point."""
     counts: Ints

@@ -49,9 +49,8 @@ class EncoderWeights:
 class Encoder(nn.Module):
     """The encoder of Anand et al. 2019 ("paper"), or one with a tenth of its arithmetic ("quick").
 
-    `shape` is that of a frame after `shrink`. Frames smaller than the layers' reach are padded.
-    With `standardise`, the mean image is subtracted and the rest divided by its spread; without,
-    pixels are divided by 255, as in the paper.
+    Get one from `Encoder.load`, or as a Trainer's `encoder`. Frames smaller than the layers' reach
+    are padded.
     """
 
     mean: Tensor

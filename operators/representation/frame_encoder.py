@@ -23,6 +23,8 @@ from .streams import images_of
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Features:
+    """What a FrameEncoder made of one frame or step."""
+
     index: int
     """That of the frame or step."""
     values: NDArray[np.float32]

@@ -35,7 +35,7 @@ class EncoderLearner(Node):
 
     By default it trains whenever no frame waits, which suits a live source. With `train_every` it
     makes one update for that many messages, which paces a source that can wait, repeatably.
-    Either way it first gathers `warm_up` frames. `load` resumes from a saved encoder, whose
+    Either way it first gathers `warm_up` frames. `start` resumes from a saved encoder, whose
     architecture then holds. `save` is written once a minute and at the end.
     """
 
@@ -47,7 +47,7 @@ class EncoderLearner(Node):
     train_every: int | None = None
     warm_up: int = 0
     publish_every: int = 50
-    load: Path | str | None = None
+    start: Path | str | None = None
     save: Path | str | None = None
     device: Device = "cpu"
     precision: Precision = "auto"
@@ -76,11 +76,11 @@ class EncoderLearner(Node):
         if self.save is not None:
             require_folder(self.save)
         self._trainer: Trainer | None = None
-        if self.load is not None:
-            self._trainer = Trainer.load(self.load, device=self.device, precision=self.precision)
+        if self.start is not None:
+            self._trainer = Trainer.load(self.start, device=self.device, precision=self.precision)
             if self._trainer.objective != self.objective:
                 raise InputError(
-                    f"{self.load} was trained with the objective {self._trainer.objective}, so it "
+                    f"{self.start} was trained with the objective {self._trainer.objective}, so it "
                     f"cannot resume with {self.objective}"
                 )
         self._memory = PairMemory(self.memory_mb)

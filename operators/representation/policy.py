@@ -124,13 +124,13 @@ class PolicyLearner(Node):
     """Trains a Policy of `choices` actions by PPO, once for each `rollout` decisions of all copies.
 
     An action that was not the one applied, because it came late, gets neither credit nor blame.
-    `load` resumes from a saved policy. `save` is written once a minute and at the end.
+    `start` resumes from a saved policy. `save` is written once a minute and at the end.
     """
 
     choices: int
     rollout: int = 1024
     learning_rate: float = live(LEARNING_RATE)
-    load: Path | str | None = None
+    start: Path | str | None = None
     save: Path | str | None = None
     device: Device = "cpu"
     seed: int = 0
@@ -150,7 +150,7 @@ class PolicyLearner(Node):
         prepare_to_learn(self.device)
         if self.save is not None:
             archive.require_folder(self.save)
-        self._ppo = None if self.load is None else load_ppo(self.load, self.device)
+        self._ppo = None if self.start is None else load_ppo(self.start, self.device)
         self._continuity = Continuity()
         self._rows: list[Rollout] = []
         self._saved_at = time.monotonic()
@@ -162,7 +162,7 @@ class PolicyLearner(Node):
         if self._ppo is None:
             self._ppo = PPO(*sizes, device=self.device, seed=self.seed)
         if (self._ppo.network.inputs, self._ppo.network.choices) != sizes:
-            raise InputError(f"{self.load} is a policy for other observations or actions")
+            raise InputError(f"{self.start} is a policy for other observations or actions")
         ended = step.terminated | step.truncated
         # Some vector environments show the next episode's start on the step that ends one.
         follows = self._continuity.follows(replace(step, first=step.first & ~ended), self.stamp)

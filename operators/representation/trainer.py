@@ -31,7 +31,12 @@ _OBSERVED_PER_UPDATE = 4
 
 
 class Trainer:
-    """An encoder, an objective and their optimiser (Anand et al. 2019, arXiv:1906.08226)."""
+    """An encoder, an objective and their optimiser (Anand et al. 2019, arXiv:1906.08226).
+
+    It takes grey frames of this `shape`, at most 256 pixels a side. With `standardise`, the mean
+    image is subtracted and the rest divided by its spread; without, pixels are divided by 255, as
+    in the paper.
+    """
 
     def __init__(
         self,

@@ -22,6 +22,7 @@ class Matches:
 
     @property
     def f1(self) -> float:
+        """From 0 to 1. It is 1 if there was nothing to find, and nothing was found."""
         return 2 * self.matched / (self.true + self.found) if self.true + self.found else 1.0
 
 

@@ -1,21 +1,16 @@
 import csv
 import json
-import sys
 
+import command_kit
 import game_kit  # noqa: F401
 import pytest
 from PIL import Image
 
-from ranvier.apps.cli import main
 from ranvier.operators.representation import Encoder
 
 
 def ranvier(*arguments):
-    """The exit code, which for bad input is the message."""
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as end:
-        patch.setattr(sys, "argv", ["ranvier", *map(str, arguments), "--threads", "1"])
-        main()
-    return end.value.code
+    return command_kit.ranvier(*arguments, "--threads", 1)
 
 
 def summary_of(folder):
@@ -55,7 +50,7 @@ def test_atari_saves_weights_a_table_a_plot_and_a_summary(learned):
 
 def test_atari_resumes_and_takes_a_game_without_labels(learned, tmp_path):
     options = "--objective", "hybrid", "--minutes", 0.001, "--engine", "inline", "--out", tmp_path
-    assert ranvier("atari", "enduro", "--resume", learned / "encoder.npz", *options) == 0
+    assert ranvier("atari", "enduro", "--load", learned, *options) == 0
     assert summary_of(tmp_path)["updates"] > summary_of(learned)["updates"]
     assert summary_of(tmp_path)["probe"] is None
 
@@ -80,8 +75,8 @@ def test_bad_input_is_named_before_anything_is_written(learned, played, tmp_path
     for arguments, message in [
         (["atari", "pnog"], "Near names: pong"),
         (["play", "boxin"], "Near names: boxing"),
-        (["atari", "pong", "--resume", learned / "probe.csv"], "probe.csv is not a saved encoder"),
-        (["atari", "pong", "--resume", learned / "encoder.npz", "--objective", "stdim"], "hybrid"),
+        (["atari", "pong", "--load", learned / "probe.csv"], "probe.csv is not a saved encoder"),
+        (["atari", "pong", "--load", learned / "encoder.npz", "--objective", "stdim"], "hybrid"),
         (["play", "pong", "--load", learned], "policy.npz"),
         (["play", "qbert", "--load", played], "a policy for pong, not qbert"),
         (["play", "pong", "--encoder", played / "policy.npz"], "holds a saved policy"),

@@ -8,7 +8,7 @@ import pytest
 from command_kit import ranvier
 from points_kit import free_port, street, vlp16_packets, write_kitti
 
-from ranvier.operators.points import Tracker, fit_boxes
+from ranvier.operators.points import BoxTracker, fit_boxes
 from ranvier.pipeline import Cloud
 from ranvier.pipeline.testing import drive
 from ranvier.sinks import CloudResults
@@ -71,7 +71,7 @@ def test_weights_are_trained_and_then_used(tmp_path):
         las.classification = np.where(truth, 2, 6)[::2]
         las.write(tmp_path / f"tile{seed}.las")
     model, out = tmp_path / "model", tmp_path / "out"
-    options = "--hold-out", "tile1", "--minutes", 0.02, "--out", model
+    options = "--hold-out", "tile1", "--minutes", 0.02, "--cpu-time", "--out", model
     assert not ranvier("train-point-segmenter", tmp_path, *options)
     assert summary(model)["tiles"] == ["tile0"]
     assert not lidar(tmp_path / "tile1.las", out, "--weights", model / "weights.npz")
@@ -95,7 +95,7 @@ def test_bad_input_is_named(tmp_path):
 
 def test_the_writer_stays_in_its_folder_and_overwrites_nothing(tmp_path):
     cloud = Cloud(np.eye(3, dtype=np.float32), name="../a")
-    tracks = Tracker().update(fit_boxes(cloud, [0, 0, -1]))
+    tracks = BoxTracker()(fit_boxes(cloud, [0, 0, -1]))
     with drive(CloudResults(tmp_path, fields=())) as driver:
         driver.feed(clouds=cloud, tracks=tracks)
         assert (tmp_path / "a.npz").exists()

@@ -154,6 +154,7 @@ def test_the_mean_gives_masks_for_online_nmf(no_overlay):
         (["cut.png"], "cut.png cannot be read"),
         (["a.png", "--channel", "1"], "a.png has no channel 1"),
         (["a.png", "--plane", "1"], "not a movie"),
+        (["a.png", "--address", "auto"], "the inline engine runs in this process"),
         (["a.png", "--pace"], "give --fps"),
         (["a.png", "--weights", "a.png"], "a.png is not a saved image segmenter"),
         (["a.png", "--measure", "girth"], "no measurement 'girth'"),

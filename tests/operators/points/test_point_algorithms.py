@@ -5,7 +5,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 from ranvier.operators.points import (
-    Tracker,
+    BoxTracker,
     crop,
     find_clusters,
     find_ground,
@@ -130,19 +130,19 @@ def boxes_at(index, *places, time=None):
 
 
 def test_tracks_keep_their_ids_through_a_crossing_and_a_lost_scan():
-    tracker = Tracker()
+    tracker = BoxTracker()
     for n in [0, 1, 2, 3, 4, 5, 8, 9, 10]:
         places = [(n - 4.5, 0.1), (4.5 - n, -0.1)][:: -1 if n % 2 else 1]
-        tracks = tracker.update(boxes_at(n, *places))
+        tracks = tracker(boxes_at(n, *places))
         assert tracks.ids.tolist() == ([1, 0] if n % 2 else [0, 1])
         assert np.isnan(tracks.velocities).all() == (n == 0)
     assert np.allclose(tracks.velocities, [[10, 0, 0], [-10, 0, 0]])
 
 
 def test_a_track_outlasts_a_short_absence_only():
-    tracker, ids = Tracker(patience=2), []
+    tracker, ids = BoxTracker(memory=2), []
     for n, is_seen in enumerate([1, 1, 0, 0, 1, 0, 0, 0, 1]):
-        tracks = tracker.update(boxes_at(n, *[(n, 0)] * is_seen, time=100 + 0.5 * n))
+        tracks = tracker(boxes_at(n, *[(n, 0)] * is_seen, time=100 + 0.5 * n))
         ids += tracks.ids.tolist()
         if n == 4:
             assert np.allclose(tracks.velocities, [[2, 0, 0]])

@@ -139,7 +139,7 @@ def test_training_resumes_from_a_file_as_if_it_had_never_stopped(tmp_path):
         assert np.array_equal(driver.take("steps")[0].observations, expected)
     with (
         pytest.raises(InputError, match="objective hybrid"),
-        drive(small_learner(load=tmp_path / "e.npz")),
+        drive(small_learner(start=tmp_path / "e.npz")),
     ):
         pass
 
