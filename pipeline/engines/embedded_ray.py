@@ -23,7 +23,6 @@ _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means "bind loopback"
     "RAY_worker_niceness": "0",
-    "RAY_DEDUP_LOGS": "0",  # or a node's repeated prints are folded into one
     # Ray dies with the launching process. Its workers must not follow before actuators are safe.
     "RAY_raylet_death_check_interval_milliseconds": "86400000",
     # Nothing reads these, and gathering them wakes threads in every process.
@@ -100,7 +99,7 @@ def _own_ray(started: Future[bool]) -> None:
 
 def _start() -> None:
     import ray
-    from ray._private import node, ray_constants, worker
+    from ray._private import node, ray_constants, ray_logging, worker
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     home = tempfile.mkdtemp(prefix="ranvier-home-")
@@ -109,6 +108,7 @@ def _start() -> None:
     # Without this file, Ray asks three clouds' metadata services where it is running.
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     ray_constants.ENABLE_RAY_CLUSTER = False  # read at import, which the caller may have done
+    vars(ray_logging)["RAY_DEDUP_LOGS"] = False  # likewise; it would fold nodes' prints into one
     private = {
         "HOME": home,
         "USERPROFILE": home,

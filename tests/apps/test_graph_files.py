@@ -213,7 +213,7 @@ def test_devices_that_would_not_share_a_core(file, config, words):
 def test_replicas_and_restarts(file, capsys):
     tables = GRAPH.partition("[nodes.laser]")[0].replace('process = "loop"', "")
     file.write_text(f'{tables}replicas = 2\n[[edges]]\nfrom = "movie.frames"\nto = "bright.frames"')
-    options = "--set", "movie.restarts=1", "--engine", "inline", "--out", "o"
+    options = "--set movie.restarts=1 --set bright.spin=0.1 --engine inline --out o".split()
     assert ranvier("check", file, "--draw", "a.png") == ranvier("run", file, *options) == 0
     assert "6 messages" in capsys.readouterr().err
 
