@@ -57,8 +57,9 @@ def draw(times):
 
 if __name__ == "__main__":
     print(
-        f"| Frame | Cells, found and true | One read, ms | One thread, ms | In reads | {THREADS} threads, ms "
-        "| Piecewise, one thread, ms | Learning, ms |\n|---|---|---|---|---|---|---|---|"
+        f"| Frame | Cells, found and true | One read, ms | One thread, ms | In reads "
+        f"| {THREADS} threads, ms | Piecewise, one thread, ms | Learning, ms |\n"
+        "|---|---|---|---|---|---|---|---|"
     )
     rows = []
     for size, cells in SIZES.items():
