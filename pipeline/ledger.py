@@ -29,6 +29,9 @@ class Ledger:
             if earlier is None or earlier.time <= report.time:
                 self._reports[report.process] = report
 
+    def last_report(self, process: int) -> Report | None:
+        return self._reports.get(process)
+
     def note_fault(self, node: str, reason: str) -> None:
         with self._lock:
             self._faults[node].append(Fault(now(), reason))

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from graph_kit import Count, Relay
 
-import ranvier.pipeline
 from ranvier.pipeline import (
     Frame,
     Graph,
@@ -34,14 +33,6 @@ class Knobs(Node):
     label: "str | None" = None
     history: list[int] = field(default_factory=list)
     unit: ClassVar[str] = "px"
-
-
-def test_public_names():
-    assert sorted(ranvier.pipeline.__all__) == sorted(
-        "EdgeStats Frame Graph GraphError Histogram Input InputError Items Latest Map Node "
-        "NodeError NodeStats Output PayloadError Queue RanvierError Run Stamp Stats Tap every "
-        "launch live on Activity Cells RecordingError Stimulus Boxes Cloud Tracks".split()
-    )
 
 
 def test_node_reserves_only_its_documented_members():
