@@ -65,7 +65,8 @@ class Runner:
         self._inboxes: list[Inbox] = []
         self._forward: list[Inbox] = []
         self._outlets: dict[str, list[Outlet]] = {port: [] for port in node._layout.outputs}
-        self._heralded: dict[str, list[Outlet]] = {}
+        self._distant: dict[str, list[Outlet]] = {}
+        """By port, the edges to nodes in other processes."""
         self._blocking: list[Outlet] = []
         self._retained: dict[str, tuple[Stamp, Parcel]] = {}
         self._retaining = {name for name, port in node._layout.outputs.items() if port._retain}
@@ -97,7 +98,7 @@ class Runner:
         port = outlet.edge.source.port
         self._outlets[port].append(outlet)
         if outlet.is_heralded:
-            self._heralded.setdefault(port, []).append(outlet)
+            self._distant.setdefault(port, []).append(outlet)
         if outlet.pushes_back:
             self._blocking.append(outlet)
         if is_new_edge:
@@ -328,15 +329,16 @@ class Runner:
         self._check_caller(port)
         size = buffer_size(shape, dtype)
         self._has_buffers = True
-        with self._lock:
-            leases = (outlet.lease(size) for outlet in self._outlets[port])
-            blank = next(filter(None, leases), None) or Blank(np.empty(size, np.uint8))
-        return blank.as_array(shape, dtype)
+        for outlet in self._distant.get(port, ()):
+            with self._lock:
+                if blank := outlet.lease(size):
+                    return blank.as_array(shape, dtype)
+        return Blank(np.empty(size, np.uint8)).as_array(shape, dtype)
 
     def send(self, port: str, value: object, stamp: Stamp | None) -> None:
-        if port in self._heralded and not self.journal:
+        if port in self._distant and not self.journal:
             with self._lock:
-                for outlet in self._heralded[port]:
+                for outlet in self._distant[port]:
                     outlet.herald()
         stamp = self._outgoing(port, stamp)
         parcel = pack(value)
