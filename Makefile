@@ -37,8 +37,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip $(INSTALL) -e .
 	touch $@
 
-# uv is several times quicker than pip. Torch comes through pip, whose settings may choose its build.
 .venv/extras: setup.cfg constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip $(INSTALL) --no-deps torch uv
-	$(BIN)/uv pip $(INSTALL) --python $(BIN)/python -e ".[$(EXTRAS)]"
+	$(BIN)/python -m pip $(INSTALL) -e ".[$(EXTRAS)]"
 	touch $@ .venv/core

@@ -6,6 +6,7 @@ stall a live run on the first frame that comes over an edge.
 
 import functools
 import itertools
+import logging
 import typing
 from collections.abc import Callable
 from types import ModuleType
@@ -57,6 +58,13 @@ def signatures(function: Callable[..., Any]) -> list[tuple[Any, ...]]:
     return list(itertools.product(*kinds))
 
 
+@functools.cache
+def _explain_the_wait() -> None:
+    logging.getLogger("ranvier").warning(
+        "Compiling kernels, which can take a minute. Later runs load them from disk."
+    )
+
+
 class kernel(Generic[P, R]):
     """Decorates a function whose arguments are float32, int, bool or the arrays named above."""
 
@@ -66,7 +74,10 @@ class kernel(Generic[P, R]):
     @functools.cached_property
     def compiled(self) -> Callable[P, R]:
         compile_for = numba.njit(signatures(self._function), cache=True, nogil=True, **_OPTIONS)
-        compiled: Callable[P, R] = compile_for(self._function)
+        dispatcher = compile_for(self._function)
+        if dispatcher.stats.cache_misses:
+            _explain_the_wait()
+        compiled: Callable[P, R] = dispatcher
         return compiled
 
     def __call__(self, *arguments: P.args, **named: P.kwargs) -> R:
