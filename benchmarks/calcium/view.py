@@ -15,6 +15,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import psutil
 from movies import REFERENCE
 
@@ -73,7 +74,7 @@ VIEWERS = {"none": None, "polled": polled, "chromium": rendered}
 
 
 def measure(viewer, seconds):
-    """The latencies after the start-up batch, drops, pictures a second, and busy cores."""
+    """The latencies after the start-up batch, drops, pictures a second, busy and stolen cores."""
     with contextlib.ExitStack() as stack:
         graph = Graph()
         movie = graph.add("movie", Movie(REFERENCE.files()[0], fps=REFERENCE.fps, pace=True))
@@ -88,7 +89,9 @@ def measure(viewer, seconds):
             view.show(run)
         time.sleep(STARTUP)
         before, shown = run.stats().nodes["trigger"].latency, pictures()
-        cores = psutil.cpu_percent(seconds) / 100 * psutil.cpu_count()
+        percents = psutil.cpu_times_percent(seconds)
+        stolen = getattr(percents, "steal", 0)  # by the host of a Linux VM
+        cores = np.array([100 - percents.idle - stolen, stolen]) / 100 * psutil.cpu_count()
         latency = run.stats().nodes["trigger"].latency._since(before)
         rate = (pictures() - shown) / seconds
     return latency, run.stats().edges["movie.frames->extract.frames"].dropped, rate, cores
@@ -110,7 +113,7 @@ def main():
             pooled[name] += latency
             print(
                 f"{name}: {latency.count} frames, {dropped} dropped, {milliseconds(latency)} ms, "
-                f"{rate:.1f} pictures a second, {cores:.2f} cores busy",
+                f"{rate:.1f} pictures a second, {cores[0]:.2f} cores busy, {cores[1]:.2f} stolen",
                 flush=True,
             )
     first = pooled[options.viewers[0]].percentile(50)

@@ -18,7 +18,7 @@ from .health import Monitor, deadlines_of
 from .panels.choice import choose_panels
 from .rhythm import Rhythm
 
-_PAUSE = 0.085  # and then until a gap: ten times a second at 10, 20 or 30 Hz
+_PAUSE = 0.115  # and then until a gap: every fourth frame at 30 Hz
 _STATS_EVERY = 1.0
 
 

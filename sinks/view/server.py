@@ -30,7 +30,7 @@ _STATIC = Path(__file__).with_name("static")
 _TYPES = {".js": "text/javascript", ".css": "text/css"}
 _HOSTS = "127.0.0.1", "localhost"
 _LONGEST_WAIT, _ORDER_TIMEOUT, _FAREWELL = 1.0, 10.0, 1.0
-_WHOLE_EVERY = 0.25
+_WHOLE_EVERY = 0.33
 _LARGEST_REQUEST = 16 << 10
 
 
