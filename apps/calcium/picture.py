@@ -2,19 +2,17 @@
 
 from collections.abc import Container, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
-from matplotlib.patheffects import withStroke
 
 from ranvier.pipeline import Cells
 from ranvier.sinks.calcium.outlines import outline
 from ranvier.sinks.calcium.results import STORE, describe, signal
 from ranvier.sinks.calcium.store import Store
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 PICTURE = "cells.png"
 _TRACES = 20
@@ -22,6 +20,10 @@ _LONGEST = 20_000  # frames drawn; a longer run shows its end
 
 
 def draw_results(folder: Path) -> None:
+    # Imported late, as Matplotlib would hold up the first frame.
+    from matplotlib import colormaps
+    from matplotlib.figure import Figure
+
     store = Store(folder / STORE)
     results = describe(store)
     ids, shown = results["ids"], results["ids"][:_TRACES]
@@ -47,9 +49,12 @@ def draw_results(folder: Path) -> None:
 
 
 def draw_contours(
-    axes: Axes, cells: Cells, colours: Mapping[int, Any], numbered: Container[int]
+    axes: "Axes", cells: Cells, colours: Mapping[int, Any], numbered: Container[int]
 ) -> None:
     """Outline the cells that have a colour."""
+    from matplotlib.collections import LineCollection
+    from matplotlib.patheffects import withStroke
+
     darkest, brightest = np.percentile(cells.image, [0.5, 99.8])
     axes.imshow(cells.image, cmap="gray", vmin=darkest, vmax=brightest)
     lines, shades = [], []

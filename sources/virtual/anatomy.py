@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy  # which loads its parts on first use
 from numpy.typing import NDArray
-from scipy import sparse, spatial
 
 from ranvier.pipeline import InputError
 
@@ -32,7 +32,7 @@ def draw_cell(random: np.random.Generator, centre: Array, radius: float, side: i
     weights = np.exp(-(distance**8)) - random.uniform(0.2, 0.6) * np.exp(-((2 * distance) ** 4))
     kept = (weights > 0.01) & (np.minimum(rows, columns) >= 0) & (np.maximum(rows, columns) < side)
     where = np.zeros(kept.sum(), int), (rows * side + columns)[kept]
-    return sparse.coo_array((weights[kept], where), (1, side * side))
+    return scipy.sparse.coo_array((weights[kept], where), (1, side * side))
 
 
 def draw_dendrite(random: np.random.Generator, side: int, diameter: float) -> Any:
@@ -44,12 +44,12 @@ def draw_dendrite(random: np.random.Generator, side: int, diameter: float) -> An
     width = diameter * random.uniform(0.07, 0.13)
     low, high = np.clip([path.min(0) - 3 * width, path.max(0) + 3 * width], 0, side).astype(int)
     pixels = np.mgrid[low[0] : high[0], low[1] : high[1]].reshape(2, -1).T
-    distance, nearest = spatial.KDTree(path).query(pixels)
+    distance, nearest = scipy.spatial.KDTree(path).query(pixels)
     focus = 0.75 + 0.25 * np.sin(nearest / diameter * random.uniform(0.5, 1.5))
     weights = focus * np.exp(-0.5 * (distance / width) ** 2)
     kept = weights > 0.01
     where = np.zeros(kept.sum(), int), pixels[kept] @ (side, 1)
-    return sparse.coo_array((weights[kept], where), (1, side * side))
+    return scipy.sparse.coo_array((weights[kept], where), (1, side * side))
 
 
 def draw_bends(random: np.random.Generator, count: int, size: int, span: float) -> Array:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import scipy  # which loads its parts on first use
 from numpy.typing import NDArray
-from scipy import ndimage, sparse
 
 from ranvier.pipeline import InputError
 from ranvier.pipeline.parameters import require_positive
@@ -75,15 +75,15 @@ class VirtualTissue:
         """[K, 2]: (y, x) in a frame with no shift."""
         side = size + 2 * _MARGIN
         shapes = [draw_cell(random, at + _MARGIN, self._radius, side) for at in self.centres]
-        self._footprints = sparse.vstack(shapes).T.tocsr()
-        grain = ndimage.gaussian_filter(random.normal(size=(side, side)), cell_diameter / 6)
+        self._footprints = scipy.sparse.vstack(shapes).T.tocsr()
+        grain = scipy.ndimage.gaussian_filter(random.normal(size=(side, side)), cell_diameter / 6)
         self._neuropil = _RESTING_PHOTONS * np.exp(0.25 * grain / grain.std())
         self._rates = random.gamma(3, 0.12, cells)
         self._photons_per_spike = _RESTING_PHOTONS * random.uniform(0.3, 0.7, cells)
         self.state = TissueState(np.zeros(cells), np.zeros(cells, int), np.zeros(cells, int))
         # Drawn last, so that the cells are the same with them and without.
         branches = [draw_dendrite(random, side, cell_diameter) for _ in range(dendrites)]
-        self._dendrites = sparse.vstack(branches).T.tocsr() if branches else None
+        self._dendrites = scipy.sparse.vstack(branches).T.tocsr() if branches else None
         span = _BEND_SPAN * cell_diameter
         self._bends = warp * draw_bends(random, _BENDS, size, span) if warp else None
 
@@ -138,7 +138,7 @@ class VirtualTissue:
     def _view(self, scene: Array) -> Array:
         if self._bends is not None:
             places = np.indices((self._size, self._size)) + _MARGIN - self.displacement()
-            return np.asarray(ndimage.map_coordinates(scene, places, order=1, mode="nearest"))
+            return np.asarray(scipy.ndimage.map_coordinates(scene, places, order=1, mode="nearest"))
         for offset in _MARGIN - np.array(self.state.shift):
             whole, part = int(offset), offset % 1
             near, far = scene[whole:][: self._size], scene[whole + 1 :][: self._size]
