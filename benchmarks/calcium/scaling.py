@@ -51,7 +51,7 @@ def draw(times):
     axes.tick_params("x", which="minor", bottom=False, labelbottom=False)
     axes.yaxis.set_major_formatter("{x:g}")
     axes.set(ylabel="ms a frame", title="The calcium per-frame path")
-    axes.legend(frameon=False, loc="lower right")
+    figure.legend(frameon=False, loc="outside lower center", ncols=3)
     figure.savefig("scaling.png", dpi=100)
 
 

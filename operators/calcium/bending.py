@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from ..kernels import Floats
 
@@ -17,7 +17,7 @@ _CLEAR_PEAK = 4.0
 
 @functools.cache
 def _cosines(count: int) -> Floats:
-    return np.asarray(fft.dct(np.eye(count), axis=0, norm="ortho"), np.float32)
+    return np.asarray(scipy.fft.dct(np.eye(count), axis=0, norm="ortho"), np.float32)
 
 
 @functools.cache

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from ..kernels import Floats, Ints
 from ..threads import share_out
@@ -55,7 +55,7 @@ class Demixing:
         diagonal = np.zeros(size, np.float32)
         diagonal[rows[own]] = values[own]
         pairs = np.stack([rows[~own], columns[~own]])
-        gram = sparse.csr_array(
+        gram = scipy.sparse.csr_array(
             (np.tile(values[~own], 2), np.hstack([pairs, pairs[::-1]])), (size, size)
         )
         gram.sort_indices()

@@ -1,5 +1,6 @@
 """Motion correction against a template that is learned from the frames themselves."""
 
+import importlib
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -107,6 +108,7 @@ class MotionCorrector:
 
     def _compile(self) -> None:
         compile_kernels(filters.convolve, motion_kernels, *[warp_kernels] * self.piecewise)
+        importlib.import_module("scipy.fft")  # left until now, as the launcher does without
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:
         if len(shape) != 2 or min(shape) < SMALLEST_SIDE:

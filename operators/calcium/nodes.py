@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import importlib
 from typing import Any
 
 import numpy as np
@@ -121,6 +122,7 @@ class LearnCells(_Wrapper):
 
     def setup(self) -> None:
         compile_kernels(background_kernels, component, demix_kernels, filters, patches, shapes)
+        importlib.import_module("scipy.sparse")
         self._algorithm = self._make()
 
     def snapshot(self) -> Any:

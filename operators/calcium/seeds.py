@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from ranvier.pipeline import InputError
 
@@ -28,12 +28,12 @@ def read_masks(masks: NDArray[Any]) -> list[Seed]:
     if (masks != np.round(masks)).any():
         raise InputError("a label image holds whole numbers; give weights as a stack [K, H, W]")
     if masks.dtype == bool:
-        masks = ndimage.label(masks)[0]
+        masks = scipy.ndimage.label(masks)[0]
     # Numbered afresh, since `find_objects` makes room for every number up to the highest.
     numbers = np.searchsorted(np.union1d(0, masks), masks)
     return [
         (rows.start, columns.start, (numbers[rows, columns] == number).astype(np.float32))
-        for number, (rows, columns) in enumerate(ndimage.find_objects(numbers), 1)
+        for number, (rows, columns) in enumerate(scipy.ndimage.find_objects(numbers), 1)
     ]
 
 

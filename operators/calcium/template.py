@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from ..kernels import Floats, Ints
 from .motion_kernels import summits
@@ -103,10 +103,10 @@ class Template:
         rows, columns = (
             slice((n - m) // 2, (n + m) // 2) for n, m in zip(image.shape, sides, strict=True)
         )
-        spectrum = fft.rfft2(passes.on_host(image[rows])[:, columns] - np.float32(level))
-        spectrum *= fft.rfft2(passes.on_host(self.pattern[rows])[:, columns]).conj()
+        spectrum = scipy.fft.rfft2(passes.on_host(image[rows])[:, columns] - np.float32(level))
+        spectrum *= scipy.fft.rfft2(passes.on_host(self.pattern[rows])[:, columns]).conj()
         offsets = np.arange(-limit, limit + 1)
-        surface = fft.irfft2(spectrum, sides)[np.ix_(offsets, offsets)]
+        surface = scipy.fft.irfft2(spectrum, sides)[np.ix_(offsets, offsets)]
         y, x = divmod(int(surface.argmax()), len(offsets))
         return self.climb(passes, image, level, (y - limit, x - limit), limit)
 

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -68,6 +69,7 @@ class CudaPath(FramePath):
 
     def __init__(self, motion: MotionCorrector, demixer: Demixer, inference: Inference) -> None:
         compile_kernels(frame_kernels, cell_kernels, motion_kernels.summits, warp_kernels.field_at)
+        importlib.import_module("scipy.fft")
         super().__init__(*_moved(motion, demixer, CudaPasses(), cuda.to_device), inference)
         self._count = len(inference.dff)
         self._shares = cuda.to_device(inference.oasis._constants[2])
