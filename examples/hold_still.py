@@ -68,14 +68,18 @@ class Knock(Node):
             self.moves.send((self.distance * math.cos(angle), self.distance * math.sin(angle)))
 
 
-def run(engine: str = "ray", count: int = 300, bump_every: int = 60) -> list[float]:
+def run(
+    engine: str = "ray", count: int = 300, bump_every: int = 60, deadline: float = 0.5
+) -> list[float]:
     """How far each frame lay from the first, in pixels."""
     graph = Graph()
     # Devices share one Micro-Manager core, and so one process.
     camera = graph.add("camera", MicroManagerCamera("demo", 0.033, count), process="scope")
     knock = graph.add("knock", Knock(bump_every), process="scope")
-    drift = graph.add("drift", MicroManagerStage(device="XY", deadline=1.0), process="scope")
-    stage = graph.add("stage", MicroManagerStage(device="XY", deadline=0.5), process="scope")
+    drift = graph.add(
+        "drift", MicroManagerStage(device="XY", deadline=2 * deadline), process="scope"
+    )
+    stage = graph.add("stage", MicroManagerStage(device="XY", deadline=deadline), process="scope")
     steady = graph.add("steady", Steady())
     graph.chain(camera, knock)
     graph.connect(knock.moves, drift.commands)

@@ -29,6 +29,6 @@ def choose_device(device: str) -> Literal["cpu", "cuda"]:
         return "cpu"
     reason = " ".join(str(cuda.cuda_error() or "NVIDIA's compiler is missing.").split())
     raise InputError(
-        f"the device is cuda, but Numba finds no GPU here: {reason.rstrip('. :')}. Use cpu, or "
-        "in a graph on Ray, add the node with gpus=1 on a machine that has one"
+        f"the device is cuda, but Numba finds no GPU here: {reason.rstrip('. :')}. Use cpu or "
+        "auto or, to use another machine's in a cluster, add the node with gpus=1"
     )

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -48,9 +49,11 @@ def shared_core(config: Config | None) -> Iterator[Any]:
 def _core() -> Any:
     """Kept for good, so that the collector never destroys one on some other thread."""
     require_extra("micromanager", "pymmcore_plus")
+    level = logging.root.level
     import pymmcore
     from pymmcore_plus import CMMCorePlus
 
+    logging.root.setLevel(level)  # the import turns on every library's debug messages
     core = CMMCorePlus()
     # Nothing here listens to its events, and they would run Python on the core's own thread.
     pymmcore.CMMCore.registerCallback(core, None)

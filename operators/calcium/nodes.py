@@ -181,7 +181,6 @@ class ExtractActivity(_Wrapper):
     piecewise: bool = False
     delay: int = 2
     device: Device = "cpu"
-    """On Ray, "cuda" needs `gpus` for the node's process."""
     frames = Input[Frame]()
     footprints = Input[Footprints]()
     activity = Output[Activity]()

@@ -252,14 +252,14 @@ def test_the_command_reruns_with_another_value_and_reports_a_difference(
     recorded, tmp_path, monkeypatch, capsys
 ):
     run = recorded[0] / "run"
-    assert replay_and_report(run, ["trigger.threshold=2"], None, tmp_path / "a")
+    assert replay_and_report(run, ["trigger.threshold=2"], None, tmp_path / "a", view=False)
     counts = json.loads((tmp_path / "a/summary.json").read_text())["outputs"]["trigger.pulses"]
     assert counts["recorded"] > counts["replayed"] == 0
     for settings, words in [(["threshold"], "NODE.PARAMETER=VALUE"), ([], "is not empty")]:
         with pytest.raises(InputError, match=words):
-            replay_and_report(run, settings, None, tmp_path / "a")
+            replay_and_report(run, settings, None, tmp_path / "a", view=False)
     monkeypatch.setattr(Trigger, "decide", lambda self, level: None)
-    assert not replay_and_report(run, [], None, tmp_path / "b")
+    assert not replay_and_report(run, [], None, tmp_path / "b", view=False)
     assert "'trigger', at message" in capsys.readouterr().err
 
 

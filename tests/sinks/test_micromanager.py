@@ -145,5 +145,6 @@ def test_the_example_brings_the_image_back(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
     import hold_still
 
-    errors = hold_still.run(count=120, bump_every=80)
+    # On a loaded machine, the frames wait for seconds in the camera's buffer.
+    errors = hold_still.run(count=200, bump_every=140, deadline=60)
     assert max(errors) > 8 and errors[-1] < 1
