@@ -2,6 +2,7 @@
 
 import tempfile
 
+import psutil
 from movies import REFERENCE
 
 from ranvier.apps.calcium import add_calcium
@@ -17,10 +18,13 @@ with tempfile.TemporaryDirectory() as out:
     trigger = graph.add("trigger", Trigger(cells=(0, 1, 2)), **branch.placement)
     graph.connect(branch.activity, trigger.activity)
     with launch(graph) as run:
+        psutil.cpu_times_percent()
         run.wait()
+        stolen = getattr(psutil.cpu_times_percent(), "steal", 0)
 stats = run.stats()
 frames = stats.edges["movie.frames->extract.frames"]
-print("| Frames | Dropped | p50, ms | p99 | Longest |\n|---|---|---|---|---|")
+print("| Frames | Dropped | p50, ms | p99 | Longest | CPU time taken by the VM's host |")
+print("|---" * 6 + "|")
 latency = milliseconds(stats.nodes["trigger"].latency)
 times = " | ".join(f"{latency[key]:.1f}" for key in ("p50", "p99", "max"))
-print(f"| {frames.sent:,} | {frames.dropped} | {times} |")
+print(f"| {frames.sent:,} | {frames.dropped} | {times} | {stolen:.0f}% |")

@@ -1,5 +1,6 @@
 """On the real Micro-Manager core, with its demo devices."""
 
+import logging
 import time
 from pathlib import Path
 
@@ -139,6 +140,11 @@ def test_the_nodes_keep_the_rules(core):
         (MicroManagerGalvo(device="Galvo", calibration=HUNDREDTHS), Stimulus(((1.0, 1.0),))),
     ]:
         check_node(node, [{"commands": command}] * 20, ignore=["outcomes"])
+
+
+def test_loading_a_core_leaves_the_log_level_alone():
+    with shared_core("demo"):
+        assert logging.root.level == logging.WARNING
 
 
 def test_the_example_brings_the_image_back(monkeypatch):
