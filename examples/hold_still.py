@@ -69,18 +69,20 @@ class Knock(Node):
 
 
 def run(
-    engine: str = "ray", count: int = 300, bump_every: int = 60, deadline: float = 0.5
+    engine: str = "ray", count: int = 300, bump_every: int = 60, exposure: float = 0.033
 ) -> list[float]:
     """How far each frame lay from the first, in pixels."""
     graph = Graph()
     # Devices share one Micro-Manager core, and so one process.
-    camera = graph.add("camera", MicroManagerCamera("demo", 0.033, count), process="scope")
+    camera = graph.add("camera", MicroManagerCamera("demo", exposure, count), process="scope")
     knock = graph.add("knock", Knock(bump_every), process="scope")
     drift = graph.add(
-        "drift", MicroManagerStage(device="XY", deadline=2 * deadline), process="scope"
+        "drift", MicroManagerStage(device="XY", deadline=30 * exposure), process="scope"
     )
-    stage = graph.add("stage", MicroManagerStage(device="XY", deadline=deadline), process="scope")
-    steady = graph.add("steady", Steady())
+    stage = graph.add(
+        "stage", MicroManagerStage(device="XY", deadline=15 * exposure), process="scope"
+    )
+    steady = graph.add("steady", Steady(settle=1.5 * exposure))
     graph.chain(camera, knock)
     graph.connect(knock.moves, drift.commands)
     graph.connect(camera.frames, steady.frames, Latest())

@@ -151,6 +151,6 @@ def test_the_example_brings_the_image_back(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
     import hold_still
 
-    # On a loaded machine, the frames wait for seconds in the camera's buffer.
-    errors = hold_still.run(count=200, bump_every=140, deadline=60)
+    # A loaded machine cannot keep up with 30 frames a second, and the stage refuses late moves.
+    errors = hold_still.run(count=58, bump_every=40, exposure=0.2)
     assert max(errors) > 8 and errors[-1] < 1
