@@ -8,6 +8,7 @@ from .graph import Graph
 from .handlers import every, on
 from .metrics import EdgeStats, Fault, Histogram, NodeStats, Stats
 from .node import Node
+from .notices import Notice, notice
 from .objects import Measurements, Segmentation
 from .parameters import live
 from .policies import Latest, Queue
@@ -39,6 +40,7 @@ __all__ = [
     "Node",
     "NodeError",
     "NodeStats",
+    "Notice",
     "Output",
     "PayloadError",
     "Queue",
@@ -55,5 +57,6 @@ __all__ = [
     "every",
     "launch",
     "live",
+    "notice",
     "on",
 ]

@@ -16,3 +16,5 @@ class Frame:
     """Counts from 0 in the acquisition, so a gap shows a lost frame."""
     time: float | None = None
     """Seconds on the instrument's own clock, if it has one."""
+    fps: float | None = None
+    """Frames a second of its stream, if the source knows."""

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from .errors import GraphError
 from .node import Node
-from .parameters import MISSING
+from .parameters import MISSING, require_positive
 from .payload import pack
 from .plan import Edge, Endpoint, Placed, Plan
 from .policies import Latest, Policy, Queue
@@ -27,7 +27,8 @@ class Graph:
     def __init__(self) -> None:
         self._nodes: dict[str, Placed] = {}
         self._edges: list[Edge] = []
-        self._taps: dict[Endpoint, Latest] = {}
+        self._taps: dict[Endpoint, tuple[int | None, int]] = {}
+        """The `size` and `max_bytes` of each tap."""
         self._replicated: dict[str, tuple[int, Key | None]] = {}
 
     def add(
@@ -120,9 +121,15 @@ class Graph:
                     )
             self.connect(getattr(sender, *outputs), getattr(receiver, *inputs))
 
-    def tap(self, output: Output[Any], size: int = 1024) -> None:
-        """Watch an output from its very first message. Read it with `Run.tap(output)`."""
-        self._taps[self._endpoint(output, Output)] = Latest(size)
+    def tap(self, output: Output[Any], size: int | None = None, max_bytes: int = 1 << 30) -> None:
+        """Keep every message of an output, from the first. Read them with `Run.tap(output)`.
+
+        If more than `max_bytes` wait unread, the tap takes no more, and reading past what it kept
+        raises OverflowError. With `size`, it keeps only that many of the newest instead.
+        """
+        require_positive(max_bytes=max_bytes)
+        kept = None if size is None else Latest(size).size
+        self._taps[self._endpoint(output, Output)] = kept, max_bytes
 
     def _repr_svg_(self) -> str | None:
         """How a notebook draws the graph, finished or not."""

@@ -4,6 +4,7 @@ import threading
 from collections import Counter, defaultdict
 
 from .metrics import EdgeStats, Fault, NodeStats, Stats
+from .notices import Notice
 from .plan import Plan
 from .runtime.reports import Report, Share
 from .stamp import now
@@ -15,6 +16,8 @@ class Ledger:
         self._shares: defaultdict[Share, EdgeStats] = defaultdict(EdgeStats)
         self._reports: dict[int, Report] = {}
         self._faults: dict[str, list[Fault]] = {name: [] for name in plan.nodes}
+        self._notices: dict[tuple[str, str], Notice] = {}
+        self._announced = 0
         self._lock = threading.Lock()
 
     def file(self, report: Report) -> None:
@@ -28,6 +31,20 @@ class Ledger:
             earlier = self._reports.get(report.process)
             if earlier is None or earlier.time <= report.time:
                 self._reports[report.process] = report
+        for raised in report.notices:
+            self.note(raised)
+
+    def note(self, raised: Notice) -> None:
+        """A node that has been restarted says some things again, and they count once."""
+        with self._lock:
+            self._notices.setdefault((raised.node, raised.text), raised)
+
+    def new_notices(self) -> list[Notice]:
+        """Those that this has not given before."""
+        with self._lock:
+            new = [*self._notices.values()][self._announced :]
+            self._announced += len(new)
+        return new
 
     def last_report(self, process: int) -> Report | None:
         return self._reports.get(process)
@@ -48,6 +65,7 @@ class Ledger:
         edges = {edge.name: EdgeStats() for edge in self._plan.edges}
         unanswered = Counter[str]()
         with self._lock:
+            notices = [*self._notices.values()]
             for share, counts in self._shares.items():
                 edges[share.edge] += counts
             for _, report in sorted(self._reports.items()):
@@ -69,4 +87,4 @@ class Ledger:
         if has_ended and has_lost_a_process:
             for node in nodes.values():
                 node.state = "ended" if node.state == "ended" else "failed"
-        return Stats(edges, nodes)
+        return Stats(edges, nodes, notices)

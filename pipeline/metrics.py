@@ -5,6 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from .notices import Notice
+
 _BUCKETS_PER_E_FOLD = 100
 _SHORTEST = 1e-7
 
@@ -120,3 +122,5 @@ class Stats:
     edges: dict[str, EdgeStats]
     """By name, as in "scope.frames->cells.frames"."""
     nodes: dict[str, NodeStats]
+    notices: list[Notice] = field(default_factory=list)
+    """All so far, in the order in which they came."""

@@ -12,6 +12,7 @@ from .engines.handle import Engine, InlineEngine
 from .errors import GraphError, suggest
 from .graph import Graph
 from .metrics import Stats
+from .notices import Notice
 from .plan import Endpoint, Plan
 from .policies import Latest
 from .ports import Output
@@ -70,7 +71,7 @@ def launch(
         recorder = Recorder(record, plan, engine)
     crew = Crew(plan, hosts, recorder.folder if recorder else None)
     try:
-        taps = {source: Tap[Any](policy.size) for source, policy in graph._taps.items()}
+        taps = {source: Tap[Any](size or 1024) for source, (size, _) in graph._taps.items()}
         crew.launch(taps)
         return Run(graph, plan, taps, Supervisor(plan, crew, recorder))
     except BaseException:
@@ -165,6 +166,10 @@ class Run:
         self._supervisor.tap(source, tap)
         return tap
 
+    def _add_notice(self, raised: Notice) -> None:
+        """For what a command knows of the run, so that it goes the way of the nodes' notices."""
+        self._supervisor.note(raised)
+
     def _live_parameters(self, name: str) -> dict[str, Any]:
         node = self._graph._nodes[name].node
         first = {key: getattr(node, key) for key, p in node._layout.parameters.items() if p.is_live}
@@ -199,6 +204,8 @@ class Run:
             for failure in later:
                 error.add_note(f"Afterwards, '{failure.node}' failed too: {failure.reason}")
             raise error
+        if supervisor.escalated:
+            raise supervisor.escalated[0]
 
 
 _unreported: set[Run] = set()

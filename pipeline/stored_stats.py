@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from .metrics import EdgeStats, Fault, Histogram, NodeStats, Stats
+from .notices import Notice
 
 
 def stats_to_plain(stats: Stats) -> dict[str, Any]:
@@ -19,11 +20,12 @@ def stats_to_plain(stats: Stats) -> dict[str, Any]:
             "state": n.state,
             "busy": plain(n.busy),
             "latency": plain(n.latency),
-            "faults": [(f.time, f.reason[:200], f.recovery) for f in n.faults],
+            "faults": [(f.time, f.reason, f.recovery) for f in n.faults],
         }
         for name, n in stats.nodes.items()
     }
-    return {"edges": edges, "nodes": nodes}
+    notices = [{"node": raised.node, "text": raised.text} for raised in stats.notices]
+    return {"edges": edges, "nodes": nodes, "notices": notices}
 
 
 def stats_from_plain(stored: dict[str, Any]) -> Stats:
@@ -43,4 +45,5 @@ def stats_from_plain(stored: dict[str, Any]) -> Stats:
         )
         for name, node in stored["nodes"].items()
     }
-    return Stats(edges, nodes)
+    notices = [Notice(each["text"], each["node"]) for each in stored.get("notices", ())]
+    return Stats(edges, nodes, notices)

@@ -18,6 +18,7 @@ from .engines.handle import Handle, in_thread
 from .errors import GraphError, NodeError, RanvierError
 from .ledger import Ledger
 from .metrics import Stats
+from .notices import Notice, warn
 from .plan import Endpoint, Plan
 from .runtime import worker
 from .runtime.reports import Failure, News
@@ -50,6 +51,8 @@ class Supervisor:
         self.failures: list[Failure] = []
         self.hung: dict[str, str] = {}
         """Each node whose handler never returned, and where it was."""
+        self.escalated: list[Warning] = []
+        """Notices that the caller's warning filters have turned into errors."""
         self.saves_results = False
         """Set by a command. A stop then waits for slow writers, and fails if it cuts one short."""
         self.ended = threading.Event()
@@ -101,6 +104,11 @@ class Supervisor:
             self.ended.wait(0.02)
         raise GraphError(f"'{name}' has ended, so its parameters cannot change")
 
+    def note(self, raised: Notice) -> None:
+        """Add a notice that comes from no node. Safe from any thread."""
+        self._ledger.note(raised)
+        self._inbox.put(lambda: None)
+
     def changes(self, name: str) -> dict[str, Any]:
         """The parameters that `set` has changed, as they are now."""
         return self._crew.lives[name].changes
@@ -134,6 +142,7 @@ class Supervisor:
                 self._listen(part, handle)
             while self._unfinished:
                 self._next_job()()
+                self._announce()
             if self._has_lost_a_process:
                 self._refresh()  # a process that was done may have served a restarted one since
         except Exception as error:
@@ -142,10 +151,18 @@ class Supervisor:
             with self._closing:
                 try:
                     self._release()
+                    self._announce()
                 except Exception as error:
                     self.failures.append(Failure.of(", ".join(self._plan.nodes), error))
                 finally:
                     self.ended.set()
+
+    def _announce(self) -> None:
+        for raised in self._ledger.new_notices():
+            try:
+                warn(raised)
+            except Warning as error:
+                self.escalated.append(error)
 
     def _release(self) -> None:
         self._crew.close()

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from ..errors import NodeError
 from ..metrics import EdgeStats, NodeStats
+from ..notices import Notice
 from ..payload import Parcel
 from ..stamp import LauncherClock, Stamp, now
 from ..transport.opaque import Opaque
@@ -70,6 +71,7 @@ class Report:
     """The node whose code is running, the method, and for how many seconds it has been."""
     live: set[str]
     done: bool
+    notices: list[Notice]
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,10 @@ import numpy as np
 
 from ..errors import GraphError, PayloadError
 from ..handlers import OnMessage, OnTimer
+from ..interlock import Interlock
 from ..metrics import NodeStats
 from ..node import Node
+from ..notices import NodeNotices, current_notices
 from ..payload import Array, Blank, Parcel, buffer_size, pack
 from ..stamp import CLOCK, Stamp, now
 from ..transport.opaque import Opaque
@@ -42,6 +44,11 @@ class Runner:
         self._original = node
         self._start_afresh()
         self.stats = NodeStats()
+        self.notices = NodeNotices(name)
+        self.interlock = Interlock()
+        """Shared by the nodes of a worker."""
+        self.fail_run: Callable[[Exception], object] = lambda error: None
+        """Fails the run at once and for good, from any thread, even while a handler hangs."""
         self.life = 0
         self.restarts = 0
         """How many are allowed."""
@@ -278,10 +285,12 @@ class Runner:
         if self._wary_calls and self.alarms:
             self._wary_calls -= 1
             self.alarms.put(None)
+        outer = current_notices.set(self.notices)
         self._lock.release()
         try:
             function(*arguments)
         finally:
+            current_notices.reset(outer)
             self._lock.acquire()
             self.busy_since = None
         seconds = now() - began

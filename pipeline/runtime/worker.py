@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import GraphError
+from ..interlock import Interlock
 from ..metrics import EdgeStats
 from ..plan import Edge, Plan
 from ..stamp import now
@@ -18,6 +19,7 @@ from .inbox import Inbox
 from .outlet import LocalOutlet, Outlet
 from .replica_runner import make_runner
 from .reports import Failure, Life, News, Report, Share
+from .runner import Runner
 from .sampler import Sampler
 from .scheduler import Scheduler
 from .snapshots import Snapshots, has_state
@@ -54,6 +56,7 @@ class Worker:
         self._out_of_reach: set[int] = set()
         self._take_writes: Callable[[], Any] | None = getattr(orders.files, "take", None)
         self._hung_since: set[tuple[str, float | None]] = set()
+        self._interlock = Interlock()
         self._between_handlers(self._assemble)
 
     def setup(self) -> Failure | None:
@@ -148,6 +151,7 @@ class Worker:
             {name: busy for name, runner in runners if (busy := runner.busy_with())},
             {name for name, runner in runners if runner.is_live},
             is_done,
+            [raised for _, runner in runners for raised in runner.notices.all()],
         )
 
     def close(self, timeout: float) -> None:
@@ -160,6 +164,10 @@ class Worker:
 
     def _between_handlers(self, command: Callable[[], T]) -> T:
         return self._scheduler.submit(command).result()
+
+    def _fail_run(self, runner: Runner, error: Exception) -> None:
+        runner.stats.state, runner.restarts = "failed", 0
+        self._scheduler.events.put(Failure.of(runner.name, error))
 
     def _add_tap(self, outlet: Outlet) -> None:
         runner = self._runners[outlet.edge.source.node]
@@ -181,6 +189,9 @@ class Worker:
         scheduler.external = {name for name in plan.nodes if plan.is_external(name)}
         for name, runner in self._runners.items():
             runner.restarts, runner.changes = plan.nodes[name].restarts, lives[name].changes
+            runner.interlock = self._interlock
+            runner.notices.announce = lambda _: scheduler.events.put(None)
+            runner.fail_run = functools.partial(self._fail_run, runner)
             if self._orders.files:
                 from ..recording.journal import Journal
 
@@ -214,7 +225,7 @@ class Worker:
                 runner.begin_life(0)
                 setup = functools.partial(runner.setup, self._plan.capacity_upstream(name))
                 if self._scheduler.guarded(runner, setup):
-                    return self._scheduler.events.get()
+                    return next(filter(None, iter(self._scheduler.events.get, ...)))
         return None
 
     def _revive(self, name: str, life: int) -> bool:
