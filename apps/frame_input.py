@@ -13,7 +13,6 @@ from ranvier.pipeline import Frame, Graph, InputError, launch
 from ranvier.sources import MicroManagerCamera, Movie, MovieInfo, ZmqSource, inspect_movie
 from ranvier.sources.formats.detect import open_stack
 from ranvier.sources.formats.stack import NotYet, Watch
-from ranvier.sources.movie import IDLE
 from ranvier.sources.zeromq import survey
 
 Kind = Literal["movie", "camera", "socket"]
@@ -87,7 +86,7 @@ class FrameInput:
             self.axes,
             self.dataset,
             self.follow,
-            IDLE if self.idle is None else self.idle,
+            self.idle,
         )
 
     def inspect(self, plane: int = 0) -> MovieInfo:
@@ -111,7 +110,7 @@ class FrameInput:
         """The number of planes and the rate of a movie that may not have begun yet."""
         while True:
             with contextlib.suppress(NotYet):
-                stack = open_stack(Path(self.name), self.axes, self.dataset, Watch(IDLE))
+                stack = open_stack(Path(self.name), self.axes, self.dataset, Watch())
                 return stack.planes, stack.fps
             time.sleep(0.1)
 

@@ -4,7 +4,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,6 @@ from .formats.detect import open_stack
 from .formats.stack import Image, MovieWarning, NotYet, Picture, Place, Stack, Watch
 from .formats.tiff import Page
 
-IDLE = 30.0
 _POLL = 0.001
 _REOPENING = 0.02
 
@@ -106,7 +105,7 @@ def read_frames(
     axes: str | None = None,
     dataset: str | None = None,
     follow: bool = False,
-    idle: float = IDLE,
+    idle: float | None = None,
 ) -> Iterator[Frame]:
     """Yield the frames of one channel, plane and position, each counted from 0, one at a time.
 
@@ -127,8 +126,8 @@ def read_frames(
             yield frame
 
 
-def _watch(idle: float) -> Watch:
-    if not idle > 0:
+def _watch(idle: float | None) -> Watch:
+    if idle is not None and not idle > 0:
         raise InputError(f"idle must be a positive number of seconds, not {idle!r}")
     return Watch(idle)
 
@@ -151,7 +150,9 @@ def _poll(
             while now() < again:
                 yield None
     for image in _select(stack, place, path):
-        yield image and Frame(_read(image.picture, empty), image.time_point, image.seconds)
+        yield image and Frame(
+            _read(image.picture, empty), image.time_point, image.seconds, stack.fps
+        )
 
 
 def _read(picture: Picture, empty: Callable[..., NDArray[Any]]) -> NDArray[Any]:
@@ -207,7 +208,7 @@ class Movie(Node):
     axes: str | None = None
     dataset: str | None = None
     follow: bool = False
-    idle: float = IDLE
+    idle: float | None = None
     frames = Output[Frame]()
 
     def __post_init__(self) -> None:
@@ -250,7 +251,8 @@ class Movie(Node):
             if self._last >= 0:
                 self.frames.drop("missed", self._next.index - self._last - 1)
             stamp = self.new_stamp(self._caught_up) if self._caught_up else None
-            self.frames.send(self._next, stamp=stamp)
+            fps = (self._next.fps or self.fps) if self.pace else (self.fps or self._next.fps)
+            self.frames.send(replace(self._next, fps=fps), stamp=stamp)
             self._last = self._next.index
         elif self.follow:
             time.sleep(_POLL)

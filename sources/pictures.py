@@ -116,4 +116,4 @@ class Pictures(Node):
             if self.channel and pixels.ndim == 2:
                 raise InputError(f"{file} has no channel {self.channel}: it is grey")
             is_picked = self.channel is not None and pixels.ndim == 3
-            yield Frame(pixels[..., self.channel] if is_picked else pixels, index)
+            yield Frame(pixels[..., self.channel] if is_picked else pixels, index, fps=self.fps)

@@ -1,5 +1,6 @@
 """What every format is turned into: a description, and a stream of images that know their place."""
 
+import math
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -71,8 +72,8 @@ class Stack:
 class Watch:
     """Decides when a followed movie has ended: after `idle` seconds of looking in vain."""
 
-    def __init__(self, idle: float) -> None:
-        self.idle = idle
+    def __init__(self, idle: float | None = None) -> None:
+        self.idle = math.inf if idle is None else idle
         self._since: float | None = None
 
     def progress(self) -> None:
