@@ -1,7 +1,6 @@
 """What `ranvier replay` does."""
 
 import contextlib
-import csv
 import os
 import sys
 import time
@@ -9,14 +8,16 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ranvier.pipeline import Graph, InputError, RecordingError, Stamp
+from ranvier.pipeline import Graph, InputError, Stamp
 from ranvier.pipeline.parameters import Parameter
 from ranvier.pipeline.payload import pack
-from ranvier.pipeline.recording import Outcome, Recording, events, replay
-from ranvier.pipeline.recording.cast import class_of, graph_of_script
+from ranvier.pipeline.recording import Outcome, Recording, events
+from ranvier.pipeline.recording.cast import class_to_run, graph_of_script
 from ranvier.pipeline.recording.manifest import installed_versions
-from ranvier.pipeline.recording.rerun import Listener
+from ranvier.pipeline.recording.rerun import Listener, replay_quietly
 from ranvier.pipeline.replicas import copies_of
+from ranvier.pipeline.text import CsvWriter, printable
+from ranvier.sinks.actuators.log import as_text
 
 from .graph_files.values import convert, parse_value
 from .session import open_view, prepare_folder, write_summary
@@ -42,7 +43,7 @@ def replay_and_report(
         if page:
             declared = {n: _parameters_of(n, recording, graph) for n in recording.graph["nodes"]}
             listener.show = page._play_back(recording, declared, changes)
-        outcome = replay(folder, graph=graph, changes=changes, out=out, on_message=listener)
+        outcome = replay_quietly(recording, graph, changes, out, listener)
     recorded = _count_sent(recording)
     summary = {
         "recording": str(folder),
@@ -52,6 +53,8 @@ def replay_and_report(
         "first_difference": outcome.difference and str(outcome.difference),
         "rerun": outcome.rerun,
         "cut_short": outcome.cut_short,
+        "played": outcome.played,
+        "notices": [{"node": raised.node, "text": raised.text} for raised in outcome.notices],
         "outputs": {
             name: {"recorded": recorded[name], "replayed": outcome.sent[name]}
             for name in recording.outputs
@@ -59,7 +62,7 @@ def replay_and_report(
     }
     write_summary(out, summary)
     _tell(recording, outcome, recorded)
-    print(f"Results are in {out}")
+    _say(f"Results are in {out}")
     return outcome.difference is None
 
 
@@ -87,11 +90,9 @@ def _parameters_of(node: str, recording: Recording, graph: Graph | None) -> dict
     if graph and node in graph._nodes:
         return graph._nodes[node].node._layout.parameters
     nodes = recording.graph["nodes"]
-    description = nodes.get(copies_of(node, nodes)[0])
-    if description and not description["is_external"]:
-        with contextlib.suppress(RecordingError):
-            return class_of(description)._layout.parameters
-    return {}
+    name = copies_of(node, nodes)[0]
+    kind = class_to_run(recording, name) if name in nodes and not graph else None
+    return kind._layout.parameters if kind else {}
 
 
 def _count_sent(recording: Recording) -> Counter[str]:
@@ -125,33 +126,39 @@ class _Listener:
         if node["is_external"] or any(array.ndim for array in pack(value).arrays):
             return
         if self._table is None:
-            file = self._path.open("x", newline="", encoding="utf-8")
-            self._table = csv.writer(self._files.enter_context(file))
+            file = self._path.open("x", newline="", encoding="utf-8", errors="backslashreplace")
+            self._table = CsvWriter(self._files.enter_context(file))
             self._table.writerow(["output", "origin", "seq", "seconds", "value"])
-        self._table.writerow([output, stamp.origin, stamp.seq, f"{seconds:.6f}", repr(value)])
+        self._table.writerow([output, stamp.origin, stamp.seq, f"{seconds:.6f}", as_text(value)])
 
     def close(self) -> None:
         self._files.close()
 
 
+def _say(text: str, is_trouble: bool = False) -> None:
+    print(printable(text), file=sys.stderr if is_trouble else sys.stdout)
+
+
 def _tell(recording: Recording, outcome: Outcome, recorded: Counter[str]) -> None:
+    for raised in outcome.notices:
+        _say(f"notice: {raised}", is_trouble=True)
     if recording.stats is None:
-        print("The run was killed or is still going, so it was replayed as far as it is recorded.")
+        _say("The run was killed or is still going, so it was replayed as far as it is recorded.")
     for node, reason in recording.failures:
-        print(f"The live run stopped because '{node}' failed: {reason}")
+        _say(f"The live run stopped because '{node}' failed: {reason}")
     if outcome.difference:
-        print(f"The replay first differs in {outcome.difference}", file=sys.stderr)
+        _say(f"The replay first differs in {outcome.difference}", is_trouble=True)
         for name, version in installed_versions().items():
             if (before := recording.graph["versions"].get(name, version)) != version:
-                print(f"{name} was {before} then, and is {version} now", file=sys.stderr)
+                _say(f"{name} was {before} then, and is {version} now", is_trouble=True)
     elif outcome.compared:
-        print(f"Identical: all {outcome.compared} compared messages match, bit for bit.")
+        _say(f"Identical: all {outcome.compared} compared messages match, bit for bit.")
     elif not outcome.rerun:
-        print("There was nothing to compare: no node computed a message.")
+        _say("There was nothing to compare: no node that was run sent a message.")
+    if outcome.played:
+        _say(f"Not run, and so not checked: {', '.join(outcome.played)}")
     if outcome.cut_short:
-        print(f"Stopped early, for want of a message: {', '.join(outcome.cut_short)}")
+        _say(f"Stopped early, for want of a message: {', '.join(outcome.cut_short)}")
     for name in recording.outputs:
         if name.rpartition(".")[0] in outcome.rerun:
-            print(
-                f"{name}: {outcome.sent[name]} messages, against {recorded[name]} in the live run"
-            )
+            _say(f"{name}: {outcome.sent[name]} messages, against {recorded[name]} in the live run")

@@ -76,8 +76,9 @@ class Node(_Declared):
     def is_external(self) -> bool:
         """Whether the node touches the world. A replay never runs one, but plays what it sent.
 
-        Sources count as external whatever this says. Override it to return True for an actuator
-        that has outputs, and False for a file writer that should write again in a replay.
+        Sources count as external whatever this says. Override it to return True for a device's
+        node that has outputs. Override it to return False for a node that only computes or writes
+        results: a replay runs no node of yours that does not say so itself.
         """
         return not self._layout.outputs
 

@@ -21,6 +21,12 @@ class Notice(UserWarning):
         self.text = text
         self.node = node
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Notice) and self.args == other.args
+
+    def __hash__(self) -> int:
+        return hash(self.args)
+
     def __str__(self) -> str:
         return printable(f"'{self.node}': {self.text}" if self.node else self.text)
 
@@ -55,6 +61,7 @@ class NodeNotices:
 
     def __init__(self, node: str) -> None:
         self.announce: Callable[[Notice], object] = warn
+        self.record: Callable[[Notice], object] = lambda raised: None
         self._node = node
         self._by_topic: dict[str, Notice] = {}
 
@@ -65,6 +72,7 @@ class NodeNotices:
         if topic not in self._by_topic:
             self._by_topic[topic] = named = type(raised)(raised.text, self._node)
             self.announce(named)
+            self.record(named)
 
     def all(self) -> list[Notice]:
         return [*self._by_topic.values()]

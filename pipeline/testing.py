@@ -12,6 +12,7 @@ from .node import Node
 from .payload import pack
 from .plan import Edge, Endpoint
 from .policies import Queue
+from .recording.cast import refuse_in_replay
 from .runtime.inbox import Inbox
 from .runtime.outlet import LocalOutlet
 from .runtime.runner import Runner
@@ -27,6 +28,7 @@ class Driver:
     """A running copy of a node, on the calling thread. What its handlers raise is raised as is."""
 
     def __init__(self, node: Node) -> None:
+        refuse_in_replay(node)
         lock = threading.Lock()
         lock.acquire()
         self._runner = Runner("node", node, lock)

@@ -36,6 +36,9 @@ class Relay(Node):
     inp = Input[Any]()
     out = Output[Any]()
 
+    def is_external(self):
+        return False
+
     @on(inp)
     def relay(self, message):
         if self.gate:

@@ -119,7 +119,8 @@ def read_log(path: Path) -> Iterator[Event]:
     """Stops at a last entry that was cut short, and raises RecordingError for other damage."""
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
-        if file.read(len(MAGIC)) != MAGIC:
+        opening = file.read(len(MAGIC))
+        if not MAGIC.startswith(opening.rstrip(b"\0")):
             raise RecordingError(f"{path} is not a log that this version of Ranvier can read")
         while (start := file.tell()) + _PREFIX.size <= size:
             length, checksum = _PREFIX.unpack(file.read(_PREFIX.size))

@@ -1,12 +1,13 @@
 """Recording one node, in that node's own process.
 
 What a replay cannot do without is written before it happens: each handler call, and each message
-from the outside world. What serves only to check a replay waits for the middle of a lull,
+of a node that it may not run. What serves only to check a replay waits for the middle of a lull,
 by when the frame has also passed through the other processes.
 """
 
 import math
-from collections import Counter
+import threading
+from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 from ..errors import PayloadError, RecordingError
 from ..frame import Frame
 from ..labels import with_labels
+from ..notices import Notice
 from ..payload import ARRAY, RECORD, RECORD_CLASSES, Parcel
 from ..plan import Plan
 from ..runtime.join import Cause
@@ -23,12 +25,14 @@ from ..runtime.reports import Failure
 from ..runtime.runner import Runner
 from ..stamp import LauncherClock, Stamp, now
 from . import events
+from .declaration import may_run
 from .files import Files
+from .notice_file import NoticeFile
 from .plain import to_plain
 from .stack import Stack, is_picture
 
 KEPT_BYTES = 64 << 10
-"""A computed message up to this size is kept whole. Of a larger one, only a digest is."""
+"""Of a larger message that a replay can compute again, only a digest is kept."""
 _LARGEST_ENTRY = 2 << 30
 _STACKS_PER_OUTPUT = 8
 _PENDING_LIMIT = 64
@@ -49,7 +53,12 @@ class Journal(Observer):
         self._report = report
         self._is_external = plan.is_external(runner.name)
         self._is_source = plan.is_source(runner.name)
+        self._is_played = self._is_external or not may_run(plan.nodes[runner.name].node)
         self._is_broken = False
+        self._thread = threading.get_ident()
+        self._notices: deque[Notice] = deque()
+        self._notice_file: NoticeFile | None = None
+        runner.notices.record = self._noticed
         self._pending: list[_Unwritten] = []
         self._stacks: dict[str, dict[Any, Stack]] = {}
         self._drops_noted: dict[object, Counter[str]] = {}
@@ -62,6 +71,7 @@ class Journal(Observer):
         self.close()
         self._name, self._size = events.log_name(self._runner.name, self._runner.life), 0
         self._append(events.MAGIC)
+        self._notice_file = NoticeFile(self._files, f"{self._runner.name}.{self._runner.life}")
 
     def handling(self, method: str, stamp: Stamp, causes: list[Cause]) -> None:
         self._note_turn()
@@ -87,7 +97,7 @@ class Journal(Observer):
 
     def ending(self, retained: Mapping[str, tuple[Stamp, Parcel]]) -> None:
         for port, (_, parcel) in retained.items():
-            if not self._is_external and KEPT_BYTES < _bytes_in(parcel) < _LARGEST_ENTRY:
+            if not self._is_played and KEPT_BYTES < _bytes_in(parcel) < _LARGEST_ENTRY:
                 value = events.value_of(parcel)
                 self._pending.append(events.Retained(_time(), port, parcel.serial, value))
         self._write_the_rest()
@@ -99,10 +109,19 @@ class Journal(Observer):
         return stamp
 
     def sending(self, port: str, stamp: Stamp, parcel: Parcel) -> bool:
-        if self._is_external:
-            self._note_turn()
-            self._write_whole(port, stamp, parcel)
-            return not (self._is_broken and self._is_source)
+        if self._is_played:
+            if not (what := _beyond_recording(parcel)):
+                if self._is_external:
+                    self._note_turn()
+                self._write_whole(port, stamp, parcel)
+                return not (self._is_broken and self._is_source)
+            if self._is_external:
+                raise PayloadError(f"{self._runner.name}.{port}: cannot record {what}")
+            text = (
+                f"Its output {port} sends what cannot be recorded ({what}). A replay stops there, "
+                "unless the node's class has `def is_external(self): return False`."
+            )
+            self._runner.notices.add(Notice(text))
         self._pending.append((_time(), port, stamp, parcel.frozen()))
         self.due = min(self.due, now() + _LONGEST_DELAY)
         if len(self._pending) > _PENDING_LIMIT:
@@ -115,6 +134,18 @@ class Journal(Observer):
             for stack in stacks.values():
                 stack.prepare()
 
+    def _noticed(self, raised: Notice) -> None:
+        self._notices.append(raised)
+        if threading.get_ident() == self._thread:  # another may be about to end a pulse
+            self._write_notices()
+
+    def _write_notices(self) -> None:
+        try:
+            while self._notices and self._notice_file and not self._is_broken:
+                self._notice_file.write(self._notices.popleft())
+        except OSError as error:
+            self._break(error)
+
     def _note_turn(self) -> None:
         time = now()
         self._period = max(min(time - self._last_turn, 1), 0.9 * self._period)
@@ -122,6 +153,7 @@ class Journal(Observer):
 
     def _write_the_rest(self) -> None:
         self.due = math.inf
+        self._write_notices()
         for end in self._runner.ends_of_edges():
             reasons = end.counts.reasons
             if reasons and end.edge.target.node:  # a tap has no target
@@ -137,6 +169,8 @@ class Journal(Observer):
         if self._name:
             self._write_the_rest()
             self._files.close(self._name, self._size)
+        if self._notice_file:
+            self._notice_file.close()
         for stacks in self._stacks.values():
             for stack in stacks.values():
                 stack.close()
@@ -157,12 +191,11 @@ class Journal(Observer):
                 self._break(error)
 
     def _write_whole(self, port: str, stamp: Stamp, parcel: Parcel) -> None:
-        if parcel.on_device or _bytes_in(parcel) > _LARGEST_ENTRY:
-            what = "a CUDA array; copy it to the host" if parcel.on_device else "over 2 GiB at once"
-            raise PayloadError(f"{self._runner.name}.{port}: cannot record {what}")
         if self._is_broken:
             return
         time, picture = _time(), _picture_in(parcel)
+        if not self._is_external and _bytes_in(parcel) <= KEPT_BYTES:
+            picture = None  # more likely a small table than a frame
         try:
             place = None if picture is None else self._stack(port, parcel.arrays[picture])
         except OSError as error:
@@ -199,6 +232,12 @@ def cannot_write(where: object, error: OSError) -> RecordingError:
 
 def _bytes_in(parcel: Parcel) -> int:
     return sum(array.nbytes for array in parcel.arrays)
+
+
+def _beyond_recording(parcel: Parcel) -> str | None:
+    if parcel.on_device:
+        return "a CUDA array; copy it to the host"
+    return "over 2 GiB at once" if _bytes_in(parcel) > _LARGEST_ENTRY else None
 
 
 def _summarise(time: float, port: str, stamp: Stamp, parcel: Parcel) -> events.Sent:

@@ -12,6 +12,7 @@ from typing import Any
 from ..node import Node
 from ..plan import Edge, Plan
 from ..stamp import CLOCK, now
+from .declaration import is_declared
 from .plain import name_of, to_plain
 
 FORMAT = "ranvier recording"
@@ -58,6 +59,7 @@ def _describe_node(plan: Plan, name: str) -> dict[str, Any]:
         "parameters": {key: to_plain(getattr(node, key), *room) for key in node._layout.parameters},
         "paths": _paths_of(node),
         "is_external": is_external,
+        "is_declared": is_declared(type(node)),
         "inputs": {key: _type_name(port._type) for key, port in node._layout.inputs.items()},
         "outputs": {key: _type_name(port._type) for key, port in node._layout.outputs.items()},
         **placement,

@@ -24,11 +24,18 @@ def name_of(thing: Any) -> str:
     return f"{thing.__module__}:{thing.__qualname__}"
 
 
-def look_up(name: str) -> Any:
-    """Import what `name_of` named."""
+def is_ours(name: str) -> bool:
+    """Of a module, or of what `name_of` gives."""
+    return name.startswith("ranvier.") and "__main__" not in name
+
+
+def look_up(name: str, may_import: bool = False) -> Any:
+    """What `name_of` named. Importing a module runs it, so by default only ours are imported."""
     module, path = name.split(":")
     if module == "__main__" or "<" in path:
         raise RecordingError(f"{path} was defined in a script or inside a function")
+    if not (may_import or is_ours(module) or module in sys.modules):
+        raise RecordingError(f"{module} is not imported")
     try:
         return functools.reduce(getattr, path.split("."), importlib.import_module(module))
     except (ImportError, AttributeError) as error:
@@ -80,10 +87,10 @@ def _is_known_by_name(value: Any) -> bool:
     return found is value
 
 
-def from_plain(plain: Any) -> Any:
+def from_plain(plain: Any, may_import: bool = False) -> Any:
     """Raises RecordingError for what was only described, or cannot be imported."""
     if isinstance(plain, list):
-        return [from_plain(item) for item in plain]
+        return [from_plain(item, may_import) for item in plain]
     if not isinstance(plain, dict):
         return plain
     kind, value = plain["$"], plain["value"]
@@ -91,10 +98,13 @@ def from_plain(plain: Any) -> Any:
         array = np.ndarray(plain["shape"], read_dtype(plain["dtype"]), base64.b64decode(value))
         return array.copy() if kind == "array" else array[()]
     if kind == "record":
-        return _record(look_up(plain["class"]), {k: from_plain(v) for k, v in value.items()})
+        fields = {name: from_plain(item, may_import) for name, item in value.items()}
+        return _record(look_up(plain["class"], may_import), fields)
+    if kind == "name":
+        return look_up(value, may_import)
     if kind not in _MAKERS:
         raise RecordingError(f"{value} is not data, so it was not recorded")
-    return _MAKERS[kind](from_plain(value))
+    return _MAKERS[kind](from_plain(value, may_import))
 
 
 def _record(kind: Any, fields: dict[str, Any]) -> Any:
@@ -110,6 +120,5 @@ _MAKERS: dict[str, Any] = {
     "float": float,
     "path": Path,
     "bytes": base64.b64decode,
-    "name": look_up,
     **{kind.__name__: kind for kind in (tuple, set, frozenset, dict)},
 }

@@ -19,7 +19,7 @@ from ..runtime.runner import Runner
 from ..stamp import Stamp
 from . import events
 from .comparison import describe
-from .plain import from_plain
+from .plain import from_plain, is_ours
 
 if TYPE_CHECKING:
     from .rerun import Stage
@@ -62,7 +62,7 @@ def _steps(stage: Stage, name: str) -> Iterator[Step]:
 
 
 class Player:
-    """Plays what an external node sent."""
+    """Plays what a node sent, without running it."""
 
     def __init__(self, stage: Stage, name: str, steps: Iterator[Step] | None = None) -> None:
         self.name = name
@@ -128,6 +128,7 @@ class NodePlayer(Player, Observer):
         lock.acquire()
         self.runner = self._stage.new_runner(self.name, self._node, lock)
         self.runner.journal = self
+        self.runner.notices.announce = self._stage.notices.append
         for inbox in self.inboxes.values():
             self.runner.add_inbox(inbox)
         self.runner.begin_life(life)
@@ -138,7 +139,8 @@ class NodePlayer(Player, Observer):
 
     def _change(self, recorded: dict[str, Any]) -> None:
         assert self.runner is not None
-        kept = {key: from_plain(value) for key, value in recorded.items() if key not in self._fixed}
+        is_users = not is_ours(type(self._node).__module__)
+        kept = {k: from_plain(v, is_users) for k, v in recorded.items() if k not in self._fixed}
         self.runner.set(kept)
 
     def _blamed(self, error: Exception) -> NodeError:
@@ -228,12 +230,18 @@ class ExactPlayer(NodePlayer):
             self._differ(stamp, f"it sent on {port}, where it had sent on {recorded.port}")
         elif recorded.stamp[:2] != stamp[:2]:
             self._differ(stamp, f"{port} had the stamp {recorded.stamp[:2]} before")
-        elif recorded.digest != events.digest_of(parcel) and self._is_first():
+        elif self._is_first() and self._digest(recorded) != events.digest_of(parcel):
             if recorded.value is None:
                 self._differ(stamp, f"{port} differs (only a digest of this large one was kept)")
             else:
                 before = self._stage.recording._open(recorded.value)
                 self._differ(stamp, describe(port, before, parcel.unpack()))
+
+    def _digest(self, sent: events.Sent) -> bytes | None:
+        """A node that was declared only after the run has its messages whole, with no digest."""
+        if sent.digest or sent.value is None:
+            return sent.digest
+        return events.digest_of(pack(self._stage.recording._open(sent.value)))
 
     def _is_first(self) -> bool:
         return self._stage.difference is None
@@ -271,8 +279,14 @@ class FreePlayer(NodePlayer):
 
     def _deliver(self, turn: events.Handled, runner: Runner) -> None:
         for edge, serial in filter(None, turn.causes):
-            if not self._stage.is_direct(edge) and (message := self._stage.fetch(edge, serial)):
+            if self._stage.is_direct(edge):
+                continue
+            if message := self._stage.fetch(edge, serial):
                 self.inboxes[edge].put(*message)
+            elif self._stage.lacking[self._stage.edges[edge].source.node]:
+                self._stage.cut_short.append(self.name)
+                self.upcoming = None
+                return
         for cue in runner.node._layout.handlers[turn.method]:
             if isinstance(cue, OnMessage) and len(cue.ports) == len(turn.causes):
                 pairs = zip(cue.ports, turn.causes, strict=True)

@@ -13,11 +13,13 @@ import numpy as np
 
 from ..errors import RecordingError, suggest
 from ..labels import Classes
+from ..notices import Notice
 from ..payload import Array, read_dtype, rebuild
 from ..stamp import Stamp
 from ..stored_stats import stats_from_plain
 from . import events
 from .manifest import FORMAT, FORMAT_VERSION
+from .notice_file import read_notices
 
 E = TypeVar("E", bound=events.Entry)
 
@@ -119,6 +121,20 @@ class Recording:
         """Drops as the nodes noticed them, oldest first. What died with a process is in `stats`."""
         return [Drop(e.time, e.edge, e.reason, e.count) for _, e in self._all(events.Dropped)]
 
+    def notices(self) -> list[Notice]:
+        """The run's notices, also if it was killed."""
+        final = self.stats.notices if self.stats else []
+        return [*dict.fromkeys([*final, *read_notices(self.folder)])]
+
+    def _upstream(self, node: str) -> list[str]:
+        """The node and all that feeds it, the nearest first."""
+        found = [node]
+        for receiver in found:
+            for edge in self.graph["edges"].values():
+                if edge["target"][0] == receiver and edge["source"][0] not in found:
+                    found.append(edge["source"][0])
+        return found
+
     def _all(self, kind: type[E]) -> Iterator[tuple[str, E]]:
         found = [
             [(node, event) for event in self._events(node) if isinstance(event, kind)]
@@ -127,16 +143,19 @@ class Recording:
         return heapq.merge(*found, key=lambda pair: pair[1].time)
 
     def _messages(self, node: str, port: str) -> Iterator[Message]:
+        return map(self._message, self._sent(node, port))
+
+    def _sent(self, node: str, port: str) -> Iterator[events.Sent]:
         held: events.Sent | None = None  # its value may yet come, as the output's retained one
         for event in self._events(node):
             if isinstance(event, events.Sent) and event.port == port:
                 if held:
-                    yield self._message(held)
+                    yield held
                 held = event
             elif isinstance(event, events.Retained) and event.port == port and held:
                 held.value = event.value if event.serial == held.serial else held.value
         if held:
-            yield self._message(held)
+            yield held
 
     def _message(self, sent: events.Sent) -> Message:
         value = None if sent.value is None else self._open(sent.value)

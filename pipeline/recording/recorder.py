@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import InputError, RecordingError
 from ..metrics import Stats
+from ..notices import Notice
 from ..plan import Plan
 from ..runtime.reports import Failure
 from ..stamp import now
@@ -15,6 +17,8 @@ from . import events
 from .files import Folder, Write
 from .journal import cannot_write
 from .manifest import describe_run
+from .notice_file import NoticeFile
+from .syncing import Syncer, sync_folder
 
 _RESERVE = ".end.json.part"
 _RESERVED_PER_NODE = 64 << 10
@@ -27,7 +31,12 @@ class Recorder:
         path = Path(where).absolute()
         self.folder = Folder(path)
         self._delivered = Folder(path)
-        self._has_failed = False
+        self.on_failure: Callable[[RecordingError], object] = lambda error: None
+        """Called, from any thread, if the launching process cannot write its part."""
+        self._plan = plan
+        self._notices = NoticeFile(self._delivered, "run")
+        self._has_failed = self._has_finished = False
+        self._error: OSError | None = None
         self._reserved = _RESERVED_PER_NODE * len(plan.nodes)
         manifest = json.dumps(describe_run(plan, engine), indent=1, allow_nan=False)
         taken = InputError(f"{where} holds an earlier recording; choose another folder")
@@ -44,21 +53,34 @@ class Recorder:
                 self.folder.write(_RESERVE, 0, b" " * self._reserved)
                 self.folder.write("run.json", 0, manifest.encode())
             except OSError:
-                self.discard_if_empty()
+                self._discard()
                 raise
         except OSError as error:
             raise InputError(f"cannot record to {where}: {error.strerror}") from None
+        self._syncer = Syncer(self._files, self._fail)
 
     def discard_if_empty(self) -> None:
         """After a launch that failed, free the folder for the next try, unless it holds data."""
-        path = self.folder.path
+        self._syncer.stop()
         self.folder.close_all()
-        for log in path.glob("logs/*.log"):
-            if any(isinstance(e, events.Sent) and not e.digest for e in events.read_log(log)):
-                return
-        shutil.rmtree(path / "logs")
-        for name in ("run.json", _RESERVE):
-            (path / name).unlink(missing_ok=True)
+        stacks = set()
+        for node in self._plan.nodes:
+            for log in self.folder.path.glob(f"logs/{node}.*.log"):
+                for event in events.read_log(log):
+                    if isinstance(event, events.Sent) and self._plan.is_external(node):
+                        return
+                    if isinstance(event, events.Sent) and event.value:
+                        places = [block.data for block in event.value.blocks]
+                        stacks |= {place[0] for place in places if isinstance(place, tuple)}
+        self._discard(*stacks)
+
+    def note(self, raised: Notice) -> None:
+        """Keep a notice in case the run is killed. `end.json` has them all."""
+        try:
+            if not self._has_finished:
+                self._notices.write(raised)
+        except OSError as error:
+            self._fail(error)
 
     def take_delivery(self, writes: list[Write]) -> RecordingError | None:
         """Write what a node on another host has recorded. Only the first error is returned."""
@@ -73,7 +95,8 @@ class Recorder:
 
     def finish(self, stats: Stats, failures: list[Failure]) -> None:
         """Write `end.json`, once all that it vouches for is on the disk."""
-        path = self.folder.path
+        path, self._has_finished = self.folder.path, True
+        self._syncer.stop()
         self.folder.close_all()
         self._delivered.close_all()
         ending = {
@@ -84,8 +107,24 @@ class Recorder:
         with (path / _RESERVE).open("r+b") as file:
             file.write(json.dumps(ending).encode())
             file.truncate()
-        stacks = [tif for node in stats.nodes for tif in path.glob(f"{node}.*.tif")]
-        for written in [*stacks, *path.glob("logs/*.log"), path / "run.json", path / _RESERVE]:
-            with written.open("r+b") as file:
-                os.fsync(file.fileno())
+        self._syncer.sync(is_last=True)
         os.replace(path / _RESERVE, path / "end.json")
+        sync_folder(path)
+        if self._error and not failures:  # it came too late to stop the run
+            raise cannot_write(self.folder, self._error)
+
+    def _files(self) -> list[Path]:
+        """Frames come before the logs that point to them."""
+        path = self.folder.path
+        stacks = [tif for node in self._plan.nodes for tif in path.glob(f"{node}.*.tif")]
+        return [path / "run.json", path / _RESERVE, *stacks, *path.glob("logs/[!.]*")]
+
+    def _fail(self, error: OSError) -> None:
+        if self._error is None:
+            self._error = error
+            self.on_failure(cannot_write(self.folder, error))
+
+    def _discard(self, *stacks: str) -> None:
+        shutil.rmtree(self.folder.path / "logs")
+        for name in ("run.json", _RESERVE, *stacks):
+            (self.folder.path / name).unlink(missing_ok=True)

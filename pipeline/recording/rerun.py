@@ -6,8 +6,8 @@ import sys
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from ..graph import Graph
 from ..node import Node
+from ..notices import Notice, notice
 from ..payload import Parcel, pack
 from ..plan import Edge, Plan
 from ..replicas import copies_of
@@ -24,8 +25,9 @@ from ..runtime.replica_runner import make_runner
 from ..runtime.runner import Runner
 from ..stamp import Stamp
 from . import events
-from .cast import make_edges, make_nodes
+from .cast import class_to_run, make_edges, make_node, make_nodes, why_undeclared
 from .comparison import Difference
+from .plain import is_ours
 from .players import ExactPlayer, FreePlayer, NodePlayer, Player, RecordedMessage
 from .reader import Recording
 
@@ -46,6 +48,10 @@ class Outcome:
     """The nodes that a changed parameter can reach. Their messages are not compared."""
     cut_short: list[str]
     """The nodes that stopped early, because a message that they had handled was not to be had."""
+    played: list[str] = field(default_factory=list)
+    """The nodes that were not run, for want of a declaration. What they sent live was used."""
+    notices: list[Notice] = field(default_factory=list)
+    """Those of the replay, and of the nodes that it ran."""
 
 
 def replay(
@@ -58,15 +64,31 @@ def replay(
 ) -> Outcome:
     """Give every node the calls that it had in the recorded run, and compare what it sends.
 
-    Sources and actuators never run. The other nodes are imported by the names in the recording, or
-    taken from `graph`. `changes` gives other parameters, as in {"trigger": {"threshold": 2.0}}.
+    Sources and actuators never run. A node with code of yours runs only if its own `is_external()`
+    returns False; otherwise what it sent live is used, with a notice. Nodes are imported by the
+    names in the recording, or taken from `graph`.
+
+    `changes` gives other parameters, as in {"trigger": {"threshold": 2.0}}.
     Files that nodes write go into `out`, or are thrown away. `on_message("node.port", stamp,
     value)` is called with every message.
 
     Raises RecordingError, InputError for a change that cannot be made, and NodeError if a node
     fails where it had not.
     """
-    recording = Recording(folder)
+    outcome = replay_quietly(Recording(folder), graph, changes, out, on_message)
+    for raised in outcome.notices:
+        notice(raised)
+    return outcome
+
+
+def replay_quietly(
+    recording: Recording,
+    graph: Graph | None,
+    changes: Mapping[str, Mapping[str, Any]] | None,
+    out: str | os.PathLike[str] | None,
+    listener: Listener | None,
+) -> Outcome:
+    """`replay`, for a caller that shows the notices itself."""
     changes = {
         copy: parameters
         for name, parameters in (changes or {}).items()
@@ -76,13 +98,43 @@ def replay(
         out = Path(out or stack.enter_context(tempfile.TemporaryDirectory())).absolute()
         nodes = make_nodes(recording, graph, changes, out)
         out.mkdir(parents=True, exist_ok=True)
-        stage = Stage(recording, make_edges(recording, graph), nodes, changes, on_message)
-        stack.callback(stage.restore_threads)
-        for player in stage.running.values():
-            stack.callback(player.retire)
+        stage = Stage(recording, make_edges(recording, graph, nodes), nodes, changes, listener)
         stage.run()
+    played = {
+        name: why
+        for name in recording.graph["nodes"]
+        if name not in nodes and (why := why_undeclared(recording, name))
+    }
+    notices = [_played(stage, name, why) for name, why in played.items()] + stage.notices
     rerun = [name for name in nodes if name in stage.free]
-    return Outcome(stage.compared, stage.difference, stage.sent, rerun, stage.cut_short)
+    counts = stage.compared, stage.difference, stage.sent
+    return Outcome(*counts, rerun, stage.cut_short, [*played], notices)
+
+
+def recompute(recording: Recording, names: Iterable[str], listener: Listener) -> Outcome:
+    """Replay those of the named nodes that are ours. No user's code is run, declared or not."""
+    described = recording.graph["nodes"]
+    with tempfile.TemporaryDirectory() as out:
+        nodes = {
+            name: make_node(recording, name, kind, None, {}, Path(out))
+            for name in names
+            if is_ours(described[name]["class"]) and (kind := class_to_run(recording, name))
+        }
+        stage = Stage(recording, make_edges(recording, None, nodes), nodes, {}, listener)
+        stage.run()
+    return Outcome(stage.compared, stage.difference, stage.sent, [], stage.cut_short)
+
+
+def _played(stage: "Stage", name: str, why: str) -> Notice:
+    text = "It may touch the world, so it was not run, and what it sent live was used."
+    if any(e.target.node == name and e.source.node in stage.free for e in stage.edges.values()):
+        text += " The changed parameters therefore have no effect through it."
+    if lacking := stage.lacking[name]:
+        text += (
+            f" The recording lacks {lacking} of its messages (Ranvier 0.1 kept none with over 64 "
+            "KiB of arrays), so the nodes that need them stop at the first."
+        )
+    return Notice(f"{text} {why}", name)
 
 
 class Stage:
@@ -102,6 +154,9 @@ class Stage:
         self.difference: Difference | None = None
         self.sent = Counter[str]()
         self.cut_short: list[str] = []
+        self.lacking = Counter[str]()
+        """How many messages of each node that is not run were not kept whole."""
+        self.notices: list[Notice] = []
         self.unsettled: set[str] = set()
         inner = Plan({}, [edge for edge in edges.values() if edge.target.node in nodes])
         self.free = inner.downstream(changes, with_feedback=True)
@@ -129,6 +184,13 @@ class Stage:
         self._limits = contextlib.ExitStack()
 
     def run(self) -> None:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.restore_threads)
+            for player in self.running.values():
+                stack.callback(player.retire)
+            self._run()
+
+    def _run(self) -> None:
         while pending := [
             (p.upcoming.turn.time, n) for n, p in self._players.items() if p.upcoming
         ]:
@@ -163,7 +225,11 @@ class Stage:
         return any((name, port, serial) in self._wanted for port, serial in serials.items())
 
     def play(self, name: str, sent: events.Sent) -> None:
-        self.publish(name, sent.port, sent.stamp, RecordedMessage(self, sent))
+        if sent.value is None:
+            self.lacking[name] += 1
+            self._wanted.pop((name, sent.port, sent.serial), None)
+        else:
+            self.publish(name, sent.port, sent.stamp, RecordedMessage(self, sent))
 
     def publish(self, name: str, port: str, stamp: Stamp, message: Sealed) -> None:
         self.sent[f"{name}.{port}"] += 1
@@ -180,7 +246,7 @@ class Stage:
             return Stamp(source.node, -1, self.recording.start_time, sender=source.node), initial
         key, sender = (*source, serial), self._players[source.node]
         while key not in self._held:
-            if sender.upcoming is None or sender.is_playing:
+            if sender.upcoming is None or sender.is_playing or key not in self._wanted:
                 return None
             sender.advance(is_needed=True)
         self._wanted[key] -= 1

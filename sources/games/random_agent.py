@@ -22,6 +22,9 @@ class RandomAgent(Node):
         if self.space == []:
             raise InputError("RandomAgent.space must list at least one action")
 
+    def is_external(self) -> bool:
+        return False
+
     @on(steps)
     def act(self, step: Step) -> None:
         # Seeded by the step, so that a restart or a lost step changes no later action.

@@ -32,6 +32,9 @@ def take_picture(number):
 class Camera(Relay):
     """Every other large picture goes through a buffer."""
 
+    def is_external(self):
+        return False
+
     def relay(self, number):
         picture = take_picture(number)
         if number % 4 == 1:

@@ -114,6 +114,9 @@ class Apprentice(Node):
     questions = Output[int]()
     out = Output[int]()
 
+    def is_external(self):
+        return False
+
     def setup(self):
         self.model = -1
 

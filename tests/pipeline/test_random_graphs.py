@@ -20,6 +20,9 @@ class Station(Node):
     out = Output[np.ndarray]()
     log = Output[dict]()
 
+    def is_external(self):
+        return False
+
     def setup(self):
         self.random = random.Random(self.seed)
         self.sent = 0

@@ -64,7 +64,17 @@ class Level:
     model: int
 
 
-class Meter(Node):
+class Computing(Node):
+    def is_external(self):
+        return False
+
+
+class PureMap(Map):
+    def is_external(self):
+        return False
+
+
+class Meter(Computing):
     """Its output hangs on which frames it got, when the model came, and when its timer fired."""
 
     frames = Input[Frame]()
@@ -89,7 +99,7 @@ class Meter(Node):
         self.mean = self.mean * 0.9
 
 
-class Learner(Node):
+class Learner(Computing):
     levels = Input[Level]()
     models = Output[np.ndarray](retain=True)
 
@@ -99,7 +109,7 @@ class Learner(Node):
         self.models.send(np.full(20_000, self.stamp.seq))
 
 
-class Trigger(Node):
+class Trigger(Computing):
     threshold: float = live(0.6)
     levels = Input[Level]()
     pulses = Output[int]()
@@ -266,7 +276,7 @@ def test_the_command_reruns_with_another_value_and_reports_a_difference(
 def test_answers_land_on_the_same_frames_in_a_replay_and_in_a_rerun(tmp_path):
     graph = Graph()
     source, node = graph.add("source", Count(40)), graph.add("node", Apprentice())
-    learner = graph.add("learner", Map(erratic_learner))
+    learner = graph.add("learner", PureMap(erratic_learner))
     graph.connect(source.out, node.frames)
     graph.connect(node.questions, learner.inp)
     graph.feedback(learner.out, node.answers, Queue())
@@ -316,7 +326,7 @@ def test_an_earlier_run_is_never_overwritten_but_a_failed_launch_frees_the_folde
 
 def test_a_failure_replays_as_it_happened(tmp_path):
     graph = Graph()
-    graph.chain(Count(), Map(lambda n: 1 // (20 - n)), Relay())
+    graph.chain(Count(), graph.add("map", PureMap(lambda n: 1 // (20 - n))), Relay())
     with pytest.raises(NodeError):
         record(graph, tmp_path)
     assert Recording(tmp_path).failures == [("map", "integer division or modulo by zero")]

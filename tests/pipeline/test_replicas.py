@@ -18,6 +18,9 @@ class Uneven(Node):
     out = Output[int]()
     workers = Output[tuple]()
 
+    def is_external(self):
+        return False
+
     def setup(self):
         self.weight, self.seen = None, []
 

@@ -79,6 +79,9 @@ class Summer(Fragile):
     weights = Input[np.ndarray]()
     total = Output[int](retain=True)
 
+    def is_external(self):
+        return False
+
     def setup(self):
         self.sum, self.weight = 0, None
         self.total.send(0)
