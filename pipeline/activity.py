@@ -1,9 +1,12 @@
 """The payloads that calcium operators send to triggers, files and viewers."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+
+Clock = Literal["instrument", "stamp", "index"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,14 @@ class Activity:
     """The frame was unusable. Traces and ΔF/F repeat the last ones, and there are no spikes."""
     warp: NDArray[np.float32] | None = None
     """With piecewise motion, [ids, 2]: the further correction at each cell. Subtract it too."""
+    time: float | None = None
+    """When the frame was taken, in seconds on `clock`. It rises from frame to frame."""
+    clock: Clock | None = None
+    """The instrument's own; else a live source's stamps; else, for a file, `index / fps`."""
+    fps: float | None = None
+    """The rate at which the stream is analysed."""
+    retired: NDArray[np.int64] | None = None
+    """The ids that no longer count as cells of their own, if there are any."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,3 +62,13 @@ class Cells:
     """[K, P, P]: non-negative footprints, about 1 on the cell's body."""
     image: NDArray[np.float32]
     """The view when no cell is active."""
+
+
+@dataclass(frozen=True)
+class CellsUsed:
+    """A trigger has fired on these cells, so the results must keep them."""
+
+    watched: tuple[int, ...]
+    targets: tuple[int, ...]
+    centres: tuple[tuple[float, float], ...]
+    """Of the watched cells, and then of the targets."""

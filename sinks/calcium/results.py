@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from .store import FORMAT_VERSION, HEADER, SIGNALS, Store
+from .store import FORMAT_VERSION, HEADER, SIGNALS, Store, replacing
 
 STORE = "store"
 RESULTS = "results.npz"
@@ -35,8 +35,7 @@ def write_results(folder: Path) -> None:
     store = Store(folder / STORE)
     arrays = describe(store)
     shape = len(arrays["ids"]), len(arrays["frame_index"])
-    partial = folder / f"{RESULTS}.partial"
-    with zipfile.ZipFile(partial, "w") as archive:
+    with replacing(folder / RESULTS) as file, zipfile.ZipFile(file, "w") as archive:
         for name in (*arrays, *_LONG):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 if name in arrays:
@@ -46,7 +45,6 @@ def write_results(folder: Path) -> None:
                 npy.write_array_header_1_0(entry, layout)
                 for column in columns(store, name, arrays["ids"]):
                     entry.write(column.tobytes())
-    os.replace(partial, folder / RESULTS)
 
 
 def signal(store: Store, name: str, ids: NDArray[np.int64]) -> NDArray[np.float32]:
@@ -65,18 +63,22 @@ def describe(store: Store) -> dict[str, NDArray[Any]]:
     kept = cells.ids < len(first_frames)
     patches, corners = cells.patches[kept], cells.corners[kept]
     cell, y, x = np.nonzero(patches)
+    ids, timing = cells.ids[kept], store.timing(frames)
     return {
         "format_version": np.array(FORMAT_VERSION),
         "fps": np.array(store.fps),
-        "ids": cells.ids[kept],
+        "ids": ids,
         "centres": cells.centres[kept],
-        "added_at": np.array(first_frames, np.int64)[cells.ids[kept]],
+        "added_at": np.array(first_frames, np.int64)[ids],
+        **{mark: np.isin(ids, marked) for mark, marked in store.marks().items()},
         "footprint_data": patches[cell, y, x],
         "footprint_indices": (corners[cell, 0] + y) * cells.image.shape[1] + corners[cell, 1] + x,
         "footprint_indptr": np.searchsorted(cell, np.arange(len(patches) + 1)),
         "image": cells.image,
         "frame_index": frames["index"].copy(),
-        "times": frames["time"] - frames["time"][:1],
+        "times": timing.times - timing.times[:1],
+        "time_origin": np.array(timing.times[0] if len(frames) else np.nan),
+        "clock": np.array(timing.clock or "stamp"),
         "shifts": frames["shift"].copy(),
         "confidence": frames["confidence"].copy(),
         "flagged": frames["flagged"] > 0,

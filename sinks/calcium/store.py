@@ -1,17 +1,21 @@
 """The store that grows while a run goes. docs/calcium.md describes the format."""
 
+import contextlib
 import dataclasses
+import functools
 import json
+import math
 import os
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity, Cells, InputError
+from ranvier.pipeline.activity import CellsUsed, Clock
 
 FORMAT_VERSION = 1
 HEADER = np.dtype(
@@ -26,39 +30,111 @@ HEADER = np.dtype(
     ]
 )
 SIGNALS = ("traces", "dff", "spikes", "settled_spikes")
+_CELL_FIELDS = ("ids", "centres", "corners", "patches")
 
 
 class Row(NamedTuple):
     header: Any
+    """Its `time` is the stamp's."""
     signals: NDArray[np.float32]
     """One line for each of SIGNALS, by cell id."""
 
 
+class Timing(NamedTuple):
+    times: NDArray[np.float64]
+    """Each frame's, on `clock`, with no origin taken off. Without a clock they are the stamps."""
+    clock: Clock | None
+    """None if the store does not say, as those of the first release do not."""
+    stamps: NDArray[np.float64]
+    """On the clock of the actuators' logs."""
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """The file changes whole or not at all, and a failure leaves nothing to fill the disk."""
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
 class StoreWriter:
-    def __init__(self, folder: Path, fps: float) -> None:
+    def __init__(self, folder: Path, fps: float | None = None) -> None:
         if folder.exists():
             raise InputError(f"{folder} holds an earlier run's results; choose another folder")
         folder.mkdir(parents=True)
         self._folder = folder
-        about = {"format": "ranvier calcium", "format_version": FORMAT_VERSION, "fps": fps}
-        about["started"] = datetime.now().astimezone().isoformat()
-        (folder / "store.json").write_text(json.dumps(about) + "\n", encoding="utf-8")
-        self._rows = (folder / "activity.bin").open("xb")
+        self._about: dict[str, Any] = {}
+        self._cells = _no_cells()
+        self._retired: dict[int, tuple[Any, ...]] = {}
+        self._used: list[CellsUsed] = []
+        self._has_rows = False
+        # Unbuffered, so that a kill loses no frame, and a full disk fails once and not at close.
+        self._rows = (folder / "activity.bin").open("xb", buffering=0)
+        self._times = (folder / "times.bin").open("xb", buffering=0)
+        started = datetime.now().astimezone().isoformat()
+        try:
+            self._state(
+                format="ranvier calcium", format_version=FORMAT_VERSION, fps=fps, started=started
+            )
+        except OSError:
+            self.close()
+            raise
 
-    def append(self, activity: Activity, time: float) -> None:
+    def append(self, activity: Activity, stamp: float, taken: datetime | None = None) -> None:
+        """`taken` is the date of the stamp. Only the first frame's is kept."""
+        if not self._has_rows:
+            fps = activity.fps or self._about["fps"]
+            self._state(fps=fps, clock=activity.clock, first_frame=taken and taken.isoformat())
+            self._has_rows = True
         about = activity.shift, activity.confidence, activity.flagged, activity.delay
-        header = np.array((activity.index, time, *about, len(activity.traces)), HEADER)
+        header = np.array((activity.index, stamp, *about, len(activity.traces)), HEADER)
         signals = np.array([getattr(activity, name) for name in SIGNALS], "<f4")
-        self._rows.write(header.tobytes() + signals.tobytes())
-        self._rows.flush()
+        time = np.array(stamp if activity.time is None else activity.time, "<f8")
+        _write(self._times, time.tobytes())  # first, so that every whole row has its time
+        _write(self._rows, header.tobytes() + signals.tobytes())
 
     def replace_cells(self, cells: Cells) -> None:
-        partial = self._folder / "cells.partial.npz"
-        np.savez(partial, **vars(cells))
-        os.replace(partial, self._folder / "cells.npz")
+        """A cell that has gone keeps its last footprint, in case a trigger used it."""
+        before = [getattr(self._cells, name) for name in _CELL_FIELDS]
+        for row in np.flatnonzero(~np.isin(self._cells.ids, cells.ids)):
+            self._retired[int(self._cells.ids[row])] = tuple(part[row].copy() for part in before)
+        for back in self._retired.keys() & set(cells.ids.tolist()):
+            del self._retired[back]
+        self._cells = cells
+        parts = zip(_CELL_FIELDS, zip(*self._retired.values(), strict=True), strict=False)
+        retired: dict[str, Any] = {f"retired_{name}": np.array(part) for name, part in parts}
+        with replacing(self._folder / "cells.npz") as file:
+            np.savez(file, **vars(cells), **retired)
+
+    def mark_used(self, used: CellsUsed) -> None:
+        if used not in self._used:
+            self._used.append(used)
+            self._state(used=[vars(each) for each in self._used])
+
+    def sync(self) -> None:
+        """Safe from another thread."""
+        os.fsync(self._times.fileno())
+        os.fsync(self._rows.fileno())
 
     def close(self) -> None:
+        self._times.close()
         self._rows.close()
+
+    def _state(self, **facts: object) -> None:
+        self._about |= facts
+        with replacing(self._folder / "store.json") as file:
+            file.write(json.dumps(self._about).encode() + b"\n")
+
+
+def _write(file: BinaryIO, data: bytes) -> None:
+    while data:
+        data = data[file.write(data) :]
 
 
 class Store:
@@ -67,22 +143,66 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         try:
+            # In this order, since store.json is complete before the first row is written.
+            self._size = (folder / "activity.bin").stat().st_size
             about = json.loads((folder / "store.json").read_bytes())
         except (FileNotFoundError, NotADirectoryError, ValueError):
             raise InputError(f"{folder} is not a store of calcium results") from None
         if about["format_version"] > FORMAT_VERSION:
             raise InputError(f"{folder} was written by a later Ranvier; upgrade to read it")
-        self.fps: float = about["fps"]
+        self.fps: float = about["fps"] or math.nan
+        """NaN only before the first frame."""
         self.started = datetime.fromisoformat(about["started"])
-        self._size = (folder / "activity.bin").stat().st_size
+        first = about.get("first_frame")
+        self.first_frame = datetime.fromisoformat(first) if first else None
+        """The date of the first frame's stamp, if it is known."""
+        self._clock: Clock | None = about.get("clock")
+        self._used: list[dict[str, Any]] = about.get("used", [])
+
+    def timing(self, headers: NDArray[Any] | None = None) -> Timing:
+        """`headers` are those of `rows`, if the caller has them already."""
+        if headers is None:
+            headers = np.frombuffer(b"".join(row.header.tobytes() for row in self.rows()), HEADER)
+        stamps = headers["time"].copy()
+        if self._clock is None:
+            return Timing(stamps, None, stamps)
+        times = np.fromfile(self._folder / "times.bin", "<f8", len(stamps))
+        if len(times) < len(stamps):  # a loss of power can cut one file shorter than the other
+            last = max(len(times) - 1, 0)
+            steps = (headers["index"][len(times) :] - headers["index"][last]) / self.fps
+            times = np.concatenate([times, steps + (times[last] if len(times) else 0)])
+        return Timing(times, self._clock, stamps)
 
     def cells(self) -> Cells:
-        if not (self._folder / "cells.npz").exists():
-            ids, places = np.zeros(0, np.int64), np.zeros((0, 2), np.float32)
-            patches = np.zeros((0, 0, 0), np.float32)
-            return Cells(0, ids, places, places.astype(np.int64), patches, patches.sum(0))
-        with np.load(self._folder / "cells.npz") as stored:
-            return Cells(*(stored[field.name][()] for field in dataclasses.fields(Cells)))
+        """The latest cells, and those that a trigger used, even if they have since been retired."""
+        stored, latest = self._stored, self._latest()
+        added = {}
+        for used in self._used:
+            for cell, centre in zip(
+                used["watched"] + used["targets"], used["centres"], strict=True
+            ):
+                # Its footprint is unknown if the run was cut off before the learner sent it.
+                added[cell] = cell, centre, (0, 0), np.zeros(latest.patches.shape[1:])
+        for row, cell in enumerate(stored.get("retired_ids", ())):
+            if cell in added:
+                added[cell] = tuple(stored[f"retired_{name}"][row] for name in _CELL_FIELDS)
+        rows = [row for cell, row in added.items() if cell not in latest.ids]
+        parts = {}
+        for name, more in zip(_CELL_FIELDS, zip(*rows, strict=True), strict=False):
+            part = getattr(latest, name)
+            parts[name] = np.concatenate([part, np.array(more, part.dtype)])
+        order = np.argsort(parts.get("ids", ()))
+        return dataclasses.replace(latest, **{name: part[order] for name, part in parts.items()})
+
+    def marks(self) -> dict[str, list[int]]:
+        """The ids that fired a trigger, that were its targets, and that stay only for that."""
+        watched = [cell for used in self._used for cell in used["watched"]]
+        targets = [cell for used in self._used for cell in used["targets"]]
+        # An id above all that the learner has told of is new, and not retired.
+        known = max([*self._latest().ids, *self._stored.get("retired_ids", ())], default=-1)
+        gone = set(watched + targets) - set(self._latest().ids.tolist())
+        retired = [cell for cell in gone if cell <= known]
+        return {"triggered": watched, "targeted": targets, "retired": retired}
 
     def rows(self) -> Iterator[Row]:
         with (self._folder / "activity.bin").open("rb") as file:
@@ -92,3 +212,19 @@ class Store:
                 if file.tell() + size > self._size:
                     return
                 yield Row(header, np.frombuffer(file.read(size), "<f4").reshape(len(SIGNALS), -1))
+
+    @functools.cached_property
+    def _stored(self) -> dict[str, Any]:
+        if not (self._folder / "cells.npz").exists():
+            return vars(_no_cells())
+        with np.load(self._folder / "cells.npz") as stored:
+            return {name: array[()] for name, array in stored.items()}
+
+    def _latest(self) -> Cells:
+        return Cells(*(self._stored[field.name] for field in dataclasses.fields(Cells)))
+
+
+def _no_cells() -> Cells:
+    ids, places = np.zeros(0, np.int64), np.zeros((0, 2), np.float32)
+    patches = np.zeros((0, 0, 0), np.float32)
+    return Cells(0, ids, places, places.astype(np.int64), patches, patches.sum(0))
