@@ -1,5 +1,6 @@
 """A run's processes: starting them, replacing one, and letting them go."""
 
+import concurrent.futures
 import itertools
 import threading
 from collections.abc import Mapping
@@ -8,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 from .engines.handle import Engine, Handle, in_thread
 from .errors import GraphError, NodeError
-from .plan import Edge, Endpoint, Plan
-from .policies import Latest
+from .plan import Endpoint, Plan
 from .runtime.reports import Life
 from .runtime.worker import Orders
 from .tap import Tap
 
 if TYPE_CHECKING:
     from .recording.files import Files
+
+_HOLD_TIMEOUT = 2.0
 
 
 class Crew:
@@ -26,6 +28,7 @@ class Crew:
         self.lives = {name: Life() for name in plan.nodes}
         self.live: set[str] = set()
         self._engine = engine
+        self._holds: set[str] = set()
         self._files = files
         self._taps: list[tuple[Endpoint, Tap[Any]]] = []
         self._numbers = itertools.count(1)
@@ -41,6 +44,15 @@ class Crew:
     def tell_all(self, method: str, *arguments: Any) -> list[Future[Any]]:
         return [handle.call(method, *arguments) for handle in self.handles.copy().values()]
 
+    def hold(self, reason: str, waits: bool = True) -> None:
+        """Make every actuator safe, and have it refuse commands until `release`."""
+        self._holds.add(reason)
+        concurrent.futures.wait(self.tell_all("hold", reason), _HOLD_TIMEOUT * waits)
+
+    def release(self, reason: str) -> None:
+        self._holds.discard(reason)
+        concurrent.futures.wait(self.tell_all("release", reason), _HOLD_TIMEOUT)
+
     def launch(self, taps: Mapping[Endpoint, Tap[Any]]) -> None:
         """Raises NodeError."""
         handles = {part: self._open(part) for part in self.parts}
@@ -50,6 +62,8 @@ class Crew:
         self.handles, self._tapped = handles, dict(handles)
         for source, tap in taps.items():
             self.tap(source, tap)
+        for handle in handles.values():
+            self._repeat_holds(handle)
         for failure in filter(None, self._ask_all("setup")):
             raise failure.as_error()
         self.live = {name for report in self._ask_all("report") for name in report.live}
@@ -74,6 +88,7 @@ class Crew:
             for source, tap in self._taps:
                 if source.node in handle.plan.nodes and not tap._ended:
                     _attach(handle, source, tap)
+        self._repeat_holds(handle)
         handle.call("setup").exception()  # if it has died again, its next event will say so
         return handle
 
@@ -97,6 +112,12 @@ class Crew:
         finally:
             for _, tap in self._taps:
                 tap._end()
+
+    def _repeat_holds(self, handle: Handle) -> None:
+        for reason in self._holds.copy():
+            handle.call("hold", reason).exception()
+            if reason not in self._holds:  # its release may have overtaken this
+                handle.call("release", reason)
 
     def _open(self, part: str) -> Handle:
         lives = {name: self.lives[name] for name in self.parts[part].nodes}
@@ -122,9 +143,8 @@ class Crew:
 
 
 def _attach(handle: Handle, source: Endpoint, tap: Tap[Any]) -> None:
-    edge = Edge(source, Endpoint("", "tap"), Latest(tap._size), interval=tap._interval)
     try:
-        handle.tap(edge, tap)
+        handle.tap(tap._edge_from(source), tap)
     except Exception:
         if handle.call("report").exception() is None:  # if it is dead, its successor gets the tap
             raise

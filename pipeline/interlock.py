@@ -22,24 +22,25 @@ class Interlock:
 
     def __init__(self) -> None:
         self._outputs: list[Interlocked] = []
-        self._reasons: list[str] = []
+        self._reasons: list[tuple[str, object]] = []
+        """Each with its holder, so that one does not release what another still needs."""
         self._lock = threading.Lock()
 
     def add(self, output: Interlocked) -> None:
         with self._lock:
             self._outputs.append(output)
             if self._reasons:
-                output.hold(self._reasons[0])
+                output.hold(self._reasons[0][0])
 
     def remove(self, output: Interlocked) -> None:
         with self._lock:
             self._outputs.remove(output)
 
-    def hold(self, reason: str) -> None:
+    def hold(self, reason: str, holder: object = None) -> None:
         """Make every output safe, all at once, so that a stuck one delays no other."""
         with self._lock:
-            if reason not in self._reasons:
-                self._reasons.append(reason)
+            if (reason, holder) not in self._reasons:
+                self._reasons.append((reason, holder))
             holding = [
                 threading.Thread(target=output.hold, args=[reason], daemon=True)
                 for output in self._outputs
@@ -49,10 +50,10 @@ class Interlock:
             for thread in holding:
                 thread.join()
 
-    def release(self, reason: str) -> None:
+    def release(self, reason: str, holder: object = None) -> None:
         with self._lock:
-            if reason in self._reasons:
-                self._reasons.remove(reason)
+            if (reason, holder) in self._reasons:
+                self._reasons.remove((reason, holder))
                 if not self._reasons:
                     for output in self._outputs:
                         output.release()

@@ -9,6 +9,8 @@ from .plan import Plan
 from .runtime.reports import Report, Share
 from .stamp import now
 
+_LOSSES = {"overrun", "stopped", "lost"}
+
 
 class Ledger:
     def __init__(self, plan: Plan) -> None:
@@ -38,6 +40,16 @@ class Ledger:
         """A node that has been restarted says some things again, and they count once."""
         with self._lock:
             self._notices.setdefault((raised.node, raised.text), raised)
+
+    def note_losses(self, has_lost_a_process: bool) -> None:
+        """At the end, tell of drops that no edge's policy asked for."""
+        edges = self.stats(True, has_lost_a_process).edges
+        for edge in self._plan.edges:
+            counts = edges[edge.name]
+            lost = [f"{n} as {why}" for why, n in counts.reasons.items() if why in _LOSSES]
+            if lost and not edge.feedback:
+                text = f"{edge.name} dropped some of its {counts.sent} messages: {', '.join(lost)}."
+                self.note(Notice(text))
 
     def new_notices(self) -> list[Notice]:
         """Those that this has not given before."""

@@ -24,6 +24,7 @@ ARRAY, RECORD, LIST, TUPLE, DICT, NUMPY_SCALAR, TENSOR, BIG_INT, COMPLEX, DEVICE
 _PLAIN = frozenset({type(None), bool, float, str, bytes})
 
 _BRANCHES = frozenset({tuple, list})
+_OVERHEAD = 200  # bytes of a stamp, or of an array's header
 _view: Any = np.ndarray.view
 _set_field = object.__setattr__
 
@@ -116,12 +117,21 @@ class Parcel:
         # Views of its own for each receiver, since an array's shape and dtype can be assigned.
         return rebuild(self.tree, [*map(_view, self.arrays)], RECORD_CLASSES)
 
+    def footprint(self) -> int:
+        """About how many bytes the message takes in memory."""
+        return _OVERHEAD + _size_of(self.tree) + sum(_OVERHEAD + a.nbytes for a in self.arrays)
+
     def discard(self) -> None:
         """A parcel in this process holds nothing that must be given back."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Its tree numbers classes as this process does, so another must take it apart afresh.
         return repack, (self.unpack(), self.serial)
+
+
+def _size_of(tree: Any) -> int:
+    items = tree.values() if type(tree) is dict else tree if type(tree) in _BRANCHES else ()
+    return sys.getsizeof(tree) + sum(map(_size_of, items))
 
 
 def repack(value: object, serial: int) -> Parcel:

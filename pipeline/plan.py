@@ -32,6 +32,8 @@ class Edge:
     """The name of an edge that the user drew to a replicated node."""
     interval: float = 0.0
     """For a tap that only samples, the least seconds between two batches."""
+    max_bytes: int = 0
+    """For a tap that keeps everything, how much may wait."""
 
     @functools.cached_property
     def name(self) -> str:

@@ -3,11 +3,12 @@
 import atexit
 import contextlib
 import os
-import warnings
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar
 
+from . import signals
 from .crew import Crew
+from .draining import is_device
 from .engines.handle import Engine, InlineEngine
 from .errors import GraphError, suggest
 from .graph import Graph
@@ -18,11 +19,15 @@ from .policies import Latest
 from .ports import Output
 from .replicas import copies_of
 from .stamp import now
-from .supervisor import DRAIN_TIMEOUT, Supervisor
+from .supervisor import Supervisor
 from .tap import Tap
 
 T = TypeVar("T")
 _INTERRUPTIBLE_WAIT = 0.2  # on Windows, Ctrl-C does not end a wait on a lock
+_NO_HANDLERS = (
+    "launch() was not called on the main thread, and only that can handle signals. So SIGTERM, a "
+    "closed terminal and Ctrl-Z will not make the devices safe first."
+)
 
 
 class GraphFound(BaseException):
@@ -70,15 +75,43 @@ def launch(
 
         recorder = Recorder(record, plan, engine)
     crew = Crew(plan, hosts, recorder.folder if recorder else None)
+    relay = _SignalRelay(crew)
     try:
-        taps = {source: Tap[Any](size or 1024) for source, (size, _) in graph._taps.items()}
+        is_handled = signals.subscribe(relay)
+        taps = {source: Tap[Any](size, 0, room) for source, (size, room) in graph._taps.items()}
         crew.launch(taps)
-        return Run(graph, plan, taps, Supervisor(plan, crew, recorder))
+        supervisor = Supervisor(plan, crew, recorder)
+        relay.pass_to(supervisor)
+        if not is_handled and any(is_device(placed.node) for placed in plan.nodes.values()):
+            supervisor.note(Notice(_NO_HANDLERS))
+        return Run(graph, plan, taps, supervisor, relay)
     except BaseException:
-        crew.close()
+        try:
+            crew.close()
+        finally:
+            signals.unsubscribe(relay)
         if recorder:
             recorder.discard_if_empty()
         raise
+
+
+class _SignalRelay:
+    """Passes the launching process's signals to a run, which may still be starting."""
+
+    def __init__(self, crew: Crew) -> None:
+        self.hold, self.release = crew.hold, crew.release
+        self.signal_name: str | None = None
+        self._supervisor: Supervisor | None = None
+
+    def pass_to(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        if self.signal_name:
+            supervisor.stop()
+
+    def end(self, signal_name: str) -> None:
+        self.signal_name = signal_name
+        if self._supervisor:
+            self._supervisor.stop()
 
 
 class Run:
@@ -90,11 +123,13 @@ class Run:
         plan: Plan,
         taps: dict[Endpoint, Tap[Any]],
         supervisor: Supervisor,
+        relay: _SignalRelay,
     ) -> None:
         self._graph = graph
         self._plan = plan
         self._taps = taps
         self._supervisor = supervisor
+        self._relay = relay
         self._has_reported = False
         self._began = now()
         _unreported.add(self)
@@ -105,22 +140,27 @@ class Run:
     def wait(self, timeout: float | None = None) -> None:
         """Return when every node has ended.
 
-        Raises NodeError if one failed, and TimeoutError, which leaves the run going. Ctrl-C stops
-        the run and is then raised.
+        Raises NodeError if one failed, and TimeoutError, which leaves the run going. Ctrl-C,
+        SIGTERM and a closed terminal stop the run, and then raise KeyboardInterrupt.
         """
         try:
             ended = self._await_end(timeout)
         except KeyboardInterrupt:
-            self._end(DRAIN_TIMEOUT)
+            self._supervisor.interrupt("interrupted")
+            self._end(None)
             raise
         if not ended:
             raise TimeoutError(f"the run is still going after {timeout} s")
+        is_news = not (self._has_reported or self._relay.signal_name)
         self._report()
+        if is_news and (name := self._supervisor.signal_name):  # it went to a worker
+            raise signals.Terminated(name)
 
-    def stop(self, timeout: float = DRAIN_TIMEOUT) -> None:
-        """End the sources and let the rest drain; after `timeout` seconds, drop what is left.
+    def stop(self, timeout: float | None = None) -> None:
+        """End the sources, and wait for the rest for as long as it makes progress.
 
-        Raises NodeError for a failure that `wait` has not raised. Warns of a handler that hangs.
+        With `timeout`, drop what is left after that many seconds instead. Raises NodeError if it
+        had to cut a stuck node short, and for a failure that `wait` has not raised.
         """
         self._end(timeout)
         if not self._has_reported:
@@ -139,7 +179,7 @@ class Run:
     def tap(self, output: Output[T], size: int = 64) -> Tap[T]:
         """Watch an output from now on, keeping the newest `size` unread messages.
 
-        For an output named in `Graph.tap`, it is that tap, which misses nothing at the start.
+        For an output named in `Graph.tap`, it is that tap, which keeps every message.
         """
         source = self._graph._endpoint(output, Output)
         if source in self._taps:
@@ -158,6 +198,8 @@ class Run:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
+        if isinstance(error, KeyboardInterrupt) and not self._supervisor.ended.is_set():
+            self._supervisor.interrupt("interrupted")
         self.stop()
 
     def _sample(self, source: Endpoint, size: int, interval: float) -> Tap[Any]:
@@ -182,20 +224,20 @@ class Run:
                 return False
         return True
 
-    def _end(self, timeout: float) -> None:
+    def _end(self, timeout: float | None) -> None:
         self._supervisor.stop(timeout)
         try:
             self._await_end(None)
-        except KeyboardInterrupt:
-            self._supervisor.stop(0)
+        except KeyboardInterrupt as interrupt:
+            if isinstance(interrupt, signals.Terminated):  # which asks for no more than a stop
+                self._end(timeout)
+            else:
+                self._supervisor.cut_short()
             raise
 
     def _report(self) -> None:
         supervisor = self._supervisor
-        if supervisor.hung and not self._has_reported:
-            for name, where in supervisor.hung.items():
-                text = f"a handler of '{name}' did not return{where}"
-                warnings.warn(text, RuntimeWarning, stacklevel=3)
+        signals.unsubscribe(self._relay)
         self._has_reported = True
         _unreported.discard(self)
         if supervisor.failures:

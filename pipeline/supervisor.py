@@ -13,7 +13,9 @@ from collections.abc import Callable, Iterable, Set
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
+from . import signals
 from .crew import Crew
+from .draining import DRAIN_TIMEOUT, Drain, is_device
 from .engines.handle import Handle, in_thread
 from .errors import GraphError, NodeError, RanvierError
 from .ledger import Ledger
@@ -28,8 +30,6 @@ from .tap import Tap
 if TYPE_CHECKING:
     from .recording.recorder import Recorder
 
-DRAIN_TIMEOUT = 10.0
-_LONGEST_DRAIN = 600.0
 _DRAIN_PULSE = 1.0
 _ABORT_TIMEOUT = 3.0
 _REPORT_TIMEOUT = 5.0
@@ -49,12 +49,10 @@ class Supervisor:
 
     def __init__(self, plan: Plan, crew: Crew, recorder: "Recorder | None") -> None:
         self.failures: list[Failure] = []
-        self.hung: dict[str, str] = {}
-        """Each node whose handler never returned, and where it was."""
+        self.signal_name: str | None = None
+        """The signal that has ended the run, in whichever process."""
         self.escalated: list[Warning] = []
         """Notices that the caller's warning filters have turned into errors."""
-        self.saves_results = False
-        """Set by a command. A stop then waits for slow writers, and fails if it cuts one short."""
         self.ended = threading.Event()
         self._closing = threading.Lock()
         """Held to keep the workers from being released."""
@@ -72,13 +70,26 @@ class Supervisor:
         self._commands: list[str] = []
         """Which of "stop" and "abort" have been given."""
         self._has_lost_a_process = False
-        self._is_overdue = False
+        self._drain: Drain | None = None
         self._lives_lock = threading.Lock()
+        if recorder:
+            recorder.on_failure = lambda error: self._inbox.put(
+                lambda: self._fail(Failure.of(", ".join(plan.nodes), error))
+            )
         threading.Thread(target=self._watch, name="ranvier-supervisor", daemon=True).start()
 
-    def stop(self, timeout: float) -> None:
-        """End the sources now, and everything else after `timeout` seconds."""
+    def stop(self, timeout: float | None = None) -> None:
+        """End the sources now, and the rest after `timeout` seconds or, without, as it drains."""
         self._inbox.put(lambda: self._stop(timeout))
+
+    def interrupt(self, reason: str) -> None:
+        """Stop, and fire no command that is still on its way."""
+        self._crew.hold(reason, waits=False)
+        self.stop()
+
+    def cut_short(self) -> None:
+        """End everything now, and fail if that costs results."""
+        self._inbox.put(self._cut_short)
 
     def stats(self) -> Stats:
         with self._closing:
@@ -159,6 +170,8 @@ class Supervisor:
 
     def _announce(self) -> None:
         for raised in self._ledger.new_notices():
+            if self._recorder:
+                self._recorder.note(raised)
             try:
                 warn(raised)
             except Warning as error:
@@ -166,6 +179,8 @@ class Supervisor:
 
     def _release(self) -> None:
         self._crew.close()
+        if not self.failures:
+            self._ledger.note_losses(self._has_lost_a_process)
         if self._recorder:
             self._recorder.finish(self._ledger.stats(True, self._has_lost_a_process), self.failures)
 
@@ -185,25 +200,43 @@ class Supervisor:
     def _when(self, future: Future[Any], job: Callable[..., object], *arguments: Any) -> None:
         future.add_done_callback(lambda _: self._inbox.put(lambda: job(*arguments, future)))
 
-    def _stop(self, timeout: float) -> None:
+    def _stop(self, timeout: float | None) -> None:
         self._command("stop")
-        self._after(timeout, self._cut_short, now(), timeout > 0)
+        if timeout is not None:
+            self._after(timeout, self._abort)
+        elif self._drain is None:
+            self._drain = Drain(self._plan)
+            self._after(_DRAIN_PULSE, self._check_drain, self._drain, False)
 
-    def _cut_short(self, stopped_at: float, may_wait: bool) -> None:
-        if self.saves_results and "abort" not in self._commands:
-            late, waited = self._late_nodes(), now() - stopped_at
-            if may_wait and waited < _LONGEST_DRAIN and self._is_worth_waiting_for(late):
-                if not self._is_overdue:
-                    self._is_overdue = True
-                    _log.warning("Waiting for %s to finish. Ctrl-C cuts it short.", _list(late))
-                self._after(_DRAIN_PULSE, self._cut_short, stopped_at, True)
-                return
-            if late:
-                reason = f"{_list(late)} had not finished {waited:.0f} s after the stop"
-                error = RanvierError(f"{reason}, so the results may be incomplete")
-                self.failures.append(Failure(", ".join(late), str(error), now(), cause=error))
-        self._command("abort")
-        self._after(_ABORT_TIMEOUT, self._give_up)
+    def _check_drain(self, drain: Drain, was_overdue: bool) -> None:
+        late = self._late_nodes()
+        is_moving = drain.is_moving(late, self._ledger.stats(False, self._has_lost_a_process))
+        is_overdue = now() - drain.began >= DRAIN_TIMEOUT
+        if is_overdue and not is_moving:
+            self._cut_short()
+            return
+        if is_overdue and not was_overdue:
+            # No device waits for a writer.
+            self._crew.hold("stopped", waits=False)
+            devices = {name for name in late if is_device(self._plan.nodes[name].node)}
+            self._crew.tell_all("abort_nodes", devices)
+            _log.warning("Waiting for %s to finish. Ctrl-C cuts it short.", _list(late))
+        self._after(_DRAIN_PULSE, self._check_drain, drain, is_overdue)
+
+    def _cut_short(self) -> None:
+        self._command("stop")
+        drain = self._drain or Drain(self._plan)
+        if "abort" not in self._commands and (losers := drain.losers(self._late_nodes())):
+            reason = f"{_list(losers)} had not finished {now() - drain.began:.0f} s after the stop"
+            error = RanvierError(f"{reason}, so the results may be incomplete")
+            self.failures.append(Failure(", ".join(losers), str(error), now(), cause=error))
+        self._abort()
+
+    def _abort(self) -> None:
+        if "abort" not in self._commands:
+            self._crew.hold("stopped", waits=False)
+            self._command("abort")
+            self._after(_ABORT_TIMEOUT, self._give_up)
 
     def _late_nodes(self) -> dict[str, tuple[str, float]]:
         """Those still at work, each with the method that it is in, if any, and for how long."""
@@ -218,14 +251,6 @@ class Supervisor:
                     late[name] = "", 0.0
         return late
 
-    def _is_worth_waiting_for(self, late: dict[str, tuple[str, float]]) -> bool:
-        """Not if a handler hangs, and never while a device is yet to be made safe."""
-        return bool(late) and not any(
-            self._plan.is_external(name)
-            or (seconds > worker.HUNG_AFTER and method not in ("flush", "teardown"))
-            for name, (method, seconds) in late.items()
-        )
-
     def _command(self, command: str) -> None:
         if command not in self._commands:
             self._commands.append(command)
@@ -238,10 +263,12 @@ class Supervisor:
         for part in self._unfinished & reports.keys():
             concurrent.futures.wait([reports[part]], max(asked + _REPORT_TIMEOUT - now(), 0))
             if not reports[part].done():  # the handler holds the interpreter's lock
-                self.hung |= dict.fromkeys(self._crew.parts[part].nodes, "")
+                for name in self._crew.parts[part].nodes:
+                    self.note(Notice("A handler in its process did not return.", name))
             elif reports[part].exception() is None:
                 for name, (method, seconds) in reports[part].result().busy.items():
-                    self.hung[name] = f": {method}() had run for {seconds:.1f} s"
+                    text = f"A handler did not return: {method}() had run for {seconds:.1f} s."
+                    self.note(Notice(text, name))
         for part in self._unfinished - reports.keys():
             names = ", ".join(self._crew.parts[part].nodes)
             self.failures.append(
@@ -277,13 +304,18 @@ class Supervisor:
                 self._update_life(name, has_ended=True)
         if self._recorder and (error := self._recorder.take_delivery(news.writes)):
             self._fail(Failure.of(", ".join(handle.plan.nodes), error))
+        if news.signal_name and not self.signal_name:
+            self.signal_name = news.signal_name
+            signals.note_ending(news.signal_name)
+            self.interrupt(news.signal_name)
         for peer in news.out_of_reach:
             self._after(_BROKEN_EDGE_PATIENCE, self._settle_broken_edge, handle.process, peer)
         hung = {
             (handle.process, n) for n, b in news.report.busy.items() if b[1] > worker.HUNG_AFTER
         }
         for _, name in hung - self._warned:
-            _log.warning("'%s' may hang: %s() has run for %.0f s", name, *news.report.busy[name])
+            method, seconds = news.report.busy[name]
+            self.note(Notice(f"It may hang: {method}() has run for {seconds:.0f} s.", name))
         self._warned = {known for known in self._warned if known[0] != handle.process} | hung
         if news.report.done:
             self._unfinished.discard(part)
@@ -320,8 +352,8 @@ class Supervisor:
         life, allowed = self._crew.lives[name].number + 1, self._plan.nodes[name].restarts
         self._update_life(name, number=life)
         self._ledger.note_fault(name, reason)
-        text = f"'{name}' failed: {reason}. Restart {life} of at most {allowed}.\n{detail}"
-        _log.warning("%s", text.rstrip())
+        text = f"It failed: {reason}. Restart {life} of at most {allowed}.\n{detail}"
+        self.note(Notice(text.rstrip(), name))
         return life
 
     def _unended(self, part: Plan) -> list[str]:
@@ -384,7 +416,7 @@ class Supervisor:
 
     def _fail(self, failure: Failure) -> None:
         self.failures.append(failure)
-        self._stop(DRAIN_TIMEOUT)
+        self._stop(None)
 
     def _update_life(self, name: str, **changes: Any) -> None:
         with self._lives_lock:

@@ -58,7 +58,7 @@ def until(condition, patience=PATIENCE):
 def run_to_end(graph: Graph, engine, *outputs):
     """The run's stats, then the list of values from each output."""
     for output in outputs:
-        graph.tap(output, size=100_000)
+        graph.tap(output)
     with launch(graph, engine=engine) as run:
         run.wait(PATIENCE)
     return balanced(run), *[list(run.tap(output)) for output in outputs]

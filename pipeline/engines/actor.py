@@ -10,6 +10,7 @@ from typing import Any
 from ray import cloudpickle
 from threadpoolctl import threadpool_limits
 
+from .. import signals
 from ..runtime.reports import News
 from ..runtime.worker import Orders
 from ..transport.linked_worker import LinkedWorker, Network
@@ -50,12 +51,40 @@ class Surroundings:
             give_way()
 
 
+class _SignalRelay:
+    """Passes this process's signals to its worker, which may not have been made yet."""
+
+    def __init__(self) -> None:
+        self._worker: LinkedWorker | None = None
+
+    def pass_to(self, worker: LinkedWorker) -> None:
+        self._worker = worker
+        if name := signals.ending_signal():
+            worker.hold(name)
+            worker.end(name)
+
+    def hold(self, reason: str) -> None:
+        if self._worker:
+            self._worker.hold(reason, by_launcher=False)
+
+    def release(self, reason: str) -> None:
+        if self._worker:
+            self._worker.release(reason, by_launcher=False)
+
+    def end(self, signal_name: str) -> None:
+        if self._worker:
+            self._worker.end(signal_name)
+
+
 class Actor:
     """Detached, as Ray would kill it without a teardown. It ends itself when its lifeline does."""
 
     def __init__(self, far: Network | None) -> None:
         self._worker: LinkedWorker | None = None
         self._hatch: Hatch | None = None
+        self._signals = _SignalRelay()
+        signals.subscribe_worker(self._signals)  # Ray runs only the constructor on the main thread
+        signals.set_blocked(False)
         self._lifeline = ActorEnd(far, self._leave)
 
     def lifeline(self) -> Any:
@@ -64,6 +93,7 @@ class Actor:
     def load(
         self, surroundings: Surroundings, pickled: bytes, orders: bytes, network: Network | None
     ) -> None:
+        signals.set_blocked(False)  # for the nodes' thread, and the programs that they start
         surroundings.enter()
         if surroundings.is_embedded and sys.platform == "linux":
             self._hatch = Hatch()
@@ -71,6 +101,7 @@ class Actor:
         self._lifeline.is_ready.wait()
         loaded: Orders = cloudpickle.loads(orders)
         self._worker = LinkedWorker(plan, loaded, network)
+        self._signals.pass_to(self._worker)
 
     def call(self, method: str, *arguments: Any) -> Any:
         result = getattr(self._worker, method)(*arguments)

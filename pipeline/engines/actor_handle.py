@@ -17,6 +17,7 @@ from ..runtime.reactor import Reactor
 from ..tap import Tap
 from ..transport.linked_worker import CONNECT_TIMEOUT, Network, opener, reach
 from ..transport.receiver import Receiver
+from ..transport.sender import OVERFULL
 from .actor import Actor
 from .handle import CLOSE_TIMEOUT, in_thread
 from .hatch import Parked
@@ -26,7 +27,7 @@ from .placement import Machine
 _CONCURRENT_CALLS = 32
 _LAUNCHER = 0
 """Its number as a process. Workers count from 1."""
-_TAP_POLL = 1.0
+_TAP_POLL, _TAP_PATIENCE = 1.0, 30.0
 _RemoteActor = functools.cache(lambda: ray.remote(Actor))
 
 
@@ -84,6 +85,7 @@ class ActorHandle:
             concurrent.futures.wait(self._tap_readers, CLOSE_TIMEOUT)
             concurrent.futures.wait([self.call("close", CLOSE_TIMEOUT)], 2 * CLOSE_TIMEOUT)
         self._kill()
+        concurrent.futures.wait(self._tap_readers, _TAP_PATIENCE)  # for what is in their sockets
 
     def _kill(self) -> None:
         if ray.is_initialized():  # or it has died with its Ray, and this would start another
@@ -124,7 +126,7 @@ class ActorHandle:
                 while stamp := inbox.peek():
                     tap._put(stamp, inbox.take())
             if inbox.sender_ended:  # otherwise the node's next process may carry on
-                tap._end()
+                tap._end(is_overfull=OVERFULL in receiver.witnessed.reasons)
         finally:
             receiver.close()
             reactor.close()

@@ -1,6 +1,8 @@
 """Joining a Ray cluster, or starting a Ray that touches neither network nor the user's home."""
 
 import contextlib
+import functools
+import itertools
 import logging
 import os
 import secrets
@@ -15,14 +17,20 @@ from pathlib import Path
 from subprocess import DEVNULL, Popen
 from unittest import mock
 
+from .. import signals
 from ..errors import InputError
+from .janitor import kill_processes_living_in
 from .priority import let_thread_give_way
 
 _KNOCK_TIMEOUT = 3.0
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means "bind loopback"
+    "RAY_AUTH_MODE": "token",
     "RAY_worker_niceness": "0",
+    # Short of memory, Ray would kill a worker with no teardown, and have Linux choose one first.
+    "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_worker_oom_score_adjustment": "0",
     # Ray dies with the launching process. Its workers must not follow before actuators are safe.
     "RAY_raylet_death_check_interval_milliseconds": "86400000",
     # Nothing reads these, and gathering them wakes threads in every process.
@@ -31,6 +39,7 @@ _SETTINGS = {
     "SPT_NOENV": "1",  # or a worker's title overwrites the environment that the janitor reads
 }
 _OBJECT_STORE_BYTES = 100 << 20  # it carries commands and snapshots only
+_LONGEST_TEMP = 20  # Ray's sockets lie below it, and a socket's path has 103 bytes at most
 _starting = threading.Lock()
 _session: str | None = None
 _joined: list[str] = []
@@ -86,6 +95,9 @@ def _own_ray(started: Future[bool]) -> None:
 
             is_new = not ray.is_initialized()
             if is_new:
+                # Ray's processes inherit this. They must outlast a signal to the whole group,
+                # or the workers would die with them before the results are written.
+                signals.set_blocked(True)
                 _start()
                 _session = ray.get_runtime_context().get_session_name()
             started.set_result(_session == ray.get_runtime_context().get_session_name())
@@ -100,9 +112,10 @@ def _own_ray(started: Future[bool]) -> None:
 def _start() -> None:
     import ray
     from ray._private import node, ray_constants, ray_logging, worker
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
-    home = tempfile.mkdtemp(prefix="ranvier-home-")
+    is_too_long = os.name == "posix" and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TEMP
+    home = tempfile.mkdtemp(prefix="ranvier-", dir="/tmp" if is_too_long else None)
     janitor = [sys.executable, "-I", "-S", str(Path(__file__).with_name("janitor.py")), home]
     _leave_behind(janitor)
     # Without this file, Ray asks three clouds' metadata services where it is running.
@@ -121,17 +134,28 @@ def _start() -> None:
         node.Node, start_monitor=mock.DEFAULT, start_api_server=mock.DEFAULT
     )
     with _environment(_SETTINGS | private), spared:
+        Config.initialize("")  # it read the environment at import
         AuthenticationTokenLoader.instance().reset_cache()  # it may hold an earlier instance's
         ray.init(
             address="local",
             include_dashboard=False,
             object_store_memory=_OBJECT_STORE_BYTES,
             logging_level=logging.ERROR,
+            # Ray makes its folders writable by all, and leaves them behind.
+            _temp_dir=os.path.join(home, "r"),
         )
-    # It passes on what nodes print, and looks for that ten times a second.
     assert worker._global_node is not None
+    for started in itertools.chain(*worker._global_node.all_processes.values()):
+        started.process.terminate = functools.partial(_kill, started.process, home)
+    # It passes on what nodes print, and looks for that ten times a second.
     [log_monitor] = worker._global_node.all_processes[ray_constants.PROCESS_TYPE_LOG_MONITOR]
     let_thread_give_way(log_monitor.process.pid)
+
+
+def _kill(process: Popen[bytes], home: str) -> None:
+    """How Ray's shutdown ends its processes, since they do not hear SIGTERM."""
+    process.kill()
+    kill_processes_living_in(home)
 
 
 def _leave_behind(command: list[str]) -> None:

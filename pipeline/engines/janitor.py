@@ -24,14 +24,18 @@ def processes_living_in(home: str) -> list[int]:
     return found
 
 
+def kill_processes_living_in(home: str) -> None:
+    for pid in processes_living_in(home):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
 def main(home: str) -> None:
     sys.stdin.read()  # ends when the launching process does
     deadline = time.monotonic() + GRACE
     while processes_living_in(home) and time.monotonic() < deadline:
         time.sleep(0.1)
-    for pid in processes_living_in(home):
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+    kill_processes_living_in(home)
     shutil.rmtree(home, ignore_errors=True)
 
 

@@ -43,7 +43,8 @@ class Inbox:
         self._refusal: str | None = None
         self._heard_through: dict[tuple[str, int], int] = {}
         policy = edge.policy
-        self._keeps = policy.size if isinstance(policy, Latest) else math.inf
+        is_lossy = isinstance(policy, Latest) and not edge.max_bytes
+        self._keeps = policy.size if is_lossy else math.inf
         self._max_age = policy.max_age if isinstance(policy, Latest) else None
         self._overflows_past = policy.size if edge.feedback else math.inf
 

@@ -90,6 +90,8 @@ class News:
     """From a host that does not have the recording's folder."""
     out_of_reach: set[int]
     """Processes to which an edge has broken."""
+    signal_name: str | None
+    """The signal that has asked this process to end, if any."""
     is_last: bool
 
 

@@ -57,6 +57,7 @@ class Worker:
         self._take_writes: Callable[[], Any] | None = getattr(orders.files, "take", None)
         self._hung_since: set[tuple[str, float | None]] = set()
         self._interlock = Interlock()
+        self._signal_name: str | None = None
         self._between_handlers(self._assemble)
 
     def setup(self) -> Failure | None:
@@ -111,6 +112,26 @@ class Worker:
         for runner in self._runners.values():
             self._scheduler.submit(runner.stop)
 
+    def hold(self, reason: str, by_launcher: bool = True) -> None:
+        """Make the actuators safe whatever the handlers do, and keep them so until `release`."""
+        self._interlock.hold(reason, by_launcher)
+
+    def release(self, reason: str, by_launcher: bool = True) -> None:
+        self._interlock.release(reason, by_launcher)
+
+    def end(self, signal_name: str) -> None:
+        """This process has had a signal. Ask the launching process to stop the run."""
+        self._signal_name = signal_name
+        self._scheduler.events.put(None)
+
+    def abort_nodes(self, names: Set[str]) -> None:
+        """End these now, dropping what waits. Does not block."""
+        for name in self._runners.keys() & names:
+            end = functools.partial(self._runners[name].end, "stopped")
+            self._scheduler.submit(
+                functools.partial(self._scheduler.guarded, self._runners[name], end)
+            )
+
     def abort(self) -> None:
         """End every node now, dropping what waits. Does not block."""
         self._scheduler.submit(self._scheduler.end_all)
@@ -137,7 +158,7 @@ class Worker:
         broken = {self._out_of_reach.pop() for _ in range(len(self._out_of_reach))}
         if scheduler.is_leaving:
             threading.Event().wait()  # until the process exits
-        return News(report, snapshots, writes, broken, is_closed)
+        return News(report, snapshots, writes, broken, self._signal_name, is_closed)
 
     def report(self, is_done: bool = False) -> Report:
         """Answers even while a handler hangs."""
@@ -160,6 +181,7 @@ class Worker:
     def leave(self, timeout: float) -> None:
         """Tear the nodes down, but look to everyone else as if the process had died."""
         self._scheduler.is_leaving = True
+        self.hold("launcher lost")
         self.close(timeout)
 
     def _between_handlers(self, command: Callable[[], T]) -> T:

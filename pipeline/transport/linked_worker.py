@@ -17,7 +17,7 @@ from ..runtime.reactor import Reactor
 from ..runtime.reports import Share
 from ..runtime.worker import Orders, Worker
 from .receiver import Receiver
-from .sender import Sender
+from .sender import KeepingSender, Sender
 from .wire import Address, Listener, Opener, Wire, dial
 
 CONNECT_TIMEOUT = 120.0
@@ -148,7 +148,8 @@ class LinkedWorker(Worker):
         open_line = opener(sock, scheduler.reactor)
         self._disconnect([number])
         if number >= len(self._plan.edges):
-            tap: Sender = Sender(edge, lambda: tap.close())
+            kind = KeepingSender if edge.max_bytes else Sender
+            tap: Sender = kind(edge, lambda: tap.close())
             tap.connect(open_line)
             scheduler.links.append(tap)
             self._add_tap(tap)

@@ -22,6 +22,7 @@ from .wire import Line, Opener, Wire
 
 MESSAGE, FILLED, MARK, RING, CLASS, END, TALLY, READY = range(8)
 """A MESSAGE in a slot is whole at the next FILLED. READY is one that is whole already."""
+OVERFULL = "overfull"
 _SLACK = 8
 """Lets an edge that never pushes back run on while acknowledgements are on their way."""
 _INLINE_BYTES = 4096
@@ -224,6 +225,32 @@ class Sender(Outlet):
         if self._ring is not None:
             self._ring.close()
             self._ring = None
+
+
+class KeepingSender(Sender):
+    """For a tap that keeps everything: what the launcher has yet to take waits here, to a limit."""
+
+    def __init__(self, edge: Edge, on_break: Callable[[], None]) -> None:
+        super().__init__(edge, on_break)
+        self._sizes: deque[int] = deque()
+        self._waiting_bytes = 0
+
+    def _carry(self, stamp: Stamp, parcel: Parcel) -> None:
+        while len(self._sizes) > len(self.backlog):
+            self._waiting_bytes -= self._sizes.popleft()
+        if self._ending or self._is_abandoned:
+            self.counts.reasons[OVERFULL] += 1
+        elif self.backlog or not self._transmit(stamp, parcel):
+            size = parcel.footprint()
+            if self._waiting_bytes + size > self.edge.max_bytes:
+                self.counts.reasons[OVERFULL] += 1
+                self.end()
+            else:
+                self.backlog.append((stamp, parcel.frozen()))
+                self._sizes.append(size)
+                self._waiting_bytes += size
+        elif self._tallied == self.counts.sent - 1:
+            self._tallied += 1
 
 
 def _send_abroad(wire: Any, header: tuple[Any, ...], arrays: list[Any], size: int) -> None:

@@ -69,13 +69,9 @@ class Board:
         has_ended: bool,
     ) -> None:
         self.health = self._monitor.assess(stats, deadlines, time=time, whole_run=has_ended)
-        restarts = [
-            f"'{name}' was restarted: {node.faults[-1].reason}"
-            for name, node in stats.nodes.items()
-            if node.faults
-        ]
         state = "failed" if failures else "ended" if has_ended else "running"
-        news = {"state": state, "progress": progress, "errors": failures + restarts}
+        notices = [*map(str, stats.notices)]
+        news = {"state": state, "progress": progress, "errors": failures, "notices": notices}
         self._post("health", news | _describe(self.health))
 
     def samples(self, samples: list[tuple[str, Stamp, Any, list[Any]]]) -> None:

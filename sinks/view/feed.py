@@ -11,7 +11,6 @@ from ranvier.pipeline.labels import with_labels
 from ranvier.pipeline.payload import pack
 from ranvier.pipeline.plan import Plan
 from ranvier.pipeline.stamp import Stamp, now
-from ranvier.pipeline.supervisor import DRAIN_TIMEOUT
 
 from .controls import describe_controls, set_from_text
 from .health import Monitor, deadlines_of
@@ -60,7 +59,7 @@ class Feed:
         return not self._thread.is_alive()
 
     def stop(self) -> None:
-        self.run._supervisor.stop(DRAIN_TIMEOUT)
+        self.run._supervisor.interrupt("stopped")
 
     def set(self, node: str, name: str, text: str) -> object:
         return set_from_text(self.run, node, name, text)
@@ -117,7 +116,7 @@ class Feed:
         samples = []
         for output, tap in self._taps.items():
             with contextlib.suppress(TimeoutError, EOFError):
-                for _ in range(tap._size):
+                for _ in range(int(tap._size)):
                     value = tap.get(0)
                     samples.append(as_sample(output, tap.stamp, value))
             if tap.stamp and tap.stamp.origin == self._beating:

@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import json
-import logging
 import os
 import pickle
 import re
@@ -15,7 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any, Self
 
-from ranvier.pipeline import InputError, RanvierError, Run
+from ranvier.pipeline import InputError, Notice, RanvierError, Run, notice
 from ranvier.pipeline.engines.handle import in_thread
 
 from .controls import as_text
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
     from .playback import Playback
 
 _FAREWELL = 3.0
-_log = logging.getLogger("ranvier")
 
 
 def serve_view(run: Run, *, port: int | None = None) -> "View":
@@ -136,7 +134,11 @@ class View:
             obeyed = in_thread(f"view-{order}", orders[order], *arguments)
             in_thread("view-answer", self._answer, number, obeyed)
         if not self._to_page.closed:
-            _log.warning("The live view has ended. The run goes on without it.")
+            ended = Notice("The live view has ended. The run goes on without it.")
+            if isinstance(self._feed, Feed):
+                self._feed.run._add_notice(ended)
+            else:
+                notice(ended)
 
     def _answer(self, number: int, obeyed: Future[Any]) -> None:
         error = obeyed.exception()

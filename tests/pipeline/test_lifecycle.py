@@ -20,6 +20,7 @@ from ranvier.pipeline import (
     Map,
     Node,
     NodeError,
+    Notice,
     Output,
     every,
     launch,
@@ -160,7 +161,7 @@ def test_a_hung_handler_is_named_and_stop_returns(engine, tmp_path, monkeypatch)
     graph.chain(Count(), Relay(gate=tmp_path / "never"))
     run = launch(graph, engine=engine)
     until(lambda: run.stats().edges["count.out->relay.inp"].delivered)
-    with pytest.warns(RuntimeWarning, match="'relay' did not return"):
+    with pytest.warns(Notice, match="'relay': A handler did not return"):
         run.stop(timeout=0)
     (tmp_path / "never").touch()
     edge = run.stats().edges["count.out->relay.inp"]

@@ -182,7 +182,7 @@ def script(tmp_path):
         process = psutil.Popen(
             [sys.executable, "script.py"],
             cwd=tmp_path,
-            env={**os.environ, "HOME": str(tmp_path / "home")},
+            env={**os.environ, "HOME": str(tmp_path / "home"), "RAY_AUTH_MODE": "disabled"},
             stdout=subprocess.PIPE,
             text=True,
             start_new_session=True,
@@ -208,6 +208,9 @@ def test_ray_touches_loopback_only_and_a_killed_parent_leaves_nothing(script, tm
     raylet = next(p for p in family if p.name() == "raylet")
     private_home = Path(raylet.environ()["HOME"])
     assert (private_home / "ray_bootstrap_config.yaml").read_text() == "{}"
+    assert raylet.environ()["RAY_AUTH_MODE"] == "token"
+    assert raylet.environ()["RAY_memory_monitor_refresh_ms"] == "0"
+    assert [*private_home.glob("*/session_*")] and not private_home.stat().st_mode & 0o077
     mapped = {m.path for p in family if not is_gone(p) for m in p.memory_maps()}
     process.kill()
     until(lambda: all(map(is_gone, family)), patience=30)  # left alone, Ray's agents take 60 s

@@ -273,7 +273,7 @@ def test_the_launcher_keeps_a_snapshot_without_unpickling_it():
 
 
 def test_a_hung_handler_is_reported_while_the_run_goes_and_its_neighbour_goes_safe(
-    monkeypatch, caplog, tmp_path
+    monkeypatch, recwarn, tmp_path
 ):
     monkeypatch.setattr(worker, "HUNG_AFTER", 0.1)
     monkeypatch.setattr("ranvier.pipeline.supervisor._ABORT_TIMEOUT", 0.1)
@@ -286,9 +286,11 @@ def test_a_hung_handler_is_reported_while_the_run_goes_and_its_neighbour_goes_sa
     graph = Graph()
     graph.chain(Count(), Relay(gate=tmp_path / "gate"), Laser())
     run = launch(graph, engine="inline")
-    until(lambda: "'relay' may hang: relay() has run" in caplog.text)
-    with pytest.warns(RuntimeWarning, match=r"'relay' did not return: relay\(\) had run"):
-        run.stop(timeout=0)
+    until(lambda: recwarn.list)
+    run.stop(timeout=0)
+    hangs, hung = (str(raised.message) for raised in recwarn.list[:2])
+    assert hangs.startswith("'relay': It may hang: relay() has run")
+    assert hung.startswith("'relay': A handler did not return: relay() had run")
     assert is_safe.is_set()
     (tmp_path / "gate").touch()
 

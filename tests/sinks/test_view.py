@@ -187,7 +187,7 @@ def test_one_page_shows_run_after_run_and_why_one_failed():
             await_news(view.address, lambda latest: latest["health"]["nodes"]["rig"])
 
 
-def test_a_frozen_or_dead_page_holds_nothing_up(engine, capsys, caplog):
+def test_a_frozen_or_dead_page_holds_nothing_up(engine, capsys, recwarn):
     graph = Graph()
     rig = graph.add("rig", Rig(side=8000), process="one")
     graph.connect(rig.frames, graph.add("relay", Relay(), process="one").inp)
@@ -208,7 +208,7 @@ def test_a_frozen_or_dead_page_holds_nothing_up(engine, capsys, caplog):
             goal = delivered() + 20  # one frame alone is ten times what a pipe holds
             until(lambda goal=goal: delivered() > goal)
     assert balanced(run).edges["rig.frames->relay.inp"].dropped == 0
-    assert "The run goes on without it" in caplog.text
+    assert "The run goes on without it" in str(recwarn.pop(UserWarning).message)
     view.close()
 
 

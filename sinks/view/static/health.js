@@ -24,8 +24,11 @@ export function showHealth(health) {
   Object.assign(byId("drops"), { className: `pill ${isLosing ? "bad" : "good"}`, hidden: false });
   write(byId("drops"), health.drops);
   write(byId("progress"), health.progress);
-  if (byId("errors").textContent !== health.errors.join("")) {
-    byId("errors").replaceChildren(...health.errors.map((text) => html("p", {}, text)));
+  // The newest notice comes first, since their box scrolls.
+  const lists = { errors: health.errors, notices: [...health.notices].reverse() };
+  for (const [id, texts] of Object.entries(lists)) {
+    if (byId(id).textContent !== texts.join(""))
+      byId(id).replaceChildren(...texts.map((text) => html("p", {}, text)));
   }
   byId("latency").hidden = !health.latencies.length;
   byId("gauges").replaceChildren(...health.latencies.map(gauge));
