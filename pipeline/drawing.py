@@ -66,6 +66,7 @@ def describe_policy(edge: Edge) -> str:
 
 def lay_out(plan: Plan) -> Drawing:
     """Nodes take the even columns and labels the odd ones, so nothing overlaps. y runs down."""
+    plan = Plan(plan.nodes, [edge for edge in plan.edges if not edge.is_private])
     nodes: dict[str, Box] = {}
     for name, placed in plan.nodes.items():
         senders = [e.source.node for e in plan.edges if e.target.node == name and not e.feedback]

@@ -5,7 +5,7 @@ import graphlib
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from .errors import GraphError
@@ -15,7 +15,9 @@ from .payload import pack
 from .plan import Edge, Endpoint, Placed, Plan
 from .policies import Latest, Policy, Queue
 from .ports import Input, Output, Port, fits
+from .private_edges import is_private, private_edges
 from .replicas import Key, replicate
+from .sharing import share
 from .short_forms import Items
 
 N = TypeVar("N", bound=Node)
@@ -112,7 +114,8 @@ class Graph:
                 names = itertools.chain([stem], (f"{stem}{n}" for n in itertools.count(2)))
                 self.add(next(name for name in names if name not in self._nodes), node)
         for sender, receiver in itertools.pairwise(nodes):
-            outputs, inputs = sender._layout.outputs, receiver._layout.inputs
+            outputs = [*itertools.filterfalse(is_private, sender._layout.outputs)]
+            inputs = [*itertools.filterfalse(is_private, receiver._layout.inputs)]
             for node, side, ports in ((sender, "outputs", outputs), (receiver, "inputs", inputs)):
                 if len(ports) != 1:
                     raise GraphError(
@@ -189,14 +192,15 @@ class Graph:
                     raise GraphError(
                         f"{name}.{key} is not connected; connect it, or declare it optional=True"
                     )
-        plan = Plan(self._in_order(), [*self._edges])
+        private = private_edges(Plan(self._nodes, self._edges))
+        plan = share(Plan(self._in_order(private), self._edges + private))
         for name, (count, sorter) in self._replicated.items():
             plan = replicate(plan, name, count, sorter)
         return _guard_against_repeats(plan)
 
-    def _in_order(self) -> dict[str, Placed]:
+    def _in_order(self, more: Sequence[Edge] = ()) -> dict[str, Placed]:
         order = graphlib.TopologicalSorter[str]({name: [] for name in self._nodes})
-        for edge in self._edges:
+        for edge in [*self._edges, *more]:
             if not edge.feedback:
                 order.add(edge.target.node, edge.source.node)
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 from .errors import GraphError, InputError, suggest
@@ -27,6 +28,9 @@ class Node(_Declared):
     """
 
     _layout: ClassVar[Layout] = Layout()
+    _given = frozenset[str]()
+    _agreed = MappingProxyType[str, Any]({})
+    """In a plan, the values that the node's stream has agreed on."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -48,6 +52,7 @@ class Node(_Declared):
             elif parameter.required:
                 raise TypeError(f"{kind} needs the parameter '{name}'")
             setattr(self, name, given[name] if name in given else parameter.fresh_default())
+        self._given = frozenset(given)
         self.__post_init__()
 
     def __post_init__(self) -> None:
@@ -111,6 +116,10 @@ class Node(_Declared):
                 "ranvier.pipeline.testing.drive"
             )
         return runner
+
+    def _is_realtime(self) -> bool:
+        """Whether a source's stamps tell when its data were taken, as a paced file's do not."""
+        return self.is_live()
 
     def _set(self, name: str, changes: dict[str, Any]) -> None:
         """Apply all of the changes or, if one is refused, none."""

@@ -8,12 +8,17 @@ import sys
 import types
 import typing
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from .errors import InputError
 
 T = TypeVar("T")
 MISSING: Any = dataclasses.MISSING
+
+
+class Sharing(NamedTuple):
+    default: object
+    unless: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +27,12 @@ class Parameter:
     default: Any = dataclasses.field(default_factory=lambda: MISSING)
     factory: Callable[[], object] | None = None
     is_live: bool = False
+    sharing: Sharing | None = None
+    ask: Callable[[Any], bool] | None = None
+
+    @property
+    def is_shared(self) -> bool:
+        return self.sharing is not None
 
     @property
     def required(self) -> bool:
@@ -44,6 +55,19 @@ class Parameter:
 def live(default: T) -> T:
     """Mark a node's field as one that `Run.set` may change while the graph runs."""
     return cast(T, Parameter(default=default, is_live=True))
+
+
+def shared(default: T, *, unless: str = "") -> T:
+    """Mark a field as one that a stream's nodes agree on. See `sharing.py`.
+
+    If the node's field `unless` is true, this one means something else, and binds no other node.
+    """
+    return cast(T, Parameter(default=default, sharing=Sharing(default, unless)))
+
+
+def whether_realtime() -> bool | None:
+    """A field that the graph fills in: whether a source stamps its data as they are taken."""
+    return cast(None, Parameter(default=None, ask=lambda source: source._is_realtime()))
 
 
 def declare(owner: type, annotation: object, assigned: object) -> Parameter | None:

@@ -40,6 +40,11 @@ class Edge:
         return self.label or f"{self.source}->{self.target}"
 
     @property
+    def is_private(self) -> bool:
+        """Whether the graph added it by itself. See `private_edges.py`."""
+        return self.source.port.startswith("_")
+
+    @property
     def pushes_back(self) -> bool:
         return isinstance(self.policy, Queue) and not self.feedback
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline import Frame, InputError, Node, Output, every
-from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline import Frame, InputError, Node, Output, every, notice
+from ranvier.pipeline.parameters import require_positive, shared
 from ranvier.pipeline.stamp import now
 
 from .formats.axes import parse_axes
@@ -202,7 +202,7 @@ class Movie(Node):
     path: str | os.PathLike[str]
     channel: int = 0
     plane: int = 0
-    fps: float | None = None
+    fps: float | None = shared(None, unless="pace")
     pace: bool = False
     position: int = 0
     axes: str | None = None
@@ -245,13 +245,16 @@ class Movie(Node):
     def is_live(self) -> bool:
         return self.pace
 
+    def _is_realtime(self) -> bool:
+        return self.follow
+
     @every(lambda self: self._period)
     def emit(self) -> None:
         if self._next is not None:
             if self._last >= 0:
                 self.frames.drop("missed", self._next.index - self._last - 1)
             stamp = self.new_stamp(self._caught_up) if self._caught_up else None
-            fps = (self._next.fps or self.fps) if self.pace else (self.fps or self._next.fps)
+            fps = self._rate(self._next.fps)
             self.frames.send(replace(self._next, fps=fps), stamp=stamp)
             self._last = self._next.index
         elif self.follow:
@@ -263,6 +266,13 @@ class Movie(Node):
             self.finish()
         if self.follow and (self._next is None or not self._caught_up):
             self._caught_up = looked
+
+    def _rate(self, own: float | None) -> float | None:
+        if self.pace:  # `fps` is then the speed at which it plays
+            return own or self._agreed.get("fps") or self.fps
+        if own and self.fps and abs(own / self.fps - 1) > 0.1:
+            notice(f"{self.path} states a rate of {own:.4g} a second, and not fps = {self.fps:g}.")
+        return self.fps or own
 
     def teardown(self) -> None:
         if hasattr(self, "_all"):

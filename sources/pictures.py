@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Frame, InputError, Node, Output, every
-from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.parameters import require_positive, shared
 
 from .formats.names import is_tiff_name, natural_key
 from .formats.tiff import TiffReader
@@ -92,7 +92,7 @@ class Pictures(Node):
 
     path: str | os.PathLike[str]
     channel: int | None = None
-    fps: float | None = None
+    fps: float | None = shared(None, unless="fps")
     frames = Output[Frame]()
 
     def __post_init__(self) -> None:
@@ -109,11 +109,15 @@ class Pictures(Node):
     def is_live(self) -> bool:
         return self.fps is not None
 
+    def _is_realtime(self) -> bool:
+        return False
+
     @every(lambda self: 1 / self.fps if self.fps else 0)
     def emit(self) -> Iterator[Frame]:
         pictures = ((file, pixels) for file in self._files for pixels in read_pictures(file))
+        fps = self._agreed.get("fps") or self.fps  # its own is the speed at which it plays
         for index, (file, pixels) in enumerate(pictures):
             if self.channel and pixels.ndim == 2:
                 raise InputError(f"{file} has no channel {self.channel}: it is grey")
             is_picked = self.channel is not None and pixels.ndim == 3
-            yield Frame(pixels[..., self.channel] if is_picked else pixels, index, fps=self.fps)
+            yield Frame(pixels[..., self.channel] if is_picked else pixels, index, fps=fps)

@@ -168,7 +168,7 @@ def _node_members(kind):
     layout, notes = kind._layout, _notes(kind)
     members = [Item(name, notes.get(name, ""), kind="parameter") for name in layout.parameters]
     for side, ports in (("input", layout.inputs), ("output", layout.outputs)):
-        for name, port in ports.items():
+        for name, port in [item for item in ports.items() if not item[0].startswith("_")]:
             members.append(Item(name, notes.get(name, ""), None, port._type, side, value=port))
     taken = {*RESERVED, *layout.handlers, *(member.name for member in members)}
     inherited = {name for base in kind.__mro__[1:] for name in vars(base)}

@@ -46,7 +46,7 @@ def draw_demo(folder: Path, results: Results, protocol: Protocol, onsets: NDArra
     chosen = [protocol.watched, *protocol.targets]
     draw_contours(axes["A"], Store(folder / STORE).cells(), colours, chosen)
     axes["A"].set_title("When the blue cell fires, the red ones are stimulated")
-    seconds = results["frame_index"] / fps
+    seconds = results["times"]
     rows = [*groups["watched"], *groups["targets"]]
     for n, row in enumerate(rows):
         axes["B"].plot(seconds, results["dff"][row] - n, color=colours[ids[row]], linewidth=0.7)

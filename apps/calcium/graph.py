@@ -35,9 +35,9 @@ def add_calcium(
     graph: Graph,
     frames: Output[Frame],
     *,
-    fps: float,
-    cell_diameter: float = 12.0,
-    decay: float = 0.5,
+    fps: float | None = None,
+    cell_diameter: float | None = None,
+    decay: float | None = None,
     repeatable: bool = False,
     masks: NDArray[Any] | None = None,
     piecewise: bool = False,
@@ -48,6 +48,9 @@ def add_calcium(
 ) -> CalciumBranch:
     """Add the nodes `extract`, `learner` and, given `out`, `results`.
 
+    `fps`, `cell_diameter` and `decay` may be left out if the source or another node of the stream
+    states them. Failing that, they are the frames' own rate, 12 pixels and 0.5 s.
+
     With `repeatable`, the per-frame path waits for the learner at fixed frames, so every run
     gives the same result. Leave it off for a live source. `device` and `threads` are those of the
     per-frame path, on this machine. `prefix` goes before each name.
@@ -55,17 +58,20 @@ def add_calcium(
     device = choose_device(device)
     placement: dict[str, Any] = {"process": f"{prefix}loop", "threads": threads}
     placement |= reservation(device, MOST_BRANCHES)
+    optional = {"cell_diameter": cell_diameter, "decay": decay}
+    stated: dict[str, Any] = {key: value for key, value in optional.items() if value is not None}
     extract = ExtractActivity(
-        fps, cell_diameter, decay, repeatable, piecewise=piecewise, device=device
+        fps, repeatable=repeatable, piecewise=piecewise, device=device, **stated
     )
+    stated.pop("decay", None)
     graph.add(f"{prefix}extract", extract, **placement)
-    learner = LearnCells(cell_diameter, masks, exact_snapshots=False)
+    learner = LearnCells(masks=masks, exact_snapshots=False, **stated)
     graph.add(f"{prefix}learner", learner, restarts=_RESTARTS)
     graph.connect(frames, extract.frames, Queue() if repeatable else Queue(_FRAMES_AHEAD))
     graph.connect(extract.bins, learner.bins, Queue() if repeatable else Latest(_BINS_AHEAD))
     graph.feedback(learner.footprints, extract.footprints, Queue() if repeatable else Latest())
     if out is not None:
-        results = graph.add(f"{prefix}results", CalciumResults(out, fps))
+        results = graph.add(f"{prefix}results", CalciumResults(out))
         graph.connect(extract.activity, results.activity, Queue(_ROWS_AHEAD))
         graph.connect(learner.cells, results.cells, Queue(2))
     return CalciumBranch(extract.activity, learner.cells, placement)

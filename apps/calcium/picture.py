@@ -33,7 +33,7 @@ def draw_results(folder: Path) -> None:
     draw_contours(axes["A"], store.cells(), {int(cell): "gold" for cell in ids} | colours, colours)
     axes["A"].set_title(f"{len(ids)} cells on the resting image")
 
-    seconds = results["frame_index"][-_LONGEST:] / store.fps
+    seconds = results["times"][-_LONGEST:]
     for n, dff in enumerate(signal(store, "dff", shown)[:, -_LONGEST:]):
         scaled = dff / (np.nanmax(dff, initial=0) or 1)
         axes["B"].plot(seconds, scaled - n, color=colours[int(shown[n])], linewidth=0.6)

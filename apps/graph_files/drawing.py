@@ -18,7 +18,7 @@ def as_text(graph: Graph) -> str:
         if isinstance(placed.node, Actuator):
             lines.append(f"     {_limits(placed.node)}")
         for edge in plan.edges:
-            if edge.source.node == name:
+            if edge.source.node == name and not edge.is_private:
                 policy = describe_policy(edge)
                 lines.append(f"  +- {edge.source.port} --[{policy}]--> {edge.target}")
     return "\n".join(lines)

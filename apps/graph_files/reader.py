@@ -13,6 +13,7 @@ from ranvier.pipeline import Graph, GraphError, InputError, Latest, Node, Queue,
 from ranvier.pipeline.errors import suggest
 from ranvier.pipeline.named_ports import NamedPorts
 from ranvier.pipeline.plan import Plan
+from ranvier.pipeline.private_edges import is_private
 from ranvier.sinks import Actuator
 from ranvier.sinks.actuators.micromanager import MicroManagerDevice
 from ranvier.sources import MicroManagerCamera
@@ -100,7 +101,8 @@ class _Reader:
         try:
             yield
         except (RanvierError, TypeError, ValueError) as error:
-            self.faults.append(f"{subject}: {error}")
+            lines = str(error).split("\n") if isinstance(error, GraphError) else [error]
+            self.faults += [f"{subject}: {line}" for line in lines]
 
     def _check_keys(self, subject: str, table: Collection[str], known: Collection[str]) -> None:
         for key in table:
@@ -178,7 +180,7 @@ class _Reader:
         node = self.nodes[name]
         kind = self.classes.get(name)
         if kind and (node or not issubclass(kind, NamedPorts)):
-            ports = getattr((node or kind)._layout, f"{side}s")
+            ports = [p for p in getattr((node or kind)._layout, f"{side}s") if not is_private(p)]
             if port not in ports:
                 raise GraphError(f"node '{name}' has no {side} '{port}'. {suggest(port, ports)}")
         return None if node is None else getattr(node, port)

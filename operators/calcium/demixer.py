@@ -58,7 +58,14 @@ class Demixer:
         about = frame.index, frame.shift, frame.confidence, frame.flagged
         height, width = frame.pixels.shape
         warp = None if frame.warp is None else field_at(frame.warp, self._centres, height, width)
-        return Traces(values, background, self._centres, *about, warp)
+        retired = None if self.footprints is None else self.footprints._retired
+        return Traces(
+            values, background, self._centres, *about, warp, frame.time, frame.fps, retired
+        )
+
+    def would_forget(self, footprints: Footprints) -> bool:
+        """After a restart on each side, an update can come again that lacks the newest ids."""
+        return self.footprints is not None and len(footprints._rows) < len(self.footprints._rows)
 
     def bin(self, frame: Registered) -> Floats | None:
         """The mean of the last few usable frames, if this one completes a bin."""

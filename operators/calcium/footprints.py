@@ -22,6 +22,11 @@ class Traces:
     flagged: bool
     warp: Floats | None = None
     """As in `Activity`."""
+    time: float | None = None
+    """The `Frame`'s, as is `fps`."""
+    fps: float | None = None
+    retired: Ints | None = None
+    """As in `Activity`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +40,7 @@ class Footprints:
     _light: Floats
     """For each footprint, the resting light of its pixels, above the camera's offset."""
     _demixing: Demixing
+    _retired: Ints | None = None
 
     def _demix(self, pixels: Floats) -> Floats:
         """The values and background of `Traces`, as two rows."""

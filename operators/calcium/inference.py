@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ranvier.pipeline import Activity
+from ranvier.pipeline.activity import Clock
 
 from ..kernels import Floats
 from .dff import DeltaF
 from .footprints import Traces
 from .oasis import Oasis
+
+When = tuple[float | None, Clock | None]
 
 
 @dataclass(eq=False)
@@ -18,15 +21,17 @@ class Inference:
     oasis: Oasis
     dff: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
 
-    def __call__(self, traces: Traces) -> Activity:
+    def __call__(self, traces: Traces, when: When = (None, None)) -> Activity:
         if traces.flagged and len(self.dff) == len(traces.values):
             settled = self.oasis(np.full_like(self.dff, np.nan))
         else:
             self.dff = self.delta_f(traces.values, traces.background, resting=0)
             settled = self.oasis(self.dff)
-        return self.activity(traces, self.dff, self.oasis.newest, settled)
+        return self.activity(traces, when, self.dff, self.oasis.newest, settled)
 
-    def activity(self, traces: Traces, dff: Floats, newest: Floats, settled: Floats) -> Activity:
+    def activity(
+        self, traces: Traces, when: When, dff: Floats, newest: Floats, settled: Floats
+    ) -> Activity:
         untracked = dff * 0  # NaN where the id is no longer tracked
         return Activity(
             traces.index,
@@ -40,4 +45,7 @@ class Inference:
             traces.confidence,
             traces.flagged,
             traces.warp,
+            *when,
+            self.oasis.fps,
+            traces.retired,
         )

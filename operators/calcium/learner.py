@@ -194,7 +194,9 @@ class Learner:
         )
         centres = np.array([*(c.centre for c in self.census.components), (np.nan, np.nan)], "f4")
         rows = self.census.rows()
-        return Footprints(self.version, rows, centres[rows], light, problem)
+        retired = np.setdiff1d(np.arange(len(rows)), self.census.ids(), assume_unique=True)
+        model = rows, centres[rows], light, problem
+        return Footprints(self.version, *model, retired if len(retired) else None)
 
     def cells(self) -> Cells:
         ids = self.census.ids()

@@ -40,6 +40,9 @@ class Registered:
     warp: Floats | None = None
     """With `piecewise`, [2, rows, columns]: the further correction (y, x) at the centres of equal
     tiles. It is linear between them."""
+    time: float | None = None
+    """The `Frame`'s, as is `fps`."""
+    fps: float | None = None
 
 
 @dataclass(eq=False)
@@ -105,6 +108,10 @@ class MotionCorrector:
             passes.warp(image, places, self._mean, moved)
         self._learn(moved)
         return self._registered(moved, confidence, False, index)
+
+    def _began_with(self, flagged: bool) -> bool:
+        """Whether the last frame began a template, and so fixed where cells will be found."""
+        return self._learned == 1 and not flagged
 
     def _compile(self) -> None:
         compile_kernels(filters.convolve, motion_kernels, *[warp_kernels] * self.piecewise)

@@ -17,7 +17,7 @@ from .learner import Learner
 from .motion import Registered
 from .seeds import Seed, read_masks
 
-_DIAMETERS = (3, 100)
+DIAMETERS = (3, 100)
 
 
 @dataclass(eq=False)
@@ -33,9 +33,9 @@ class BinLearner:
     _shape: tuple[int, ...] = ()
 
     def __post_init__(self, masks: NDArray[Any] | None) -> None:
-        if not _DIAMETERS[0] <= self.cell_diameter <= _DIAMETERS[1]:
+        if not DIAMETERS[0] <= self.cell_diameter <= DIAMETERS[1]:
             raise InputError(
-                f"cell_diameter must be from {_DIAMETERS[0]} to {_DIAMETERS[1]} pixels, "
+                f"cell_diameter must be from {DIAMETERS[0]} to {DIAMETERS[1]} pixels, "
                 f"not {self.cell_diameter:g}"
             )
         if masks is not None:
@@ -48,6 +48,10 @@ class BinLearner:
                     f"mask {number} is {max(box.shape)} pixels across, too large for "
                     f"a cell_diameter of {self.cell_diameter:g}"
                 )
+
+    @property
+    def ids_given(self) -> int:
+        return len(self.learner.census.heirs) if self.learner else 0
 
     def learn(self, image: Floats) -> Footprints | None:
         self._shape = self._shape or image.shape

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline import Activity, Cells, Frame, Input, Node, Output, on
+from ranvier.pipeline import Activity, Cells, Frame, Input, Node, Output, notice, on
+from ranvier.pipeline.frame_clock import FrameClock, choose_rate
+from ranvier.pipeline.parameters import shared, whether_realtime
 from ranvier.pipeline.payload import hand_over
 
 from ..gpu import Device, check_device
@@ -26,12 +28,16 @@ from . import (
 )
 from .demixer import Demixer, frames_per_bin
 from .dff import DeltaF
+from .flags import FlagCount
 from .footprints import Footprints, Traces
 from .inference import Inference
 from .motion import MotionCorrector, Registered
-from .nmf import BinLearner
+from .nmf import DIAMETERS, BinLearner
 from .oasis import Oasis
 from .path import FramePath
+
+_ANY_RATE = 30.0
+"""Lets parameters be vetted and kernels compiled before a frame has told the rate."""
 
 
 class _Wrapper(Node):
@@ -50,10 +56,27 @@ class _Wrapper(Node):
         self._algorithm = copy.deepcopy(state)  # a payload's arrays are read-only
 
 
+class _Timer(_Wrapper):
+    """A node that gives each frame its time. Its clock starts with the first frame."""
+
+    _clock: FrameClock | None = None
+
+    def snapshot(self) -> Any:
+        return self._on_host(), self._clock
+
+    def restore(self, state: Any) -> None:
+        self._algorithm, self._clock = copy.deepcopy(
+            state if type(state) is tuple else (state, None)
+        )
+
+    def _on_host(self) -> Any:
+        return self._algorithm
+
+
 class Register(_Wrapper):
     """Corrects motion. See `MotionCorrector`."""
 
-    cell_diameter: float = 12.0
+    cell_diameter: float = shared(12.0)
     max_shift: int = 48
     piecewise: bool = False
     frames = Input[Frame]()
@@ -69,14 +92,20 @@ class Register(_Wrapper):
     @on(frames)
     def correct(self, frame: Frame) -> None:
         registered = self._algorithm(frame.pixels, frame.index)
-        self.registered.send(dataclasses.replace(registered, pixels=hand_over(registered.pixels)))
+        if self._algorithm._began_with(registered.flagged):
+            self._running.save()  # with another template, footprints would lie on other cells
+        pixels = hand_over(registered.pixels)
+        self.registered.send(
+            dataclasses.replace(registered, pixels=pixels, time=frame.time, fps=frame.fps)
+        )
 
 
 class Demix(_Wrapper):
     """Sends each frame's traces, and bins for `LearnCells`, whose footprints feed back."""
 
-    fps: float
-    decay: float = 0.5
+    fps: float | None = shared(None)
+    """By default, the frames' own."""
+    decay: float = shared(0.5)
     repeatable: bool = False
     """Apply each update at a fixed frame, and wait for it if need be. For files, not cameras."""
     registered = Input[Registered]()
@@ -85,7 +114,7 @@ class Demix(_Wrapper):
     bins = Output[Floats]()
 
     def _make(self) -> Demixer:
-        return Demixer(frames_per_bin(self.fps, self.decay))
+        return Demixer(frames_per_bin(_or_any(self.fps), self.decay))
 
     def setup(self) -> None:
         compile_kernels(demix_kernels, motion_kernels.blend, warp_kernels.field_at)
@@ -93,10 +122,14 @@ class Demix(_Wrapper):
 
     @on(footprints)
     def update(self, footprints: Footprints) -> None:
-        self._algorithm.footprints = footprints
+        if not self._algorithm.would_forget(footprints):
+            self._algorithm.footprints = footprints
 
     @on(registered)
     def demix(self, frame: Registered) -> None:
+        if not self._algorithm._frames:
+            fps = choose_rate(self.fps, frame.fps)
+            self._algorithm.frames_per_bin = frames_per_bin(fps, self.decay)
         self.traces.send(self._algorithm.demix(frame))
         _send_bin(self, self._algorithm, self._algorithm.bin(frame))
 
@@ -104,7 +137,7 @@ class Demix(_Wrapper):
 class LearnCells(_Wrapper):
     """Finds, refines, merges and retires cells. Give it a process of its own. See `OnlineNMF`."""
 
-    cell_diameter: float = 12.0
+    cell_diameter: float = shared(12.0)
     masks: NDArray[Any] | None = None
     find_new: bool = True
     exact_snapshots: bool = True
@@ -117,6 +150,11 @@ class LearnCells(_Wrapper):
     def _make(self) -> BinLearner:
         return BinLearner(self.cell_diameter, self.masks, self.find_new)
 
+    def __post_init__(self) -> None:
+        # Masks are not too large for a diameter that another node may yet state.
+        is_known = "cell_diameter" in self._given
+        BinLearner(self.cell_diameter if is_known else DIAMETERS[1], self.masks, self.find_new)
+
     def is_background(self) -> bool:
         return True
 
@@ -124,6 +162,7 @@ class LearnCells(_Wrapper):
         compile_kernels(background_kernels, component, demix_kernels, filters, patches, shapes)
         importlib.import_module("scipy.sparse")
         self._algorithm = self._make()
+        self._has_lost_its_start = self._running.life > 0
 
     def snapshot(self) -> Any:
         state = copy.copy(self._algorithm)
@@ -134,81 +173,128 @@ class LearnCells(_Wrapper):
 
     def restore(self, state: Any) -> None:
         super().restore(state)
+        self._has_lost_its_start = self._algorithm.learner is None
         if (learner := self._algorithm.learner) is not None and not learner.ring.size:
             shape = len(learner.ring), *learner.background.resting.shape
             learner.ring = np.zeros(shape, np.float32)
 
     @on(bins)
     def learn(self, image: Floats) -> None:
+        self._tell_of_losses()
+        given = self._algorithm.ids_given
         footprints = self._algorithm.learn(image)
+        if self._algorithm.ids_given > given:
+            # Nobody hears of an id that a restart could forget, and then give to another cell.
+            self._running.save()
         if footprints is None:
             self.footprints.mark()
         else:
             self.footprints.send(footprints)
             self.cells.send(self._algorithm.learner.cells())
 
+    def _tell_of_losses(self) -> None:
+        if self._has_lost_its_start:
+            self._has_lost_its_start = False
+            notice("It was restarted before it had found a cell, so its start-up begins again.")
+        if self._running.dropped_before("bins"):
+            notice("Learning fell behind the frames and skipped some, so cells may be found late.")
 
-class InferSpikes(_Wrapper):
+
+class InferSpikes(_Timer):
     """Adds ΔF/F and spikes to the traces. See `DeltaF` and `Oasis`."""
 
-    fps: float
-    decay: float = 0.5
+    fps: float | None = shared(None)
+    """By default, the frames' own."""
+    decay: float = shared(0.5)
     delay: int = 2
+    realtime: bool | None = whether_realtime()
+    """As in `ExtractActivity`."""
     traces = Input[Traces]()
     activity = Output[Activity]()
 
-    def _make(self) -> Inference:
-        return Inference(DeltaF(self.fps), Oasis(self.fps, self.decay, self.delay))
+    def _make(self, fps: float | None = None) -> Inference:
+        fps = fps or _or_any(self.fps)
+        return Inference(DeltaF(fps), Oasis(fps, self.decay, self.delay))
 
     def setup(self) -> None:
         compile_kernels(trace_kernels)
-        self._algorithm = self._make()
+        self._algorithm, self._flags = self._make(), FlagCount()
 
     @on(traces)
     def infer(self, traces: Traces) -> None:
-        self.activity.send(self._algorithm(traces))
+        if (clock := self._clock) is None:
+            clock = self._clock = FrameClock(choose_rate(self.fps, traces.fps), bool(self.realtime))
+            if clock.fps != self._algorithm.oasis.fps:
+                self._algorithm = self._make(clock.fps)
+        time = clock(traces.index, self.stamp, traces.time, traces.fps)
+        self.activity.send(self._algorithm(traces, (time, clock.clock)))
+        self._flags.add(traces.flagged, traces.index)
 
 
-class ExtractActivity(_Wrapper):
+class ExtractActivity(_Timer):
     """`Register`, `Demix` and `InferSpikes` in one node, which is quicker, on the CPU or a GPU."""
 
-    fps: float
-    cell_diameter: float = 12.0
-    decay: float = 0.5
+    fps: float | None = shared(None)
+    """By default, the frames' own."""
+    cell_diameter: float = shared(12.0)
+    decay: float = shared(0.5)
     repeatable: bool = False
     """As in `Demix`."""
     max_shift: int = 48
     piecewise: bool = False
     delay: int = 2
     device: Device = "cpu"
+    realtime: bool | None = whether_realtime()
+    """Whether frames without a time of their own are timed by their stamps, and not by their
+    index. By default they are if the source is live, or a followed movie."""
     frames = Input[Frame]()
     footprints = Input[Footprints]()
     activity = Output[Activity]()
     bins = Output[Floats]()
 
-    def _make(self) -> FramePath:
+    def _make(self, fps: float | None = None) -> FramePath:
         check_device(self.device)
         motion = MotionCorrector(self.cell_diameter, self.max_shift, self.piecewise)
-        return FramePath.of(motion, self.fps, self.decay, self.delay)
+        return FramePath.of(motion, fps or _or_any(self.fps), self.decay, self.delay)
 
     def setup(self) -> None:
-        self._algorithm = self._make().on(self.device)
+        self._algorithm, self._flags = self._make().on(self.device), FlagCount()
 
-    def snapshot(self) -> Any:
+    def restore(self, state: Any) -> None:
+        super().restore(state)
+        self._algorithm = self._algorithm.on(self.device)
+
+    def _on_host(self) -> Any:
         return self._algorithm.on_host()
-
-    def restore(self, state: FramePath) -> None:
-        self._algorithm = copy.deepcopy(state).on(self.device)
 
     @on(footprints)
     def update(self, footprints: Footprints) -> None:
-        self._algorithm.update(footprints)
+        if not self._algorithm.demixer.would_forget(footprints):
+            self._algorithm.update(footprints)
 
     @on(frames)
     def extract(self, frame: Frame) -> None:
-        activity, image = self._algorithm(frame.pixels, frame.index)
+        clock = self._clock or self._start(frame)
+        time = clock(frame.index, self.stamp, frame.time, frame.fps)
+        activity, image = self._algorithm(frame.pixels, frame.index, (time, clock.clock))
+        if self._algorithm.motion._began_with(activity.flagged):
+            self._running.save()  # with another template, footprints would lie on other cells
         self.activity.send(activity)
         _send_bin(self, self._algorithm.demixer, image)
+        self._flags.add(activity.flagged, frame.index)
+
+    def _start(self, frame: Frame) -> FrameClock:
+        self._clock = FrameClock(choose_rate(self.fps, frame.fps), bool(self.realtime))
+        if self._clock.fps != self._algorithm.inference.oasis.fps:
+            footprints = self._algorithm.demixer.footprints
+            self._algorithm = self._make(self._clock.fps).on(self.device)
+            if footprints:
+                self._algorithm.update(footprints)
+        return self._clock
+
+
+def _or_any(fps: float | None) -> float:
+    return _ANY_RATE if fps is None else fps
 
 
 def _send_bin(node: Demix | ExtractActivity, demixer: Demixer, image: Floats | None) -> None:

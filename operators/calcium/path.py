@@ -13,7 +13,7 @@ from . import demix_kernels, trace_kernels
 from .demixer import Demixer, frames_per_bin
 from .dff import DeltaF
 from .footprints import Footprints
-from .inference import Inference
+from .inference import Inference, When
 from .motion import MotionCorrector
 from .oasis import Oasis
 
@@ -29,10 +29,12 @@ class FramePath:
         inference = Inference(DeltaF(fps), Oasis(fps, decay, delay))
         return FramePath(motion, Demixer(frames_per_bin(fps, decay)), inference)
 
-    def __call__(self, pixels: NDArray[Any], index: int = 0) -> tuple[Activity, Floats | None]:
+    def __call__(
+        self, pixels: NDArray[Any], index: int = 0, when: When = (None, None)
+    ) -> tuple[Activity, Floats | None]:
         """With the activity comes the bin that this frame completes, valid until the next call."""
         frame = self.motion(pixels, index)
-        return self.inference(self.demixer.demix(frame)), self.demixer.bin(frame)
+        return self.inference(self.demixer.demix(frame), when), self.demixer.bin(frame)
 
     def update(self, footprints: Footprints) -> None:
         self.demixer.footprints = footprints

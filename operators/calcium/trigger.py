@@ -1,10 +1,16 @@
 """Deciding when to stimulate."""
 
 import math
+import numbers
 from dataclasses import dataclass
 from typing import Literal
 
 from ranvier.pipeline import Activity, Input, InputError, Node, Output, Stimulus, live, on
+from ranvier.pipeline.activity import CellsUsed
+from ranvier.pipeline.frame_clock import FrameClock
+from ranvier.pipeline.parameters import shared
+
+from .obstacles import Obstacles, tell_at_the_end
 
 Ids = int | tuple[int, ...] | list[int]
 
@@ -20,6 +26,7 @@ class Threshold:
 
     _armed: bool = True
     _fired_at: float = -math.inf
+    _fired_on: object = None
 
     def __call__(self, value: float, time: float, threshold: float, refractory: float) -> bool:
         """NaN never fires, and leaves the state as it is."""
@@ -35,23 +42,26 @@ class Trigger(Node):
     """Sends a stimulus when a cell, or the mean of an ensemble, rises to the threshold.
 
     It is silent on flagged frames, and while any of its cells or targets has not been found.
+    What keeps it from firing for long raises a notice. The cells that it fires on stay in the
+    results, even if they are retired later.
     """
 
     cells: Ids = live(0)
     threshold: float = live(0.3)
     refractory: float = live(0.5)
-    """In seconds."""
+    """In seconds of `Activity.time`."""
     targets: Ids = live(())
     """The cells to aim at. Without any, it is a plain pulse."""
     signal: Literal["dff", "spikes"] = "dff"
-    fps: float | None = None
-    """If given, time is counted in frames, as it must be for a file that is read at full speed."""
+    fps: float | None = shared(None)
+    """Needed only for activity without a time, which it then counts in frames, not by stamps."""
     activity = Input[Activity]()
     stimuli = Output[Stimulus]()
+    _used = Output[CellsUsed]()
 
     def __post_init__(self) -> None:
         ids = _as_list(self.cells) + _as_list(self.targets)
-        if not _as_list(self.cells) or not all(hasattr(i, "__index__") and i >= 0 for i in ids):
+        if not _as_list(self.cells) or not all(map(_is_id, ids)):
             raise InputError("cells needs at least one id, and ids are whole numbers from 0")
         if not 0 <= self.refractory < math.inf:
             raise InputError(f"refractory must be zero or more seconds, not {self.refractory}")
@@ -59,21 +69,43 @@ class Trigger(Node):
             raise InputError(f"fps must be a positive number, not {self.fps}")
 
     def setup(self) -> None:
-        self._crossed = Threshold()
+        self._crossed, self._obstacles = Threshold(), Obstacles()
+        self._clock: FrameClock | None = None
+        self._last: Activity | None = None
 
     @on(activity)
     def decide(self, activity: Activity) -> None:
         cells, targets = _as_list(self.cells), _as_list(self.targets)
-        if activity.flagged or max(cells + targets) >= len(activity.dff):
-            return
+        time, self._last = self._time_of(activity), activity
+        if not activity.flagged and max(cells + targets) < len(activity.dff):
+            self._fire_if_due(activity, time, cells, targets)
+        self._obstacles.watch(activity, time, cells + targets, self._crossed._armed)
+
+    def flush(self) -> None:
+        if self._last is not None:
+            tell_at_the_end(self._last, _as_list(self.cells) + _as_list(self.targets))
+
+    def _time_of(self, activity: Activity) -> float:
+        if activity.time is not None:
+            return activity.time
+        self._clock = self._clock or FrameClock(self.fps or activity.fps, realtime=False)
+        return self._clock(activity.index, self.stamp)
+
+    def _fire_if_due(
+        self, activity: Activity, time: float, cells: list[int], targets: list[int]
+    ) -> None:
         dy, dx = activity.shift
         aims = activity.centres[targets] - (0 if activity.warp is None else activity.warp[targets])
         places = tuple((y - dy, x - dx) for y, x in aims.tolist())
         if any(math.isnan(y) for y, _ in places):
             return
         value = sum(getattr(activity, self.signal)[cells].tolist()) / len(cells)
-        time = activity.index / self.fps if self.fps else self.stamp.time
         if self._crossed(value, time, self.threshold, self.refractory):
+            used = tuple(map(int, cells)), tuple(map(int, targets))
+            if used != self._crossed._fired_on:
+                self._crossed._fired_on = used
+                centres = tuple((y, x) for y, x in activity.centres[cells + targets].tolist())
+                self._used.send(CellsUsed(*used, centres))
             self.stimuli.send(Stimulus(places))
 
     def snapshot(self) -> Threshold:
@@ -81,6 +113,10 @@ class Trigger(Node):
 
     def restore(self, state: Threshold) -> None:
         self._crossed = state
+
+
+def _is_id(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 0
 
 
 def _as_list(ids: Ids) -> list[int]:

@@ -12,6 +12,7 @@ from ..errors import NodeError
 from ..handlers import OnMessage
 from ..node import Node
 from ..payload import Parcel, pack
+from ..replicas import BATCHES
 from ..runtime.inbox import Inbox
 from ..runtime.observer import Observer
 from ..runtime.reports import Failure
@@ -153,9 +154,11 @@ class ExactPlayer(NodePlayer):
     def __init__(self, stage: Stage, name: str, node: Node) -> None:
         super().__init__(stage, name, node, {})
         self._is_comparing = False
+        self._recorded_ports = stage.recording.graph["nodes"][name]["outputs"]
 
     def sending(self, port: str, stamp: Stamp, parcel: Parcel) -> bool:
-        if self._is_comparing:
+        # An output that the class has gained since the run has nothing to be compared with.
+        if self._is_comparing and (port in self._recorded_ports or port == BATCHES):
             self._compare(port, stamp, parcel)
         return super().sending(port, stamp, parcel)
 
@@ -230,18 +233,20 @@ class ExactPlayer(NodePlayer):
             self._differ(stamp, f"it sent on {port}, where it had sent on {recorded.port}")
         elif recorded.stamp[:2] != stamp[:2]:
             self._differ(stamp, f"{port} had the stamp {recorded.stamp[:2]} before")
-        elif self._is_first() and self._digest(recorded) != events.digest_of(parcel):
+        elif self._is_first() and not self._is_same(recorded, parcel):
             if recorded.value is None:
                 self._differ(stamp, f"{port} differs (only a digest of this large one was kept)")
             else:
                 before = self._stage.recording._open(recorded.value)
                 self._differ(stamp, describe(port, before, parcel.unpack()))
 
-    def _digest(self, sent: events.Sent) -> bytes | None:
-        """A node that was declared only after the run has its messages whole, with no digest."""
-        if sent.digest or sent.value is None:
-            return sent.digest
-        return events.digest_of(pack(self._stage.recording._open(sent.value)))
+    def _is_same(self, sent: events.Sent, parcel: Parcel) -> bool:
+        digest = sent.digest
+        if digest is None and sent.value:  # its node was declared only after the run
+            digest = events.digest_of(pack(self._stage.recording._open(sent.value)))
+        if digest == events.digest_of(parcel):
+            return True
+        return digest in events.earlier_digests(parcel.unpack())
 
     def _is_first(self) -> bool:
         return self._stage.difference is None

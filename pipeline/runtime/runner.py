@@ -49,6 +49,8 @@ class Runner:
         """Shared by the nodes of a worker."""
         self.fail_run: Callable[[Exception], object] = lambda error: None
         """Fails the run at once and for good, from any thread, even while a handler hangs."""
+        self.save: Callable[[], None] = lambda: None
+        """From a handler: return once a restart can no longer go back behind the present state."""
         self.life = 0
         self.restarts = 0
         """How many are allowed."""
@@ -149,9 +151,12 @@ class Runner:
         self._stamp = None
         self.stats.state = "running"
 
-    def take_snapshot(self, last: Snapshot | None) -> Snapshot:
+    def take_snapshot(self, last: Snapshot | None, in_handler: bool = False) -> Snapshot:
         states: list[SavedState] = []
-        self.call(self._save_state, states, last.state if last else None)
+        if in_handler:
+            self._save_state(states, last.state if last else None)
+        else:
+            self.call(self._save_state, states, last.state if last else None)
         self.has_published = False
         return Snapshot(states[0], self._minted, Opaque(dict(self._retained)))
 
@@ -378,6 +383,9 @@ class Runner:
             for outlet in self._outlets[port]:
                 outlet.counts.sent += count
                 outlet.counts.reasons[reason] += count
+
+    def dropped_before(self, port: str) -> int:
+        return sum(inbox.counts.dropped for inbox in self._inboxes_of(port))
 
     def expect(self, port: str, lag: int) -> None:
         if port not in self._answers:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import threading
 from collections.abc import Callable
 
 from ..node import Node
@@ -41,6 +42,10 @@ class Snapshots:
         self._calls = 0
         self._due = now() + PERIOD
         self._earliest = 0.0
+        self._shipments = 0
+        self._shipping = threading.Condition()
+        for runner in runners:
+            runner.save = functools.partial(self._save, runner)
 
     def take_if_due(self, is_idle: bool) -> None:
         time = now()
@@ -64,8 +69,11 @@ class Snapshots:
 
     def ship(self) -> dict[str, Snapshot]:
         """What the launching process does not have yet. Safe from one other thread."""
-        news = {}
-        for name, snapshot in self.latest.copy().items():
+        with self._shipping:
+            latest, news = self.latest.copy(), {}
+            self._shipments += 1
+            self._shipping.notify_all()
+        for name, snapshot in latest.items():
             last, self._shipped[name] = self._shipped.get(name), snapshot
             if snapshot is not last:
                 state = snapshot.state.minus(last.state) if last else snapshot.state
@@ -79,6 +87,16 @@ class Snapshots:
 
     def _take(self, runner: Runner) -> None:
         self.latest[runner.name] = runner.take_snapshot(self.latest.get(runner.name))
+
+    def _save(self, runner: Runner) -> None:
+        snapshot = runner.take_snapshot(self.latest.get(runner.name), in_handler=True)
+        with self._shipping:
+            self.latest[runner.name] = snapshot
+            # The launching process asks for another shipment only once it has filed the last.
+            filed = self._shipments + 2
+            while self._shipments < filed:
+                self._announce()
+                self._shipping.wait()
 
     def _has_published(self) -> bool:
         return any(runner.has_published for runner in self._runners)

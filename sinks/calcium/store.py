@@ -113,14 +113,13 @@ class StoreWriter:
             np.savez(file, **vars(cells), **retired)
 
     def mark_used(self, used: CellsUsed) -> None:
-        if used not in self._used:
+        if all((u.watched, u.targets) != (used.watched, used.targets) for u in self._used):
             self._used.append(used)
             self._state(used=[vars(each) for each in self._used])
 
-    def sync(self) -> None:
-        """Safe from another thread."""
-        os.fsync(self._times.fileno())
-        os.fsync(self._rows.fileno())
+    def files(self) -> list[Path]:
+        """Those that grow, in the order in which to sync them."""
+        return [self._folder / "times.bin", self._folder / "activity.bin"]
 
     def close(self) -> None:
         self._times.close()

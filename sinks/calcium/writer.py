@@ -1,10 +1,15 @@
 """The node that writes calcium results as they come."""
 
+import dataclasses
 import os
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from ranvier.pipeline import Activity, Cells, Input, InputError, Node, on
-from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.activity import CellsUsed
+from ranvier.pipeline.frame_clock import FrameClock, choose_rate
+from ranvier.pipeline.parameters import require_positive, shared, whether_realtime
+from ranvier.pipeline.recording.syncing import Syncer
 
 from .results import RESULTS, STORE, write_results
 from .store import StoreWriter
@@ -17,12 +22,17 @@ class CalciumResults(Node):
     """
 
     folder: str | os.PathLike[str]
-    fps: float
+    fps: float | None = shared(None)
+    """By default, the activity's own."""
+    realtime: bool | None = whether_realtime()
+    """As in `ExtractActivity`, for activity that comes without a time."""
     activity = Input[Activity]()
     cells = Input[Cells]()
+    _used = Input[CellsUsed](optional=True)
 
     def __post_init__(self) -> None:
-        require_positive(fps=self.fps)
+        if self.fps is not None:
+            require_positive(fps=self.fps)
 
     def is_external(self) -> bool:
         return False
@@ -33,19 +43,39 @@ class CalciumResults(Node):
     def setup(self) -> None:
         if Path(self.folder, RESULTS).exists():
             raise InputError(f"{self.folder} holds an earlier {RESULTS}; choose another folder")
-        self._store = StoreWriter(Path(self.folder, STORE), float(self.fps))
+        self._clock: FrameClock | None = None
+        self._has_flushed = False
+        self._store = StoreWriter(Path(self.folder, STORE), self.fps and float(self.fps))
+        self._syncer = Syncer(self._store.files, self._running.fail_run)
 
     @on(activity)
     def append(self, activity: Activity) -> None:
-        self._store.append(activity, self.stamp.time)
+        taken = None
+        if (clock := self._clock) is None:
+            fps = choose_rate(self.fps, activity.fps)
+            clock = self._clock = FrameClock(fps, bool(self.realtime))
+            taken = datetime.now().astimezone() - timedelta(seconds=self.stamp.age)
+        if activity.clock is None:
+            time = clock(activity.index, self.stamp, activity.time)
+            activity = dataclasses.replace(activity, time=time, clock=clock.clock)
+        self._store.append(activity, self.stamp.time, taken)
 
     @on(cells)
     def replace(self, cells: Cells) -> None:
         self._store.replace_cells(cells)
 
+    @on(_used)
+    def _keep(self, used: CellsUsed) -> None:
+        self._store.mark_used(used)
+
     def flush(self) -> None:
+        self._has_flushed = True
+        self._syncer.sync()
         write_results(Path(self.folder))
 
     def teardown(self) -> None:
-        if hasattr(self, "_store"):
+        if hasattr(self, "_syncer"):
+            self._syncer.stop()
             self._store.close()
+            if self._clock and not self._has_flushed:  # it failed, or was cut short
+                self.flush()

@@ -202,7 +202,7 @@ def _where_to_time(plan: Plan, live: set[str]) -> list[Timed]:
             found += [timed(sender, "decision", actuator), timed(receiver, "command", actuator)]
         elif edge.feedback and plan.is_source(receiver):
             found.append(timed(sender, "command"))
-        elif not target._layout.outputs and sender not in learners:
+        elif not (target._layout.outputs or edge.is_private) and sender not in learners:
             output = plan.nodes[sender].node._layout.outputs.get(port)
             if output and output._type not in (None, type(None)):
                 results.append(sender)

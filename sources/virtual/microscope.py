@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ranvier.pipeline import Frame, Input, Node, Output, Stimulus, every, on
-from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.parameters import require_positive, shared
 
 from .tissue import TissueState, VirtualTissue, check_extras
 
@@ -25,9 +25,9 @@ class VirtualMicroscope(Node):
 
     size: int = 256
     cells: int = 80
-    fps: float = 30.0
-    cell_diameter: float = 12.0
-    decay: float = 0.5
+    fps: float = shared(30.0)
+    cell_diameter: float = shared(12.0)
+    decay: float = shared(0.5)
     seed: int = 0
     seconds: float | None = None
     """How long a movie to take. By default it runs until it is stopped."""
@@ -56,7 +56,7 @@ class VirtualMicroscope(Node):
         index = self._tissue.state.frames
         pixels = self._tissue.next_frame()
         # Drawing the frame stands for the exposure, so the frame's age counts from its end.
-        self.frames.send(Frame(pixels, index, index / self.fps), stamp=self.new_stamp())
+        self.frames.send(Frame(pixels, index, index / self.fps, self.fps), stamp=self.new_stamp())
         if self.seconds is not None and index + 1 >= round(self.seconds * self.fps):
             self.finish()
 

@@ -17,7 +17,7 @@ from ...kernels import Floats, compile_kernels
 from .. import motion_kernels, warp_kernels
 from ..demixer import Demixer
 from ..footprints import Footprints
-from ..inference import Inference
+from ..inference import Inference, When
 from ..motion import MotionCorrector
 from ..passes import Held, Passes
 from ..path import FramePath
@@ -77,7 +77,9 @@ class CudaPath(FramePath):
         if demixer.footprints is not None:
             self.update(demixer.footprints)
 
-    def __call__(self, pixels: NDArray[Any], index: int = 0) -> tuple[Activity, Floats | None]:
+    def __call__(
+        self, pixels: NDArray[Any], index: int = 0, when: When = (None, None)
+    ) -> tuple[Activity, Floats | None]:
         frame, inference = self.motion(pixels, index), self.inference
         table = self._table.device
         footprints = self.demixer.footprints_for(frame)
@@ -93,7 +95,7 @@ class CudaPath(FramePath):
         )
         values, background, *rest = self._table.pull()[:, : self._count].copy()
         traces = self.demixer.traces(frame, values, background)
-        return inference.activity(traces, *rest), self.demixer.bin(frame)
+        return inference.activity(traces, when, *rest), self.demixer.bin(frame)
 
     def update(self, footprints: Footprints) -> None:
         self.demixer.footprints, self._problem = footprints, _Problem(footprints)

@@ -44,6 +44,7 @@ class TracesPanel(Panel):
         if cells > self._signals.shape[2]:
             room = (0, 0), (0, 0), (0, 2 * cells - self._signals.shape[2])
             self._signals = np.pad(self._signals, room, constant_values=np.nan)
+        self._fps = activity.fps or self._fps
         self._began = self._began if self._count else stamp.time
         self._seconds[row] = activity.index / self._fps if self._fps else stamp.time - self._began
         self._stamped[row] = stamp.time
