@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
+from .archives import tell_archives_of_devices
 from .errors import GraphError
 from .node import Node
 from .parameters import MISSING, require_positive
@@ -196,6 +197,7 @@ class Graph:
         plan = share(Plan(self._in_order(private), self._edges + private))
         for name, (count, sorter) in self._replicated.items():
             plan = replicate(plan, name, count, sorter)
+        tell_archives_of_devices(plan)
         return _guard_against_repeats(plan)
 
     def _in_order(self, more: Sequence[Edge] = ()) -> dict[str, Placed]:
