@@ -101,7 +101,8 @@ class FrameClock:
             self._block = index, time
         elif self.fps and index - self._block[0] >= _BLOCK:
             rate = (index - self._block[0]) / (time - self._block[1])
-            side = (rate > self.fps * (1 + _TOLERANCE)) - (rate < self.fps * (1 - _TOLERANCE))
+            error = rate / self.fps - 1
+            side = 0 if abs(error) <= _TOLERANCE else 1 if error > 0 else -1
             self._doubts = self._doubts + side if side * self._doubts > 0 else side
             self._block = index, time
             if abs(self._doubts) == _BLOCKS:

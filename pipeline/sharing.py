@@ -28,8 +28,8 @@ def share(plan: Plan) -> Plan:
                         f"'{stated[0][0]}' has {key} = {stated[0][1]} and '{name}' has {key} = "
                         f"{value}, but they work on one stream; state {key} once"
                     )
-            for name in stream if stated else ():
-                told[name][key] = stated[0][1]
+            for name, node in nodes.items():
+                told[name][key] = stated[0][1] if stated else getattr(node, key)
     if faults:
         raise GraphError("\n".join(faults))
     for name, key, parameter in parameters:

@@ -89,7 +89,7 @@ class StoreWriter:
     def append(self, activity: Activity, stamp: float, taken: datetime | None = None) -> None:
         """`taken` is the date of the stamp. Only the first frame's is kept."""
         if not self._has_rows:
-            fps = activity.fps or self._about["fps"]
+            fps = float(activity.fps) if activity.fps else self._about["fps"]
             self._state(fps=fps, clock=activity.clock, first_frame=taken and taken.isoformat())
             self._has_rows = True
         about = activity.shift, activity.confidence, activity.flagged, activity.delay

@@ -1,11 +1,18 @@
+import dataclasses
+import errno
+import os
+import time
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from ranvier.pipeline import Activity, Cells, InputError
+from ranvier.pipeline import Activity, Cells, InputError, Stamp
+from ranvier.pipeline.activity import CellsUsed
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sinks import CalciumResults, read_results
+from ranvier.sinks.calcium.store import Store
 
 NAN = np.nan
 
@@ -76,3 +83,67 @@ def test_conformance(tmp_path):
             super().setup()
 
     check_node(InNewFolder(tmp_path, 30), [{"activity": activity(n, 400)} for n in range(200)])
+
+
+def cells_of(*ids):
+    ids, places = np.array(ids), np.array([(cell, cell) for cell in ids])
+    patches = np.ones((len(ids), 2, 2), np.float32) * np.float32(ids + 1)[:, None, None]
+    return Cells(1, ids, np.float32(places), places, patches, np.ones((9, 9), np.float32))
+
+
+def test_cells_that_a_trigger_used_stay_when_retired_also_before_the_end(tmp_path):
+    with drive(CalciumResults(tmp_path, 30)) as driver:
+        driver.feed(cells=cells_of(0, 1, 2, 3))
+        driver.feed(activity=activity(1, 6))
+        driver.feed(cells=cells_of(3, 4))
+        driver.feed(_used=CellsUsed((2,), (0, 3, 5), ((2, 2), (0, 0), (3, 3), (7, 8))))
+        results = read_results(tmp_path)
+    assert results["ids"].tolist() == [0, 2, 3, 4, 5] and np.isfinite(results["dff"]).all()
+    marked = [results["ids"][results[key]].tolist() for key in ("triggered", "targeted", "retired")]
+    assert marked == [[2], [0, 3, 5], [0, 2]]
+    # The learner had not yet sent the footprint of 5.
+    assert results["footprint_data"][::4].tolist() == [1, 3, 4, 5]
+    assert results["centres"][-1].tolist() == [7, 8]
+
+
+def test_a_used_cell_stays_though_no_cells_ever_came(tmp_path):
+    with drive(CalciumResults(tmp_path, 30)) as driver:
+        driver.feed(activity=activity(1, 1), _used=CellsUsed((0,), (), ((2, 2),)))
+    assert read_results(tmp_path)["ids"].tolist() == [0]
+
+
+def test_the_store_keeps_times_stamps_and_the_date_of_the_first_frame(tmp_path):
+    began = time.perf_counter() - 3600
+    with drive(CalciumResults(tmp_path)) as driver:
+        for n, taken in enumerate([5.0, 5.1, 9.0]):
+            timed = dataclasses.replace(activity(n, 1), time=taken, clock="instrument", fps=20)
+            driver.feed(Stamp("scope", n, began + n), activity=timed)
+    store = Store(tmp_path / "store")
+    times, clock, stamps = store.timing()
+    assert (times.tolist(), clock, store.fps) == ([5, 5.1, 9], "instrument", 20)
+    assert stamps.tolist() == [began, began + 1, began + 2]
+    assert 3000 < (store.started - store.first_frame).total_seconds() < 4000
+    os.truncate(tmp_path / "store/times.bin", 19)
+    assert Store(tmp_path / "store").timing().times.tolist() == pytest.approx([5, 5.1, 5.2])
+
+
+@pytest.mark.parametrize(("realtime", "times"), [(True, [0, 4]), (False, [0, 0.2])])
+def test_activity_without_a_time_is_given_one(tmp_path, realtime, times):
+    with drive(CalciumResults(tmp_path, 10, realtime)) as driver:
+        for n in range(2):
+            driver.feed(Stamp("scope", n, 4.0 * n), activity=activity(n, 1))
+    assert read_results(tmp_path)["times"].tolist() == times
+
+
+def test_a_full_disk_leaves_what_came_before_it(tmp_path, monkeypatch):
+    def fail(file, **arrays):
+        file.write(b"cut off")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(OSError, match="No space"), drive(CalciumResults(tmp_path, 30)) as driver:
+        fill(driver)
+        monkeypatch.setattr(np, "savez", fail)
+        driver.feed(cells=cells_of(0))
+    with np.load(tmp_path / "results.npz") as results:
+        assert results["traces"].shape == (2, 6)
+    assert not list(tmp_path.rglob("*.partial"))
