@@ -372,6 +372,11 @@ class Runner:
                 self._retained[port] = stamp, parcel.frozen()
                 self.has_published = True
 
+    def has_room(self, port: str) -> bool:
+        """Whether a live source could send on this output now without an overrun."""
+        with self._lock:
+            return not any(o.pushes_back and o.is_full() for o in self._outlets[port])
+
     def mark(self, port: str, stamp: Stamp | None) -> None:
         stamp = self._outgoing(port, stamp)
         with self._lock:
