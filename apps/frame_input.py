@@ -9,10 +9,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
-from ranvier.pipeline import Frame, Graph, InputError, launch
+from ranvier.pipeline import Frame, Graph, InputError, launch, notice
 from ranvier.sources import MicroManagerCamera, Movie, MovieInfo, ZmqSource, inspect_movie
 from ranvier.sources.formats.detect import open_stack
-from ranvier.sources.formats.stack import NotYet, Watch
+from ranvier.sources.formats.stack import NotYet
+from ranvier.sources.formats.watch import Watch
 from ranvier.sources.zeromq import survey
 
 Kind = Literal["movie", "camera", "socket"]
@@ -60,7 +61,7 @@ class FrameInput:
         return "camera" if self.name == DEMO or self.name.lower().endswith(".cfg") else "movie"
 
     def node(self, plane: int, fps: float | None) -> Movie | MicroManagerCamera | ZmqSource:
-        """`fps` paces a movie, and sets a camera's exposure unless that is given."""
+        """`fps` is a movie's rate or pace, and sets a camera's exposure unless that is given."""
         if self.kind() == "socket":
             return ZmqSource(
                 self.name,
@@ -80,7 +81,7 @@ class FrameInput:
             self.name,
             self.channel,
             plane,
-            fps if self.pace else None,
+            fps,
             self.pace,
             self.position,
             self.axes,
@@ -113,6 +114,18 @@ class FrameInput:
                 stack = open_stack(Path(self.name), self.axes, self.dataset, Watch())
                 return stack.planes, stack.fps
             time.sleep(0.1)
+
+    def tell_of_unread(self, plane: int, read: int) -> None:
+        """After Ctrl-C with --follow, which is its ordinary end only if it had caught up."""
+        try:
+            frames = self.inspect(plane).frames
+        except InputError:  # it has not begun
+            return
+        if frames > read:
+            notice(
+                f"Plane {plane} of {self.name} has {frames} frames by now, and the run was stopped "
+                f"after {read}. To analyse them all, run it again without --follow."
+            )
 
     def _properties(self) -> dict[str, str | float]:
         properties: dict[str, str | float] = {}

@@ -48,10 +48,7 @@ Pace = Annotated[
 Follow = Annotated[bool, typer.Option("--follow", help="Read the movie while it is being written.")]
 Idle = Annotated[
     float | None,
-    typer.Option(
-        help="End after this many seconds without a frame.  [default: 30 with --follow, and "
-        "never for ZeroMQ]"
-    ),
+    typer.Option(help="End after this many seconds without a frame.  [default: never]"),
 ]
 Frames = Annotated[
     int | None, typer.Option(min=1, help="Micro-Manager: end after this many frames.")

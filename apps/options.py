@@ -1,5 +1,6 @@
 """The options that commands which run a graph, or train, share."""
 
+import dataclasses
 import math
 import os
 from pathlib import Path
@@ -15,6 +16,20 @@ def positive(value: float | None) -> float | None:
     return value
 
 
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    """How a graph is to be launched. The fields are named after the options."""
+
+    engine: Literal["ray", "inline"] = "ray"
+    address: str | None = None
+    record: Path | None = None
+    no_record: bool = False
+
+    def __post_init__(self) -> None:
+        if self.record and self.no_record:
+            raise typer.BadParameter("--record and --no-record exclude each other")
+
+
 Out = Annotated[
     Path | None,
     typer.Option(
@@ -27,6 +42,17 @@ Engine = Annotated[
 Record = Annotated[
     Path | None,
     typer.Option(help="Keep the raw data and the run in this folder, for replay.", metavar="DIR"),
+]
+LiveRecord = Annotated[
+    Path | None,
+    typer.Option(
+        help="Keep the raw data and the run in this folder, for replay.  [default: recording, in "
+        "the results folder, if the source is a camera, a socket or a sensor]",
+        metavar="DIR",
+    ),
+]
+NoRecord = Annotated[
+    bool, typer.Option("--no-record", help="Do not keep a live source's raw data.")
 ]
 Address = Annotated[
     str | None,

@@ -10,7 +10,7 @@ from pathlib import Path
 from ranvier.apps.games.launching import Placement
 from ranvier.apps.games.player import Player
 from ranvier.apps.games.playing import play_in_real_time, real_time_loop
-from ranvier.apps.session import milliseconds
+from ranvier.apps.shell.progress import milliseconds
 from ranvier.operators.representation import EncoderLearner, PolicyLearner, Trainer
 from ranvier.pipeline import Latest
 

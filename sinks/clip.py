@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ranvier.pipeline import Frame, Input, InputError, Node, on
+from ranvier.pipeline import Frame, Input, InputError, Node, notice, on
 
 LONGEST_CLIP = 9_000
 
@@ -48,6 +48,8 @@ class Clip(Node):
             self._index = frame.index
             picture = Image.fromarray(pixels).quantize()
             self._pictures.append((np.array(picture), np.array(picture.getpalette(), np.uint8)))
+        else:
+            notice(f"{self.path} holds only the first {LONGEST_CLIP:,} frames.")
 
     def snapshot(self) -> Any:
         return self._pictures, self._starts, self._index

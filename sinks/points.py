@@ -29,14 +29,14 @@ class CloudResults(Node):
 
     def setup(self) -> None:
         Path(self.folder).mkdir(parents=True, exist_ok=True)
-        self._index = self._unused(INDEX).open("w", encoding="utf-8")
+        self._index = self._unused(INDEX).open("x", encoding="utf-8")
 
     @on(clouds, tracks)
     def write(self, cloud: Cloud, tracks: Tracks) -> None:
         if missing := [name for name in self.fields if name not in cloud.fields]:
             raise InputError(f"the cloud has no field {missing[0]}, only {list(cloud.fields)}")
         path = self._unused(f"{Path(cloud.name).name or format(cloud.index, '06')}.npz")
-        arrays: dict[str, Any] = {name: cloud.fields[name] for name in self.fields} | {
+        arrays: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "points": cloud.points,
             "origin": cloud.origin,
@@ -46,10 +46,17 @@ class CloudResults(Node):
             "track_ids": tracks.ids,
             "velocities": tracks.velocities,
         }
-        partial = path.with_suffix(".partial")
-        with partial.open("wb") as file:
-            np.savez(file, **arrays)
-        os.replace(partial, path)
+        for name in self.fields:
+            if name in arrays:
+                raise InputError(f"the field {name} would replace the results' own; rename it")
+            arrays[name] = cloud.fields[name]
+        partial = path.with_name(f".{path.name}.part")
+        try:
+            with partial.open("wb") as file:
+                np.savez(file, **arrays)
+            os.replace(partial, path)
+        finally:
+            partial.unlink(missing_ok=True)
         line = {
             "file": path.name,
             "index": cloud.index,

@@ -63,7 +63,7 @@ MADE_BY_RANVIER = {
 FORMATS = {
     "graph file": "ranvier.apps.graph_files.reader:VERSION",
     "recording": "ranvier.pipeline.recording.manifest:FORMAT_VERSION",
-    "summary.json and stats.json": "ranvier.apps.session:SUMMARY_VERSION",
+    "summary.json and stats.json": "ranvier.apps.shell.folder:SUMMARY_VERSION",
     "calcium store and results.npz": "ranvier.sinks.calcium.store:FORMAT_VERSION",
     "segmentation results": "ranvier.sinks.segmentation.writer:FORMAT_VERSION",
     "point cloud results": "ranvier.sinks.points:FORMAT_VERSION",

@@ -4,11 +4,11 @@ import functools
 from pathlib import Path
 
 from ranvier.operators.agents import TeamLearner, TeamProgress, TeamWeights
-from ranvier.pipeline import Graph, Stats
+from ranvier.pipeline import Graph, Run, Stats
 
 from ..games.launching import Placement
-from ..games.watch import TAP_SIZE, unread
-from ..session import Status, follow
+from ..shell.progress import Status
+from ..shell.stimuli import unread
 from .task import Course, Task
 
 
@@ -38,9 +38,9 @@ def train(
     graph = Graph()
     placement.add_learner(graph, learner)
     graph.tap(learner.weights, 1)
-    graph.tap(learner.progress, TAP_SIZE)
+    graph.tap(learner.progress)
 
-    def status(_: Stats) -> Status:
+    def status(run: Run, _: Stats) -> Status:
         history.extend(unread(run.tap(learner.progress)))
         for weights in unread(run.tap(learner.weights)):
             weights.save(save)
@@ -51,8 +51,5 @@ def train(
         note = f"{score} {last.scores[score]:.2f} while exploring, {last.sent_share:.0%} sent"
         return Status(last.spent * seconds, seconds, note)
 
-    with placement.launch(graph) as run:
-        is_whole = follow(run, "s of training", status, placement.view)
-    status(run.stats())
-    if not is_whole:
+    if not placement.run(graph, "s of training", status):
         raise KeyboardInterrupt

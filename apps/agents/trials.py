@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 from scipy.special import expit
 
 from ranvier.operators.agents import Channel, TeamWeights, evaluate
-from ranvier.pipeline import Graph, Stats
+from ranvier.pipeline import Graph, Run, Stats
 from ranvier.pipeline.agents import Episode
 from ranvier.pipeline.worlds import LONGEST_EPISODE
 from ranvier.sources.agents import TeamEnvironment
 from ranvier.sources.agents.catalogue import BUILT_IN
 
 from ..games.launching import Placement
-from ..games.watch import unread
-from ..session import Status, follow
+from ..shell.progress import Status
+from ..shell.stimuli import unread
 from .graph import add_team
 from .task import Task
 
@@ -57,17 +57,18 @@ class Trials:
         graph.add("env", env, process=process)
         parameters = {key: value for key, value in vars(channel).items() if key != "delay" or value}
         add_team(graph, env, self.weights, process=process, seed=self.seed, **parameters)
-        graph.tap(env.episodes, self.episodes)
+        graph.tap(env.episodes)
         played: list[Episode] = []
+        stats = Stats({}, {})
 
-        def status(_: Stats) -> Status:
+        def status(run: Run, latest: Stats) -> Status:
+            nonlocal stats
+            stats = latest
             played.extend(unread(run.tap(env.episodes)))
             return Status(len(played), self.episodes, label)
 
-        with placement.launch(graph) as run:
-            if not follow(run, "episodes", status, placement.view):
-                raise KeyboardInterrupt
-        status(stats := run.stats())
+        if not placement.run(graph, "episodes", status):
+            raise KeyboardInterrupt
         result = _scores(played) | count_messages(stats, len(env.agents))
         if rate is not None:
             due, late = sum(each.actions for each in played), sum(each.late for each in played)

@@ -21,7 +21,6 @@ def _at_most(largest: float) -> Any:
 
 
 def command(
-    context: typer.Context,
     task: Annotated[
         str,
         typer.Argument(
@@ -83,7 +82,7 @@ def command(
     from ..agents.training import train
     from ..agents.trials import Trials
     from ..games.launching import Placement, require_free
-    from ..session import open_view, prepare_folder, write_summary
+    from ..shell.session import Session
 
     require_free(record)
     if load and cost is not None and not minutes:
@@ -91,33 +90,34 @@ def command(
     chosen = Task.read(task, option or [])
     placement = Placement(engine, device, threads, address)
     weights = chosen.load(load / _WEIGHTS if load.is_dir() else load) if load else None
-    folder = prepare_folder(out, "agents", _WEIGHTS, report.PICTURE)
-    placement = dataclasses.replace(placement, view=context.with_resource(open_view(view)))
-    summary: dict[str, Any] = {"task": task, "options": chosen.options, "seed": seed}
-    summary |= {"device": placement.device, "threshold": threshold, "completed": True}
-    history: list[TeamProgress] = []
-    stats = None
-    try:
-        if weights is None or minutes:
-            course = chosen.course(minutes, cost)
-            summary["training"] = {"minutes": course.minutes, "cost": course.recipe.cost}
-            train(chosen, course, weights, folder / _WEIGHTS, placement, seed, history)
-            weights = chosen.load(folder / _WEIGHTS)
-        else:
-            weights.save(folder / _WEIGHTS)
-        trials, gate = Trials(chosen, weights, episodes, seed), Channel(threshold)
-        recorded = dataclasses.replace(placement, record=record)
-        summary["gated"], stats = trials.through_graph("gated", gate, recorded)
-        summary.update(trials.controls(gate, summary["gated"]["sent_share"], placement))
-        if rate:
-            summary["real_time"], _ = trials.through_graph("real time", gate, placement, rate=rate)
-        summary["curves"] = trials.curves()
-        report.draw(summary, history, folder / report.PICTURE)
-    except KeyboardInterrupt:
-        summary["completed"] = False
-    if history:
-        summary["training"] |= {"updates": history[-1].updates, "steps": history[-1].steps}
-    write_summary(folder, summary, stats)
-    if "gated" in summary:
-        typer.echo(report.tabulate(summary))
-    typer.echo(f"The results are in {folder}")
+    with Session("agents", out, _WEIGHTS, report.PICTURE, view=view) as session:
+        placement = dataclasses.replace(placement, session=session)
+        folder, summary = session.folder, session.summary
+        summary |= {"task": task, "options": chosen.options, "seed": seed}
+        summary |= {"device": placement.device, "threshold": threshold}
+        history: list[TeamProgress] = []
+        stats = None
+        try:
+            if weights is None or minutes:
+                course = chosen.course(minutes, cost)
+                summary["training"] = {"minutes": course.minutes, "cost": course.recipe.cost}
+                train(chosen, course, weights, folder / _WEIGHTS, placement, seed, history)
+                weights = chosen.load(folder / _WEIGHTS)
+            else:
+                weights.save(folder / _WEIGHTS)
+            trials, gate = Trials(chosen, weights, episodes, seed), Channel(threshold)
+            recorded = dataclasses.replace(placement, record=record)
+            summary["gated"], stats = trials.through_graph("gated", gate, recorded)
+            summary.update(trials.controls(gate, summary["gated"]["sent_share"], placement))
+            if rate:
+                summary["real_time"], _ = trials.through_graph(
+                    "real time", gate, placement, rate=rate
+                )
+            summary["curves"] = trials.curves()
+            report.draw(summary, history, folder / report.PICTURE)
+        finally:
+            session.stats = stats or session.stats
+            if history:
+                summary["training"] |= {"updates": history[-1].updates, "steps": history[-1].steps}
+            if "gated" in summary:
+                typer.echo(report.tabulate(summary))

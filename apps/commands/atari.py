@@ -50,7 +50,7 @@ def command(
     seed: Seed = 0,
 ) -> None:
     """Learn a game's state from its frames while it runs, then probe what was learned."""
-    from ranvier.pipeline import InputError
+    from ranvier.pipeline import InputError, notice
     from ranvier.pipeline.extras import require_extra
 
     require_extra("games", "gymnasium", "ale_py", "torch")
@@ -64,7 +64,7 @@ def command(
     from ..games.launching import Placement
     from ..games.learning import learn_state
     from ..games.watch import Budget
-    from ..session import open_view, prepare_folder, write_summary
+    from ..shell.session import Session
 
     game = find_game(game)
     placement = Placement(engine, device, threads, address, record)
@@ -77,48 +77,45 @@ def command(
         if saved and given not in (None, settings[name]):
             raise InputError(f"--load {load} has the {name} {settings[name]}, not {given}")
         settings[name] = given or settings[name]
-    folder = prepare_folder(out, "atari", "encoder.npz", "probe.csv", "probe.png")
-    weights = folder / "encoder.npz"
-    budget, is_labelled = Budget(60 * minutes), game in GAMES
-    with open_view(view) as page:
-        placement = dataclasses.replace(placement, view=page)
+    with Session("atari", out, "encoder.npz", "probe.csv", "probe.png", view=view) as session:
+        folder, summary = session.folder, session.summary
+        summary |= {"game": game, **settings, "device": placement.device, "probe": None}
+        weights = folder / "encoder.npz"
+        budget, is_labelled = Budget(60 * minutes), game in GAMES
+        if not is_labelled:
+            notice(f"{game} has no labelled state, so there is no probe.")
+        placement = dataclasses.replace(placement, session=session)
         learning = learn_state(
             game, budget, placement, decode=is_labelled, start=start, save=weights, **settings
         )
-    if not learning.progress:
-        raise InputError("stopped before the first update, so nothing was learned")
-    last = learning.progress[-1]
-    summary: dict[str, Any] = {
-        "game": game,
-        **settings,
-        "device": placement.device,
-        "minutes": budget.spent / 60,
-        "completed": not learning.was_interrupted,
-        "frames": last.frames,
-        "updates": last.updates,
-        "losses": last.losses,
-        "information_nats": last.information,
-        "online_accuracy": learning.accuracy[-1][1] if learning.accuracy else None,
-        "probe": None,
-    }
-    evaluation = None
-    try:
-        if not is_labelled:
-            typer.echo(f"{game} has no labelled state, so there is no probe.", err=True)
-        elif not learning.was_interrupted:
-            trained = Encoder.load(weights, placement.device)
-            evaluation = evaluate(
-                game,
-                {"trained": trained, "untrained": untrained_like(trained, seed)},
-                frames=probe_frames,
-                seed=seed,
-                report=lambda doing: typer.echo(doing, err=True),
-            )
-            summary["probe"] = probe_report.summarise(evaluation)
-            probe_report.write_table(folder / "probe.csv", evaluation)
-            typer.echo(probe_report.as_text(evaluation))
-    finally:
-        write_summary(folder, summary, learning.stats)
+        if not learning.progress:
+            notice("It was stopped before the first update, so nothing was learned.")
+            return
+        last = learning.progress[-1]
+        summary |= {
+            "minutes": budget.spent / 60,
+            "frames": last.frames,
+            "updates": last.updates,
+            "losses": last.losses,
+            "information_nats": last.information,
+            "online_accuracy": learning.accuracy[-1][1] if learning.accuracy else None,
+        }
+        session.is_complete = not learning.was_interrupted
+        evaluation = None
+        try:
+            if is_labelled and not learning.was_interrupted:
+                trained = Encoder.load(weights, placement.device)
+                evaluation = evaluate(
+                    game,
+                    {"trained": trained, "untrained": untrained_like(trained, seed)},
+                    frames=probe_frames,
+                    seed=seed,
+                    report=lambda doing: typer.echo(doing, err=True),
+                )
+                summary["probe"] = probe_report.summarise(evaluation)
+                probe_report.write_table(folder / "probe.csv", evaluation)
+                typer.echo(probe_report.as_text(evaluation))
+        except (Exception, KeyboardInterrupt) as error:
+            session.note(error)  # the training's curves are still drawn
         title = f"{game}, {settings['objective']}"
         probe_report.plot(folder / "probe.png", title, learning, evaluation)
-        typer.echo(f"The encoder and its results are in {folder}")

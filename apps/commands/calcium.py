@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from .. import input_options as options
-from ..options import Address, Device, Engine, LiveView, Out, Record, positive
+from ..options import Address, Device, Engine, Launch, LiveRecord, LiveView, NoRecord, Out, positive
 
 
 def command(
@@ -47,8 +47,9 @@ def command(
     out: Out = None,
     engine: Engine = "ray",
     address: Address = None,
-    record: Record = None,
+    record: LiveRecord = None,
     view: LiveView = False,
+    no_record: NoRecord = False,
 ) -> None:
     """Find cells, traces and spikes in a movie or a live stream, frame by frame."""
     from ..calcium.analysis import analyse
@@ -80,8 +81,6 @@ def command(
         device=device,
         threads=threads,
         out=out,
-        engine=engine,
-        address=address,
-        record=record,
+        how=Launch(engine, address, record, no_record),
         view=view,
     )

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from ..options import Address, Engine, LiveView, Out, Record, Seed
+from ..options import Address, Engine, Launch, LiveView, Out, Record, Seed
 
 
 def command(
@@ -19,4 +19,4 @@ def command(
     """Close a loop on the virtual microscope: when one cell fires, stimulate three others."""
     from ..calcium.demo import run_demo
 
-    run_demo(seconds, out, engine, seed, record, address, view)
+    run_demo(seconds, out, seed, Launch(engine, address, record), view)

@@ -24,6 +24,8 @@ def command(
     import dataclasses
     import json
 
+    from ranvier.pipeline import notice
+
     from ..frame_input import FrameInput
 
     info = FrameInput(
@@ -52,4 +54,4 @@ def command(
         }
         typer.echo("\n".join(f"{label:<10} {value}" for label, value in rows.items()))
     for note in info.notes:
-        typer.echo(f"note: {note}", err=True)
+        notice(note)

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ..options import Address, Device, Engine, LiveView, Out, Record, positive
+from ..options import Address, Device, Engine, Launch, LiveRecord, LiveView, NoRecord, Out, positive
 
 
 def command(
@@ -57,8 +57,9 @@ def command(
     out: Out = None,
     engine: Engine = "ray",
     address: Address = None,
-    record: Record = None,
+    record: LiveRecord = None,
     view: LiveView = False,
+    no_record: NoRecord = False,
 ) -> None:
     """Find the ground, clusters and tracks in point clouds, scan by scan."""
     from ranvier.operators.gpu import choose_device
@@ -87,8 +88,6 @@ def command(
         TrackBoxes(rate),
         segmenter,
         out=out,
-        engine=engine,
-        address=address,
-        record=record,
+        how=Launch(engine, address, record, no_record),
         view=view,
     )

@@ -1,7 +1,7 @@
 import dataclasses
 import shutil
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -24,7 +24,6 @@ _ENCODER_SHARE = 0.2
 
 
 def command(
-    context: typer.Context,
     game: Game,
     minutes: Annotated[
         float | None,
@@ -64,7 +63,8 @@ def command(
     from ..games.learning import learn_state
     from ..games.player import ENCODER, POLICY, Player
     from ..games.watch import Budget
-    from ..session import milliseconds, open_view, prepare_folder, write_summary
+    from ..shell.progress import milliseconds
+    from ..shell.session import Session
 
     if encoder and load:
         raise typer.BadParameter("a policy needs its own encoder; give --encoder or --load")
@@ -74,24 +74,19 @@ def command(
     given = Player.find(game, load) if load else Player(game, encoder) if encoder else None
     if given:
         given.check()
-    folder = prepare_folder(out, "play", ENCODER, POLICY, "clip.gif")
-    placement = dataclasses.replace(placement, view=context.with_resource(open_view(view)))
-    player = Player(game, folder / ENCODER, given.policy if given else None, seed)
-    left = 60 * (minutes or (0 if load else _MINUTES))
-    summary: dict[str, Any] = {"game": game, "seed": seed, "device": placement.device}
-    summary["completed"] = True
-    stats = None
-    try:
+    with Session("play", out, ENCODER, POLICY, "clip.gif", view=view) as session:
+        placement = dataclasses.replace(placement, session=session)
+        folder, summary = session.folder, session.summary
+        summary |= {"game": game, "seed": seed, "device": placement.device}
+        player = Player(game, folder / ENCODER, given.policy if given else None, seed)
+        left = 60 * (minutes or (0 if load else _MINUTES))
         if given:
             shutil.copyfile(given.encoder, player.encoder)
         else:
             budget = Budget(_ENCODER_SHARE * left)
             left -= budget.seconds
-            learning = learn_state(
-                game, budget, placement, decode=False, save=player.encoder, seed=seed
-            )
-            if learning.was_interrupted:
-                raise KeyboardInterrupt
+            learn_state(game, budget, placement, decode=False, save=player.encoder, seed=seed)
+            session.raise_if_stopped()
         if left:
             training = playing.train_policy(player, folder / POLICY, Budget(left), placement)
             summary["training"] = {
@@ -99,8 +94,7 @@ def command(
                 "games": len(training.games),
                 "recent_score": training.recent_score,
             }
-            if training.was_interrupted:
-                raise KeyboardInterrupt
+            session.raise_if_stopped()
         elif player.policy:
             shutil.copyfile(player.policy, folder / POLICY)
         player = player._replace(policy=folder / POLICY)
@@ -118,14 +112,12 @@ def command(
             "score": tally.scores[0],
         }
         typer.echo(f"{tally.late} of {tally.steps} actions were late.")
-        if play.was_interrupted:
-            raise KeyboardInterrupt
+        session.raise_if_stopped()
         if games:
             typer.echo(f"playing {games} games", err=True)
-            scores = playing.trial(player, games, placement)
+            try:
+                scores = playing.trial(player, games, placement)
+            finally:
+                session.stats = stats  # the summary's counts are those of the play in real time
             summary["trial"] = playing.describe_scores(scores)
             typer.echo(f"The mean score of {games} games is {summary['trial']['mean']:+.1f}.")
-    except KeyboardInterrupt:
-        summary["completed"] = False
-    write_summary(folder, summary, stats)
-    typer.echo(f"The results are in {folder}")

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from ..input_options import GraphFile, Settings
-from ..options import Address, Engine, LiveView, Out, Record, positive
+from ..options import Address, Engine, Launch, LiveRecord, LiveView, NoRecord, Out, positive
 
 
 def command(
@@ -16,13 +16,14 @@ def command(
         float | None, typer.Option(callback=positive, help="Stop after this long.")
     ] = None,
     out: Out = None,
-    record: Record = None,
+    record: LiveRecord = None,
     engine: Engine = "ray",
     address: Address = None,
     view: LiveView = False,
+    no_record: NoRecord = False,
 ) -> None:
     """Run the graph in a TOML file until it ends, or until Ctrl-C."""
     from ..graph_files.running import run_file
 
-    lines = run_file(file, settings or (), dry_run, seconds, out, record, engine, address, view)
-    typer.echo(lines)
+    how = Launch(engine, address, record, no_record)
+    run_file(file, settings or (), dry_run, seconds, out, how, view)

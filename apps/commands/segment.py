@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 import typer
 
 from .. import input_options as options
-from ..options import Address, Device, Engine, LiveView, Out, Record, positive
+from ..options import Address, Device, Engine, Launch, LiveRecord, LiveView, NoRecord, Out, positive
 
 
 def command(
@@ -78,8 +78,9 @@ def command(
     out: Out = None,
     engine: Engine = "ray",
     address: Address = None,
-    record: Record = None,
+    record: LiveRecord = None,
     view: LiveView = False,
+    no_record: NoRecord = False,
 ) -> None:
     """Find, follow and measure nuclei in pictures, a movie or a live stream."""
     from ranvier.operators.devices import choose_device
@@ -127,8 +128,6 @@ def command(
         mean=mean,
         threads=threads,
         out=out,
-        engine=engine,
-        address=address,
-        record=record,
+        how=Launch(engine, address, record, no_record),
         view=view,
     )

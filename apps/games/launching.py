@@ -1,5 +1,6 @@
 """Where a game's graph runs, as the commands' options give it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -8,10 +9,12 @@ import torch
 
 from ranvier.operators.devices import choose_device
 from ranvier.operators.gpu import Device
-from ranvier.pipeline import Graph, InputError, Node, Run, launch
-from ranvier.sinks import View
+from ranvier.pipeline import Graph, InputError, Node, Run, Stats, launch
 
 from ..gpus import reservation
+from ..options import Launch
+from ..shell.progress import Status, follow
+from ..shell.session import Session
 
 N = TypeVar("N", bound=Node)
 _RESTARTS = 3
@@ -31,7 +34,8 @@ class Placement:
     threads: int = 1
     address: str | None = None
     record: Path | None = None
-    view: View | None = None
+    session: Session | None = None
+    """The command's. A benchmark has none."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "device", choose_device(self.device))
@@ -43,6 +47,17 @@ class Placement:
             "learner", learner, threads=self.threads, restarts=restarts, **reservation(self.device)
         )
 
-    def launch(self, graph: Graph) -> Run:
+    def run(self, graph: Graph, unit: str, status: Callable[[Run, Stats], Status]) -> bool:
+        """False if it was stopped early. However it ends, `status` is called once more then."""
         torch.set_num_threads(self.threads)  # for the inline engine, and for a probe afterwards
-        return launch(graph, engine=self.engine, address=self.address, record=self.record)
+        if self.session is None:
+            with launch(graph, engine=self.engine, address=self.address, record=self.record) as run:
+                follow(run, unit, status)
+            return True
+        # A game can be played again, so it is recorded only on request.
+        how = Launch(self.engine, self.address, self.record, no_record=self.record is None)
+        try:
+            self.session.run(graph, how, unit, status, account=status)
+        finally:
+            self.session.is_complete = False  # each is but one stage of its command
+        return not self.session.was_stopped

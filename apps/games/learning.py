@@ -5,13 +5,14 @@ from statistics import fmean
 from typing import Any
 
 from ranvier.operators.representation import EncoderLearner, FrameEncoder, OnlineProbe, Progress
-from ranvier.pipeline import Graph, Stats
+from ranvier.pipeline import Graph, Run, Stats
 from ranvier.sources.games import AtariGame, Environment, RandomAgent
 
 from ..gpus import reservation
-from ..session import Status, follow
+from ..shell.progress import Status
+from ..shell.stimuli import unread
 from .launching import Placement
-from .watch import TAP_SIZE, Budget, unread
+from .watch import Budget
 
 COPIES = 8
 _WARM_UP_PER_SECOND, _LONGEST_WARM_UP = 120, 16_000
@@ -22,7 +23,6 @@ class Learning:
     progress: list[Progress] = field(default_factory=list)
     accuracy: list[tuple[int, dict[str, float]]] = field(default_factory=list)
     """Frames streamed, and the online probe's accuracy by variable at that moment."""
-    stats: Stats | None = None
     was_interrupted: bool = False
 
 
@@ -43,7 +43,7 @@ def learn_state(
     graph.connect(source.steps, agent.steps)
     graph.feedback(agent.actions, source.actions)
     graph.connect(source.steps, learner.frames)
-    graph.tap(learner.progress, TAP_SIZE)
+    graph.tap(learner.progress)
     probe = OnlineProbe()
     if decode:
         encoder = FrameEncoder(learner.start, device=placement.device)
@@ -56,7 +56,7 @@ def learn_state(
 
     result = Learning()
 
-    def status(stats: Stats) -> Status:
+    def status(run: Run, stats: Stats) -> Status:
         streamed = stats.edges["game.steps->learner.frames"].delivered
         # An update needs a batch of pairs, and any game gives a pair for most of its frames.
         has_begun = streamed * COPIES > warm_up + 4 * learner.batch
@@ -68,10 +68,7 @@ def learn_state(
             ]
         return Status(min(budget.spent, budget.seconds), budget.seconds, _describe(result))
 
-    with placement.launch(graph) as run:
-        result.was_interrupted = not follow(run, "s of learning", status, placement.view)
-    result.progress += unread(run.tap(learner.progress))
-    result.stats = run.stats()
+    result.was_interrupted = not placement.run(graph, "s of learning", status)
     return result
 
 

@@ -10,16 +10,17 @@ from scipy.special import stdtrit
 
 from ranvier.operators.gpu import Device
 from ranvier.operators.representation import FrameEncoder, Policy, PolicyLearner
-from ranvier.pipeline import Graph, Latest, Queue, Stats
+from ranvier.pipeline import Graph, Latest, Queue, Run, Stats
 from ranvier.sinks import Clip
 from ranvier.sources.games import AtariGame, Environment, Tally
 from ranvier.sources.games.atari import STEPS_PER_SECOND
 
 from ..gpus import reservation
-from ..session import Status, follow
+from ..shell.progress import Status
+from ..shell.stimuli import unread
 from .launching import Placement
 from .player import Player
-from .watch import TAP_SIZE, Budget, unread
+from .watch import Budget
 
 TRAINING_COPIES = 16
 _RECENT_GAMES = 16
@@ -61,7 +62,7 @@ def closed_loop(player: Player, game: Environment, device: Device) -> Loop:
     graph.connect(game.steps, encoder.frames, Latest() if game.rate else Queue())
     graph.connect(encoder.steps, policy.steps)
     graph.feedback(policy.actions, game.actions)
-    graph.tap(game.tally, TAP_SIZE)
+    graph.tap(game.tally)
     return Loop(graph, game, encoder, policy)
 
 
@@ -77,7 +78,8 @@ def train_policy(player: Player, save: Path, budget: Budget, placement: Placemen
     graph.feedback(learner.weights, policy.weights)
     play = Play()
 
-    def status(stats: Stats) -> Status:
+    def status(run: Run, stats: Stats) -> Status:
+        play.stats = stats
         budget.enforce(run, learner.learning_rate, play.tally.steps > 0)
         play.count(unread(run.tap(game.tally)))
         note = f"{play.tally.steps * game.copies} steps"
@@ -85,9 +87,7 @@ def train_policy(player: Player, save: Path, budget: Budget, placement: Placemen
             note += f", recent score {play.recent_score:+.1f}"
         return Status(min(budget.spent, budget.seconds), budget.seconds, note)
 
-    with placement.launch(graph) as run:
-        play.was_interrupted = not follow(run, "s of training", status, placement.view)
-    play.stats = run.stats()
+    play.was_interrupted = not placement.run(graph, "s of training", status)
     return play
 
 
@@ -97,14 +97,16 @@ def trial(player: Player, games: int, placement: Placement) -> list[float]:
     source = Environment(f"Atari/{player.game}", games, seed=seed)
     graph, game, _, _ = closed_loop(player, source, placement.device)
     scores: dict[int, float] = {}
-    with placement.launch(graph) as run:
-        if placement.view:
-            placement.view.show(run)
-        for tally in run.tap(game.tally):
-            scores = tally.finished | scores
-            if len(scores) == games:
-                break
-    if placement.view and placement.view.was_stopped:
+
+    def status(run: Run, _: Stats) -> Status:
+        for tally in unread(run.tap(game.tally)):
+            for copy, score in tally.finished.items():
+                scores.setdefault(copy, score)
+        if len(scores) == games:
+            run.stop()
+        return Status(len(scores), games)
+
+    if not placement.run(graph, "games", status):
         raise KeyboardInterrupt
     return [scores[copy] for copy in range(games)]
 
@@ -134,13 +136,11 @@ def play_in_real_time(loop: Loop, clip: Path, placement: Placement) -> Play:
     graph.connect(game.screen, graph.add("clip", Clip(clip, STEPS_PER_SECOND)).frames)
     play = Play()
 
-    def status(stats: Stats) -> Status:
+    def status(run: Run, stats: Stats) -> Status:
+        play.stats = stats
         play.count(unread(run.tap(game.tally)))
         note = f"score {play.tally.scores[0]:+g}, {play.tally.late} late"
         return Status(play.tally.steps, game.max_steps, note)
 
-    with placement.launch(graph) as run:
-        play.was_interrupted = not follow(run, "actions in real time", status, placement.view)
-    play.count(unread(run.tap(game.tally)))
-    play.stats = run.stats()
+    play.was_interrupted = not placement.run(graph, "actions in real time", status)
     return play

@@ -1,6 +1,5 @@
 """The probe's scores as a summary, a table and a plot."""
 
-import csv
 import math
 from pathlib import Path
 from statistics import fmean
@@ -8,6 +7,8 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from ranvier.pipeline.text import CsvWriter
 
 from .evaluation import Evaluation
 from .learning import Learning
@@ -54,7 +55,7 @@ def as_text(evaluation: Evaluation) -> str:
 
 def write_table(path: Path, evaluation: Evaluation) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows(table(evaluation))
+        CsvWriter(file).writerows(table(evaluation))
 
 
 def plot(path: Path, title: str, learning: Learning, evaluation: Evaluation | None) -> None:

@@ -1,23 +1,12 @@
-"""Reading a run's taps while it goes, and ending its training on time."""
+"""Ending a run's training on time."""
 
 import contextlib
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
-from ranvier.pipeline import GraphError, Run, Tap
+from ranvier.pipeline import GraphError, Run
 
-T = TypeVar("T")
-TAP_SIZE = 16_384
 _LOWEST_SHARE = 0.02
-
-
-def unread(tap: Tap[T]) -> list[T]:
-    values = []
-    with contextlib.suppress(TimeoutError, EOFError):
-        while True:
-            values.append(tap.get(0))
-    return values
 
 
 class Budget:

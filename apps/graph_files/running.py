@@ -1,21 +1,30 @@
 """Running a graph file, and telling what happened."""
 
-import contextlib
-import csv
+import glob
 import math
 import sys
-import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from ranvier.pipeline import Stats, launch
-from ranvier.sinks import Actuator
+from ranvier.pipeline import Graph, Run, Stats
+from ranvier.pipeline.stamp import now
+from ranvier.sinks import Actuator, CalciumResults, Clip, CloudResults, SegmentationResults
+from ranvier.sinks.actuators.log import read_log
+from ranvier.sinks.calcium.results import RESULTS, STORE
+from ranvier.sinks.points import INDEX
+from ranvier.sinks.segmentation.writer import PRODUCTS
 
-from ..session import Status, follow, milliseconds, open_view, prepare_folder, write_summary
+from ..options import Launch
+from ..shell.folder import drawn_edges
+from ..shell.progress import Status, milliseconds
+from ..shell.session import Session
+from ..shell.stimuli import COMMAND_LOGS, STIMULUS_LOGS
 from .drawing import as_text
 from .reader import read_graph
+
+_WRITERS = {CalciumResults: (RESULTS, STORE), SegmentationResults: PRODUCTS, CloudResults: (INDEX,)}
 
 
 def run_file(
@@ -24,69 +33,69 @@ def run_file(
     dry_run: bool,
     seconds: float | None,
     out: Path | None,
-    record: Path | None,
-    engine: Literal["ray", "inline"],
-    address: str | None,
+    how: Launch,
     view: bool,
-) -> str:
-    """Returns the lines for the user. The summary is written even if a node fails."""
-    read_graph(file, settings)  # a faulty file leaves no folder behind
-    folder = prepare_folder(out, "run")
-    graph = read_graph(file, settings, out=folder, dry_run=dry_run)
-    print(as_text(graph), file=sys.stderr)
-    plan = graph._plan()
-    fed = {edge.target.node for edge in plan.edges if not edge.feedback}
-    from_sources = {e.source: e.name for e in plan.edges if e.source.node not in fed}.values()
-    with contextlib.ExitStack() as stack:
-        page = stack.enter_context(open_view(view))
-        run = stack.enter_context(launch(graph, engine=engine, address=address, record=record))
-        running = stack.pop_all()
-    started = time.monotonic()
+) -> None:
+    place = (out or Path("ranvier-out", "run")).absolute()
+    products = _products(read_graph(file, settings, out=place), place)  # a fault leaves no folder
+    with Session("run", out, *products, view=view) as session:
+        session.summary |= {"graph": str(file), "settings": list(settings)}
+        graph = read_graph(file, settings, out=session.folder, dry_run=dry_run)
+        print(as_text(graph), file=sys.stderr)
+        plan = graph._plan()
+        from_sources = {e.source: e.name for e in plan.edges if plan.is_source(e.source.node)}
 
-    def status(stats: Stats) -> Status:
-        if time.monotonic() - started >= (seconds or math.inf):
-            run.stop()
-        sent = sum(stats.edges[name].sent for name in from_sources)
-        return Status(sent, None, f"{_dropped(stats)} dropped")
+        def status(run: Run, stats: Stats) -> Status:
+            if now() - run._began >= (seconds or math.inf):
+                run.stop()
+            sent = sum(stats.edges[name].sent for name in from_sources.values())
+            return Status(sent, None, f"{_dropped(stats)} dropped")
 
-    ended = "failed"
-    try:
-        with running:
-            ended = "finished" if follow(run, "messages", status, page) else "interrupted"
-    finally:
-        stats = run.stats()
-        nodes = {name: placed.node for name, placed in plan.nodes.items()}
-        commands = {
-            name: _tally(Path(node.log))
-            for name, node in nodes.items()
-            if isinstance(node, Actuator) and node.log
-        }
-        summary = {
-            "graph": str(file),
-            "settings": list(settings),
-            "completed": ended == "finished",
-            "ended": ended,
-            "seconds": round(time.monotonic() - started, 3),
-            "dropped": _dropped(stats),
-            "commands": commands,
-            "nodes": {
-                name: {"busy_ms": milliseconds(node.busy), "latency_ms": milliseconds(node.latency)}
-                for name, node in stats.nodes.items()
-            },
-        }
-        write_summary(folder, summary, stats)
-    lines = [
-        f"{name}: {edge.delivered} of {edge.sent} delivered{_listed(edge.reasons)}"
-        for name, edge in stats.edges.items()
-    ]
+        def account(run: Run, stats: Stats) -> None:
+            session.summary |= {
+                "seconds": round(now() - run._began, 3),
+                "dropped": _dropped(stats),
+                "nodes": {
+                    name: {"busy_ms": milliseconds(n.busy), "latency_ms": milliseconds(n.latency)}
+                    for name, n in stats.nodes.items()
+                },
+            }
+            session.summary["commands"] = commands = {
+                name: _tally(Path(placed.node.log))
+                for name, placed in plan.nodes.items()
+                if isinstance(placed.node, Actuator) and placed.node.log
+            }
+            _tell(stats, commands)
+
+        session.run(graph, how, "messages", status, account)
+
+
+def _products(graph: Graph, out: Path) -> list[str]:
+    """The patterns of what the nodes write in `out`, as far as that can be told."""
+    paths: list[Path] = []
+    for node in (placed.node for placed in graph._nodes.values()):
+        if isinstance(node, Actuator) and node.log:
+            paths.append(Path(node.log))
+        if isinstance(node, Clip):
+            paths.append(Path(node.path))
+        for kind, names in _WRITERS.items():
+            if isinstance(node, kind):
+                paths += [Path(vars(node)["folder"], name) for name in names]
+    inside = [glob.escape(str(path.relative_to(out))) for path in paths if out in path.parents]
+    return [*inside, COMMAND_LOGS, STIMULUS_LOGS]
+
+
+def _tell(stats: Stats, commands: dict[str, dict[str, Any]]) -> None:
+    for name, edge in drawn_edges(stats).items():
+        print(f"{name}: {edge.delivered} of {edge.sent} delivered{_listed(edge.reasons)}")
     for name, tally in commands.items():
         done = f"{tally['dry_run']} in a dry run" if tally["dry_run"] else f"{tally['sent']} sent"
-        lines.append(f"{name}: {done}, {tally['refused']} refused{_listed(tally['reasons'])}")
-    return "\n".join([*lines, f"Results are in {folder}"])
+        failed = f", {tally['failed']} failed and may have fired" * bool(tally["failed"])
+        print(f"{name}: {done}{failed}, {tally['refused']} refused{_listed(tally['reasons'])}")
 
 
 def _dropped(stats: Stats) -> int:
-    return sum(edge.dropped for edge in stats.edges.values())
+    return sum(edge.dropped for edge in drawn_edges(stats).values())
 
 
 def _listed(reasons: Counter[str]) -> str:
@@ -94,11 +103,8 @@ def _listed(reasons: Counter[str]) -> str:
 
 
 def _tally(log: Path) -> dict[str, Any]:
-    results, reasons = Counter[str](), Counter[str]()
-    with log.open(encoding="utf-8", newline="") as file:
-        for row in csv.DictReader(file):
-            results[row["result"]] += 1
-            if row["result"] == "refused":
-                reasons[row["reason"]] += 1
-    counts = {name.replace(" ", "_"): results[name] for name in ("sent", "dry run", "refused")}
+    commands = read_log(log)
+    results = Counter(command.result.replace(" ", "_") for command in commands)
+    reasons = Counter(command.reason for command in commands if command.result == "refused")
+    counts = {name: results[name] for name in ("sent", "dry_run", "refused", "failed")}
     return {**counts, "reasons": reasons, "log": str(log)}

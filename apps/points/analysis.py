@@ -1,21 +1,23 @@
 """What `ranvier lidar` does."""
 
-import contextlib
 import json
 import re
 import sys
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from ranvier.operators.points import FindClusters, FindGround, SegmentPoints, TrackBoxes
-from ranvier.pipeline import Graph, InputError, Output, Stats, launch
+from ranvier.pipeline import Graph, InputError, Output, Run, Stats
 from ranvier.sinks.points import INDEX, CloudResults
 from ranvier.sources import CloudFiles, Velodyne
 from ranvier.sources.points.files import count_clouds
 from ranvier.sources.points.velodyne import PORT
 
 from ..gpus import reservation
-from ..session import Status, follow, milliseconds, open_view, prepare_folder, write_summary
+from ..options import Launch
+from ..shell.progress import Status, milliseconds
+from ..shell.session import Session
+from ..shell.stimuli import unread
 from .picture import PICTURE, draw_scans
 
 _SCANS = "source.clouds->ground.clouds"
@@ -54,20 +56,73 @@ def analyse(
     segmenter: SegmentPoints | None,
     *,
     out: Path | None,
-    engine: Literal["ray", "inline"],
-    address: str | None,
-    record: Path | None,
+    how: Launch,
     view: bool,
 ) -> None:
-    graph = Graph()
-    graph.add("source", source)
+    is_live = isinstance(source, Velodyne)
     if isinstance(source, CloudFiles):
         total = count_clouds(source.path, source.topic) or None
     else:
         total = source.scans
-    news = _news(source)
-    graph.tap(news)
-    folder = prepare_folder(out, "lidar", INDEX, PICTURE)
+    news: Output[Any] = source.faults if isinstance(source, CloudFiles) else source.packets
+    scans: list[dict[str, Any]] = []
+
+    def status(_: Run, stats: Stats) -> Status:
+        edge = stats.edges[_SCANS]
+        note = f"{edge.dropped} dropped" if edge.sent or not is_live else f"waiting for {name}"
+        return Status(stats.edges[_WRITTEN].delivered, total, note)
+
+    def account(run: Run, stats: Stats) -> None:
+        heard, index = unread(run.tap(news)), session.folder / INDEX
+        if index.exists():  # what follows the last newline was cut short
+            scans.extend(map(json.loads, index.read_bytes().split(b"\n")[:-1]))
+        session.summary |= {
+            "scans_in": stats.edges[_SCANS].sent,
+            "scans_out": len(scans),
+            "dropped": stats.edges[_SCANS].sent - len(scans),
+            "points": sum(scan["points"] for scan in scans),
+            "clusters": sum(scan["clusters"] for scan in scans),
+            "tracks": sum(scan["new_tracks"] for scan in scans),
+            "latency_ms": milliseconds(stats.nodes["tracks"].latency),
+        }
+        if not is_live:
+            session.summary["faults"] = heard
+        elif heard:
+            session.summary["packets"] = heard[-1]
+
+    with Session("lidar", out, INDEX, PICTURE, view=view) as session:
+        folder, summary = session.folder, session.summary
+        summary |= {"input": name, "device": clusters.device}
+        summary["segmenter_device"] = segmenter and segmenter.device
+        graph = _build(source, ground, clusters, tracks, segmenter, folder)
+        graph.tap(news, 1 if is_live else None)
+
+        def announce() -> None:
+            if isinstance(source, Velodyne):
+                print(f"Listening on {source.host}:{source.port}. Ctrl-C ends it.", file=sys.stderr)
+
+        session.run(graph, how, "scans", status, account, announce)
+        if scans:
+            _report(summary)
+            files = [folder / scan["file"] for scan in scans if scan["points"]]
+            draw_scans(files, folder / PICTURE)
+        if faults := summary.get("faults"):
+            more = [f"and more: see {folder / 'summary.json'}"] * (len(faults) > _FAULTS_SHOWN)
+            raise InputError("\n".join(faults[:_FAULTS_SHOWN] + more))
+        if not (scans or session.was_stopped):
+            raise InputError(f"no scan came from {name}")
+
+
+def _build(
+    source: CloudFiles | Velodyne,
+    ground: FindGround,
+    clusters: FindClusters,
+    tracks: TrackBoxes,
+    segmenter: SegmentPoints | None,
+    folder: Path,
+) -> Graph:
+    graph = Graph()
+    graph.add("source", source)
     gpu = reservation(clusters.device) | reservation(segmenter.device if segmenter else "cpu")
     for title, node in {"ground": ground, "clusters": clusters, "tracks": tracks}.items():
         graph.add(title, node, process="scan", **gpu)
@@ -81,57 +136,10 @@ def analyse(
     results = graph.add("results", CloudResults(folder, tuple(fields)))
     graph.connect(labelled, results.clouds)
     graph.connect(tracks.tracks, results.tracks)
-
-    def status(stats: Stats) -> Status:
-        note = f"{stats.edges[_SCANS].dropped} dropped"
-        return Status(stats.edges[_WRITTEN].delivered, total, note)
-
-    with contextlib.ExitStack() as stack:
-        stack.callback(_remove_if_empty, folder / INDEX)
-        page = stack.enter_context(open_view(view))
-        run = stack.enter_context(launch(graph, engine=engine, address=address, record=record))
-        if isinstance(source, Velodyne):
-            print(f"Listening on {source.host}:{source.port}. Ctrl-C ends it.", file=sys.stderr)
-        completed = follow(run, "scans", status, page)
-    stats, heard = run.stats(), list(run.tap(news))
-    index = (folder / INDEX).read_text("utf-8") if (folder / INDEX).exists() else ""
-    scans = [json.loads(line) for line in index.splitlines()]
-    summary: dict[str, Any] = {
-        "input": name,
-        "device": clusters.device,
-        "segmenter_device": segmenter and segmenter.device,
-        "completed": completed,
-        "scans_in": stats.edges[_SCANS].sent,
-        "scans_out": len(scans),
-        "dropped": stats.edges[_SCANS].sent - len(scans),
-        "points": sum(scan["points"] for scan in scans),
-        "clusters": sum(scan["clusters"] for scan in scans),
-        "tracks": sum(scan["new_tracks"] for scan in scans),
-        "latency_ms": milliseconds(stats.nodes["tracks"].latency),
-    }
-    summary |= {"faults": heard} if isinstance(source, CloudFiles) else {"packets": heard[-1]}
-    write_summary(folder, summary, stats)
-    if scans:
-        draw_scans([folder / scan["file"] for scan in scans if scan["points"]], folder / PICTURE)
-        _report(summary, folder)
-    if faults := summary.get("faults"):
-        more = [f"and more: see {folder / 'summary.json'}"] * (len(faults) > _FAULTS_SHOWN)
-        raise InputError("\n".join(faults[:_FAULTS_SHOWN] + more))
-    if not scans:
-        raise InputError(f"no scan came from {name}")
+    return graph
 
 
-def _news(source: CloudFiles | Velodyne) -> Output[Any]:
-    return source.faults if isinstance(source, CloudFiles) else source.packets
-
-
-def _remove_if_empty(path: Path) -> None:
-    """So that a run which could not start leaves its folder free for the next try."""
-    if path.exists() and not path.stat().st_size:
-        path.unlink()
-
-
-def _report(summary: dict[str, Any], folder: Path) -> None:
+def _report(summary: dict[str, Any]) -> None:
     print(
         "{scans_out} of {scans_in} scans ({dropped} dropped): {points} points, "
         "{clusters} clusters, {tracks} tracks.".format(**summary)
@@ -140,4 +148,3 @@ def _report(summary: dict[str, Any], folder: Path) -> None:
         print(
             "{received} packets, {lost} lost, {malformed} malformed.".format(**summary["packets"])
         )
-    print(f"Results are in {folder}: an .npz for each scan, {PICTURE}, summary.json")

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from ranvier.operators.gpu import Device
@@ -12,7 +13,7 @@ from ranvier.pipeline import InputError
 from ranvier.pipeline.errors import suggest
 from ranvier.sources import read_clouds
 
-from ..session import prepare_folder, write_summary
+from ..shell.session import Session
 
 WEIGHTS = "weights.npz"
 _REPORTS = 20
@@ -55,30 +56,32 @@ def teach(
     if not tiles:
         raise InputError("--hold-out leaves no tile to train on")
     truths = [true_labels(tile) for tile in held_out]
-    folder = prepare_folder(out, "train-point-segmenter", WEIGHTS)
-    reports, losses = 0, []
-    clock = time.process_time if cpu_time else time.monotonic
-    for step in train(segmenter.network, tiles, 60 * minutes, seed, clock):
-        losses.append(step.loss)
-        if int(step.spent * _REPORTS) > reports:
-            reports, loss, losses = int(step.spent * _REPORTS), sum(losses) / len(losses), []
-            segmenter.save(folder / WEIGHTS)
-            print(f"{step.spent:.0%}: step {step.number}, loss {loss:.3f}", file=sys.stderr)
-    scores: dict[str, Any] = {}
-    for tile, truth in zip(held_out, truths, strict=True):
-        if ious := class_ious(segmenter(tile.points), truth):
-            scores[tile.name] = {"miou": sum(ious.values()) / len(ious), "iou": ious}
-            print(f"{tile.name}: mIoU {scores[tile.name]['miou']:.3f}")
-    summary = {
-        "tiles": [tile.name for tile in tiles],
-        "minutes": minutes,
-        "cpu_time": cpu_time,
-        "attention": segmenter.network.attention,
-        "seed": seed,
-        "device": device,
-        "steps": step.number,
-        "loss": loss,
-        "held_out": scores,
-    }
-    write_summary(folder, summary)
-    print(f"Results are in {folder}: {WEIGHTS}, summary.json")
+    with Session("train-point-segmenter", out, WEIGHTS) as session:
+        scores: dict[str, Any] = {}
+        session.summary |= {
+            "tiles": [tile.name for tile in tiles],
+            "minutes": minutes,
+            "cpu_time": cpu_time,
+            "attention": segmenter.network.attention,
+            "seed": seed,
+            "device": device,
+            "held_out": scores,
+        }
+        reports, losses = 0, []
+        clock = time.process_time if cpu_time else time.monotonic
+        with session.uninterrupted() as interrupts:  # so that it ends after a whole step
+            for step in train(segmenter.network, tiles, 60 * minutes, seed, clock):
+                losses.append(step.loss)
+                if (is_last := bool(interrupts)) or int(step.spent * _REPORTS) > reports:
+                    reports, loss, losses = int(step.spent * _REPORTS), fmean(losses), []
+                    segmenter.save(session.folder / WEIGHTS)
+                    session.summary |= {"minutes": minutes * step.spent, "steps": step.number}
+                    session.summary["loss"] = loss
+                    print(f"{step.spent:.0%}: step {step.number}, loss {loss:.3f}", file=sys.stderr)
+                if is_last:
+                    break
+        session.is_complete = step.spent >= 1
+        for tile, truth in zip(held_out, truths, strict=True):
+            if ious := class_ious(segmenter(tile.points), truth):
+                scores[tile.name] = {"miou": fmean(ious.values()), "iou": ious}
+                print(f"{tile.name}: mIoU {scores[tile.name]['miou']:.3f}")

@@ -1,9 +1,7 @@
 """What `ranvier segment` does."""
 
 import csv
-import sys
 from pathlib import Path
-from typing import Literal
 
 import torch
 
@@ -14,11 +12,13 @@ from ranvier.operators.segmentation import (
     Segment,
     TrackObjects,
 )
-from ranvier.pipeline import Graph, InputError, Stats, launch
+from ranvier.pipeline import Graph, InputError, Run, Stats
 from ranvier.sinks.segmentation.writer import FRAMES, PRODUCTS, SegmentationResults
 
 from ..gpus import reservation
-from ..session import Status, follow, milliseconds, open_view, prepare_folder, write_summary
+from ..options import Launch
+from ..shell.progress import Status, milliseconds
+from ..shell.session import Session
 from .inputs import Opened
 
 
@@ -32,17 +32,61 @@ def analyse(
     mean: bool,
     threads: int,
     out: Path | None,
-    engine: Literal["ray", "inline"],
-    address: str | None,
-    record: Path | None,
+    how: Launch,
     view: bool,
 ) -> None:
     if segment.weights is not None:  # or a bad file would be refused only once Ray has started
         AttentionUNet.load(Path(segment.weights))
-    folder = prepare_folder(out, "segment", *PRODUCTS)
-    for note in source.notes:
-        print(note, file=sys.stderr)
+    torch.set_num_threads(threads)  # for the inline engine
+    entrance = f"source.frames->{'mean' if mean else 'segment'}.frames"
 
+    def status(_: Run, stats: Stats) -> Status:
+        edge = stats.edges[entrance]
+        return Status(edge.delivered, source.total, f"{edge.dropped} dropped")
+
+    def account(_: Run, stats: Stats) -> None:
+        counts, edge = _objects_by_frame(session.folder), stats.edges[entrance]
+        session.summary |= {
+            "frames_in": edge.sent,
+            "frames_out": len(counts),
+            "dropped": edge.dropped if mean else edge.sent - len(counts),
+            "objects": sum(counts),
+            "latency_ms": milliseconds(stats.nodes["measure"].latency),
+        }
+
+    with Session("segment", out, *PRODUCTS, view=view) as session:
+        session.summary |= {
+            "input": name,
+            "weights": str(segment.weights or "nuclei"),
+            "device": segment.device,
+            "diameter": segment.diameter,
+            "polarity": segment.polarity,
+            "threshold": segment.threshold,
+            "min_confidence": segment.min_confidence,
+            "min_area": segment.min_area,
+            "tracked": track is not None,
+            "mean": mean,
+        }
+        graph = _build(source, segment, track, measure, mean, threads, session.folder)
+        session.run(graph, how, "frames", status, account)
+        if session.summary["frames_out"]:
+            _tell(**session.summary)
+        elif not session.was_stopped:
+            raise InputError(f"no frame came from {name}")
+        if source.followed and session.was_stopped:
+            movie, plane = source.followed
+            movie.tell_of_unread(plane, session.summary["frames_in"])
+
+
+def _build(
+    source: Opened,
+    segment: Segment,
+    track: TrackObjects | None,
+    measure: MeasureObjects,
+    mean: bool,
+    threads: int,
+    folder: Path,
+) -> Graph:
     graph, gpu = Graph(), reservation(segment.device)
     frames = graph.add("source", source.node).frames
     if mean:
@@ -60,51 +104,21 @@ def analyse(
     graph.add("results", results, process="objects")
     graph.connect(objects, results.objects)
     graph.connect(measure.measurements, results.measurements)
-    entrance = f"source.frames->{'mean' if mean else 'segment'}.frames"
+    return graph
 
-    def status(stats: Stats) -> Status:
-        edge = stats.edges[entrance]
-        return Status(edge.delivered, source.total, f"{edge.dropped} dropped")
 
-    torch.set_num_threads(threads)  # for the inline engine
-    with (
-        open_view(view) as page,
-        launch(graph, engine=engine, address=address, record=record) as run,
-    ):
-        completed = follow(run, "frames", status, page)
-    stats, counts = run.stats(), _objects_by_frame(folder)
-    frames_in = stats.edges[entrance].sent
-    dropped = stats.edges[entrance].dropped if mean else frames_in - len(counts)
-    summary = {
-        "input": name,
-        "weights": str(segment.weights or "nuclei"),
-        "device": segment.device,
-        "diameter": segment.diameter,
-        "polarity": segment.polarity,
-        "threshold": segment.threshold,
-        "min_confidence": segment.min_confidence,
-        "min_area": segment.min_area,
-        "tracked": track is not None,
-        "mean": mean,
-        "completed": completed,
-        "frames_in": frames_in,
-        "frames_out": len(counts),
-        "dropped": dropped,
-        "objects": sum(counts),
-        "latency_ms": milliseconds(stats.nodes["measure"].latency),
-    }
-    write_summary(folder, summary, stats)
-    if not counts:
-        raise InputError(f"no frame came from {name}")
-    where = f"the mean of {frames_in - dropped}" if mean else len(counts)
-    print(f"{sum(counts)} objects in {where} of {frames_in} frames ({dropped} dropped).")
-    if not any(counts):
+def _tell(
+    objects: int, frames_in: int, frames_out: int, dropped: int, mean: bool, **_: object
+) -> None:
+    where = f"the mean of {frames_in - dropped}" if mean else frames_out
+    print(f"{objects} objects in {where} of {frames_in} frames ({dropped} dropped).")
+    if not objects:
         print("If overlay.png shows objects, give their size in pixels with --diameter.")
-    print(f"Results are in {folder}: {', '.join(PRODUCTS)}, summary.json")
 
 
 def _objects_by_frame(folder: Path) -> list[int]:
     if not (folder / FRAMES).exists():
         return []
     with (folder / FRAMES).open(encoding="utf-8", newline="") as file:
-        return [int(row["objects"]) for row in csv.DictReader(file)]
+        # A full disk may have cut the last row short.
+        return [int(row["objects"]) for row in csv.DictReader(file) if row["file"] is not None]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ranvier.pipeline import InputError
+from ranvier.pipeline import InputError, notice
 from ranvier.sources import MicroManagerCamera, Movie, MovieInfo, Pictures, ZmqSource
 from ranvier.sources.formats.names import is_tiff_name
 from ranvier.sources.formats.tiff import TiffReader
@@ -18,7 +18,8 @@ class Opened:
     total: int | None = None
     names: tuple[str, ...] = ()
     """Each frame's file, if each has its own."""
-    notes: tuple[str, ...] = ()
+    followed: tuple[FrameInput, int] | None = None
+    """With --follow, the movie and its plane."""
 
 
 def open_input(source: FrameInput, channel: int | None, plane: int, fps: float | None) -> Opened:
@@ -26,7 +27,8 @@ def open_input(source: FrameInput, channel: int | None, plane: int, fps: float |
     if fps is not None and not source.pace:
         raise InputError("--fps needs --pace")
     if source.kind() != "movie" or source.follow:
-        return Opened(source.node(plane, fps), source.frames)
+        followed = (source, plane) if source.follow else None
+        return Opened(source.node(plane, fps), source.frames, followed=followed)
     files = find_pictures(Path(source.name))
     tiffs = [file for file in files if is_tiff_name(file.name)]
     is_plain = not plane and replace(source, channel=0, pace=False) == FrameInput(source.name)
@@ -41,12 +43,11 @@ def open_input(source: FrameInput, channel: int | None, plane: int, fps: float |
         names = tuple(file.name for file in files) if total == len(files) else ()
         return Opened(Pictures(source.name, channel, fps), total, names)
     info = source.inspect(plane)
-    notes = [*info.notes]
     if channel is None and info.channels > 1:
-        notes.append(f"This is channel 0 of {info.channels}; --channel chooses another.")
+        notice(f"This is channel 0 of {info.channels}; --channel chooses another.")
     if len(files) > len(tiffs):
-        notes.append(f"{len(files) - len(tiffs)} picture(s) beside the movie are left out.")
-    return Opened(source.node(plane, fps), info.frames, notes=tuple(notes))
+        notice(f"{len(files) - len(tiffs)} picture(s) beside the movie are left out.")
+    return Opened(source.node(plane, fps), info.frames)
 
 
 def _count_pictures(source: FrameInput, files: list[Path], tiffs: list[Path]) -> int | None:

@@ -1,9 +1,7 @@
 """Training a segmenter on a folder, within a time budget."""
 
-import signal
 import statistics
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -19,7 +17,7 @@ from ranvier.operators.segmentation.scores import Matches, match_objects
 from ranvier.operators.segmentation.segmenter import Segmenter
 from ranvier.operators.segmentation.trainer import SegmenterTrainer
 
-from ..session import prepare_folder, write_summary
+from ..shell.session import Session
 from .dataset import read_examples
 
 WEIGHTS = "segmenter.npz"
@@ -61,53 +59,51 @@ def train(
     before = None if from_scratch else _score(network, checks, device)
     rate = 1.0 if from_scratch else _FINE_TUNING_RATE
     trainer = SegmenterTrainer(network, [*examples.values()], rate=rate, seed=seed, device=device)
-    folder = prepare_folder(out, "train-segmenter", WEIGHTS)
-    _say(f"Training on {len(examples)} images, with {len(held)} more kept for validation.")
-    clock = time.process_time if cpu_time else time.monotonic
-    spent, losses = _learn(trainer, 60 * minutes, clock, lambda: network.save(folder / WEIGHTS))
-    after = _score(network, checks, device)
-    summary = {
-        "started_from": None if from_scratch else str(start or "nuclei"),
-        "attention": network.attention,
-        "diameter": network.diameter,
-        "seed": seed,
-        "device": device,
-        "images": len(examples),
-        "minutes": spent / 60,
-        "cpu_time": cpu_time,
-        "completed": spent >= 60 * minutes,
-        "steps": trainer.steps,
-        "losses": losses,
-        "validation": {"images": held, "f1_before": before, "f1": after},
-    }
-    write_summary(folder, summary)
-    if after is not None:
-        was = "" if before is None else f"; it was {before:.3f} before"
-        print(f"F1 on the validation images is {after:.3f}{was}.")
-    print(f"Use it with: ranvier segment INPUT --weights {folder / WEIGHTS}")
+    with Session("train-segmenter", out, WEIGHTS) as session:
+        scores = {"images": held, "f1_before": before, "f1": None}
+        session.summary |= {
+            "started_from": None if from_scratch else str(start or "nuclei"),
+            "attention": network.attention,
+            "diameter": network.diameter,
+            "seed": seed,
+            "device": device,
+            "images": len(examples),
+            "cpu_time": cpu_time,
+            "validation": scores,
+        }
+        _say(f"Training on {len(examples)} images, with {len(held)} more kept for validation.")
+        weights = session.folder / WEIGHTS
+        clock = time.process_time if cpu_time else time.monotonic
+        _learn(session, trainer, 60 * minutes, clock, lambda: network.save(weights))
+        scores["f1"] = after = _score(network, checks, device)
+        if after is not None:
+            was = "" if before is None else f"; it was {before:.3f} before"
+            print(f"F1 on the validation images is {after:.3f}{was}.")
+        print(f"Use it with: ranvier segment INPUT --weights {weights}")
 
 
 def _learn(
-    trainer: SegmenterTrainer, budget: float, clock: Callable[[], float], save: Callable[[], None]
-) -> tuple[float, list[float]]:
-    """The time spent, and the mean loss between reports. Ctrl-C ends it after a whole step."""
-    is_stopped = threading.Event()
-    usual = signal.signal(signal.SIGINT, lambda *_: is_stopped.set())
+    session: Session,
+    trainer: SegmenterTrainer,
+    budget: float,
+    clock: Callable[[], float],
+    save: Callable[[], None],
+) -> None:
+    """A signal ends it after a whole step. Each of the losses is the mean between two reports."""
     started, spent = clock(), 0.0
     losses: list[float] = []
-    try:
-        while spent < budget and not is_stopped.is_set():
+    with session.uninterrupted() as interrupts:
+        while not losses or (spent < budget and not interrupts):
             until = min(spent + _REPORT_EVERY, budget)
             recent: list[float] = []
-            while not recent or (spent < until and not is_stopped.is_set()):
+            while not recent or (spent < until and not interrupts):
                 recent.append(trainer.step(spent / budget))
                 spent = clock() - started
             save()
             losses.append(statistics.fmean(recent))
+            session.summary |= {"minutes": spent / 60, "steps": trainer.steps, "losses": losses}
             _say(f"{spent:.0f}/{budget:.0f} s, {trainer.steps} steps, loss {losses[-1]:.3f}")
-    finally:
-        signal.signal(signal.SIGINT, usual)
-    return spent, losses
+    session.is_complete = spent >= budget
 
 
 def _score(network: AttentionUNet, examples: list[Example], device: Device) -> float | None:

@@ -20,7 +20,7 @@ import psutil
 from movies import REFERENCE
 
 from ranvier.apps.calcium import add_calcium
-from ranvier.apps.session import milliseconds
+from ranvier.apps.shell.progress import milliseconds
 from ranvier.operators.calcium import Trigger
 from ranvier.pipeline import Graph, Histogram, launch
 from ranvier.sinks import View

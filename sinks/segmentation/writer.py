@@ -1,7 +1,6 @@
 """The node that writes segmentation results as they come."""
 
 import contextlib
-import csv
 import json
 import os
 from collections.abc import Iterable, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 import tifffile
 
 from ranvier.pipeline import Input, InputError, Measurements, Node, Segmentation, on
+from ranvier.pipeline.text import CsvWriter, to_cell
 
 from .overlay import Overlay
 
@@ -27,14 +27,16 @@ LABELS, OBJECTS, FRAMES, OVERLAY = PRODUCTS = (
 
 class _Table:
     def __init__(self, path: Path) -> None:
-        self._file = path.open("x", encoding="utf-8", newline="")
-        self._writer = csv.writer(self._file)
-        self._has_header = False
+        self._file = path.open("x", encoding="utf-8", errors="backslashreplace", newline="")
+        self._writer = CsvWriter(self._file)
+        self._header: list[str] | None = None
 
     def append(self, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-        if not self._has_header:
+        if self._header is None:
+            self._header = [*header]
             self._writer.writerow(header)
-            self._has_header = True
+        elif self._header != [*header]:
+            raise InputError(f"the columns changed from {self._header} to {[*header]}")
         self._writer.writerows(rows)
         self._file.flush()
 
@@ -82,22 +84,21 @@ class SegmentationResults(Node):
         cells = zip(*map(_as_text, columns.values()), strict=True)
         self._objects.append(["frame", *columns], ([index, *row] for row in cells))
         name = self.names[index] if index < len(self.names) else ""
-        # A spreadsheet would run a name such as "=1+1.png".
-        name = f"./{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
+        # A spreadsheet would run "=1+1.png". Unlike an apostrophe, this leaves a path that opens.
+        name = name if to_cell(name) == name else f"./{name}"
         row = self._pages, index, objects.frame.time, len(columns["id"]), name
         self._frames.append(["page", "frame", "time", "objects", "file"], [row])
         self._overlay.add(objects)
         self._pages += 1
 
-    def flush(self) -> None:
-        self._overlay.save(Path(self.folder, OVERLAY))
-
     def teardown(self) -> None:
-        self._held.close()
+        with self._held:
+            if self._pages:  # here and not in flush(), so that a run which fails has one too
+                self._overlay.save(Path(self.folder, OVERLAY))
 
     def _open(self, folder: Path) -> None:
         hold = self._held.enter_context
-        self._labels = hold(tifffile.TiffWriter(folder / LABELS, bigtiff=True))
+        self._labels = hold(tifffile.TiffWriter(folder / LABELS, mode="x", bigtiff=True))
         self._objects = hold(contextlib.closing(_Table(folder / OBJECTS)))
         self._frames = hold(contextlib.closing(_Table(folder / FRAMES)))
 

@@ -9,14 +9,14 @@ import sys
 import pytest
 import typer.main
 from command_kit import ranvier
-from graph_kit import PATIENCE, Count, Relay, balanced, until
+from graph_kit import PATIENCE, Count, Relay, until
 from view_kit import Rig, ask, await_news
 
-from ranvier.apps import replaying
 from ranvier.apps.cli import build
-from ranvier.apps.session import Status, follow
+from ranvier.apps.shell import session
+from ranvier.apps.shell.progress import Status, follow
 from ranvier.operators.calcium import Trigger
-from ranvier.pipeline import Graph, Node, NodeError, Output, RanvierError, every, launch
+from ranvier.pipeline import Graph, launch
 from ranvier.sinks import View
 
 
@@ -29,7 +29,8 @@ def test_every_command_with_an_engine_has_a_view_and_the_demo_has_it_on():
 
 def test_the_web_libraries_load_only_in_the_pages_process():
     script = (
-        "import sys, ranvier.apps.session, ranvier.apps.cli as c; c.build(); print(*sys.modules)"
+        "import sys, ranvier.apps.shell.session, ranvier.apps.cli as c; c.build()"
+        "; print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "ranvier.sinks.view" in loaded and not {"aiohttp", "prometheus_client"} & set(loaded)
@@ -63,7 +64,7 @@ def test_a_replay_shows_its_panels_and_parameters_and_takes_only_stop(tmp_path, 
     sent = run.stats().edges["rig.activities->trigger.activity"].sent
 
     with View() as view:
-        monkeypatch.setattr(replaying, "open_view", lambda _: contextlib.nullcontext(view))
+        monkeypatch.setattr(session, "View", lambda: contextlib.nullcontext(view))
         options = "--view", "--set", "trigger.threshold=0.3", "--out", tmp_path / "out"
         assert ranvier("replay", tmp_path / "rec", *options) == 0
         view._feed.finish(PATIENCE)
@@ -88,56 +89,8 @@ def test_the_table_is_drawn_in_a_terminal_and_plain_elsewhere(is_terminal, capsy
     graph = Graph()
     graph.chain(Count(total=5), Relay(delay=0.02))
     with launch(graph, engine="inline") as run:
-        assert follow(run, "[b]items", lambda stats: Status(5, 5, "all well"))
+        follow(run, "[b]items", lambda *_: Status(5, 5, "all well"))
     said = capsys.readouterr()
     assert not said.out and ("\x1b[" in said.err) == is_terminal
     assert "5/5 [b]items, all well" in said.err and "frame to result at relay" in said.err
     assert re.search(r"relay +ended.* [\d.]+ +\d+% +count\.out +[\d.]+ +0/8 +0", said.err)
-
-
-class SlowWriter(Relay):
-    is_device: bool = False
-
-    def is_external(self):
-        return self.is_device
-
-
-def test_a_stop_waits_for_a_slow_writer_and_loses_nothing(tmp_path, caplog):
-    def status(stats):
-        if stats.nodes["count"].state == "ended":
-            run._supervisor.stop(0.01)
-            until(lambda: "Waiting for 'slowwriter' to finish" in caplog.text)
-            (tmp_path / "go").touch()
-        return Status(0, None)
-
-    graph = Graph()
-    graph.chain(Count(5), SlowWriter(gate=tmp_path / "go"))
-    with launch(graph) as run:
-        follow(run, "items", status)
-    assert balanced(run).edges["count.out->slowwriter.inp"].delivered == 5
-
-
-def test_a_stop_does_not_wait_for_a_device_and_the_command_fails_for_cutting_it_short():
-    class Burst(Node):
-        out = Output[int]()
-
-        @every(0)
-        def emit(self):
-            for number in range(500):
-                self.out.send(number)
-
-    def status(stats):
-        run._supervisor.stop(0.01)
-        return Status(0, None)
-
-    graph = Graph()
-    graph.chain(Burst(), SlowWriter(delay=0.3, is_device=True))
-    with (
-        pytest.raises(
-            NodeError, match=r"'slowwriter' had not finished \d+ s after the stop"
-        ) as error,
-        launch(graph, engine="inline") as run,
-    ):
-        follow(run, "items", status)
-    assert isinstance(error.value.__cause__, RanvierError)  # which is shown without a traceback
-    assert balanced(run).edges["burst.out->slowwriter.inp"].reasons["stopped"]

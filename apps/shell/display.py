@@ -1,9 +1,11 @@
 """A run's progress and health on standard error: a live table, or plain lines for a log."""
 
 import contextlib
+import io
 import sys
+import threading
 import time
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -11,26 +13,34 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from ranvier.pipeline.text import printable
 from ranvier.sinks.view import table
 from ranvier.sinks.view.health import Health
+
+from .streams import Escaping
 
 _LINE_EVERY, _TABLE_EVERY = 5.0, 60.0
 
 
 class Display:
     def __init__(self) -> None:
-        self._console = Console(stderr=True)
+        self._console = Console(file=getattr(sys.stderr, "target", sys.stderr))
         self._held = contextlib.ExitStack()
         self._began = self._line_at = self._table_at = time.monotonic()
         self._live: Live | None = None
 
     def __enter__(self) -> Self:
         if self._console.is_interactive:
-            # Standard output may be a file, and must then not be drawn into the terminal.
-            live = Live(
-                console=self._console, auto_refresh=False, redirect_stdout=sys.stdout.isatty()
-            )
+            # Rich's own redirection would obey the escape codes in what is printed.
+            options: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False}
+            live = Live(console=self._console, auto_refresh=False, **options)
             self._live = self._held.enter_context(live)
+            for stream in (sys.stdout, sys.stderr):
+                # Standard output may be a file, and must then not be drawn into the terminal.
+                if isinstance(stream, Escaping) and stream.target.isatty():
+                    above = self._held.enter_context(_AboveTable(self._console))
+                    self._held.callback(setattr, stream, "write_text", stream.write_text)
+                    stream.write_text = above.write
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -45,8 +55,8 @@ class Display:
             top = Table.grid(padding=(0, 1))
             minutes, seconds = divmod(round(time.monotonic() - self._began), 60)
             bar = [] if share is None else [ProgressBar(1, share, width=20)]
-            top.add_row(*bar, Text(progress), f"{minutes}:{seconds:02}")
-            self._live.update(Group(top, *map(Text, latencies), _as_table(health)), refresh=True)
+            top.add_row(*bar, _text(progress), f"{minutes}:{seconds:02}")
+            self._live.update(Group(top, *map(_text, latencies), _as_table(health)), refresh=True)
             return
         self._line_at = time.monotonic()
         lines = ["; ".join([progress, *latencies, f"all edges: {table.describe_drops(health)}"])]
@@ -56,10 +66,34 @@ class Display:
         print("\n".join(lines), file=sys.stderr, flush=True)
 
 
+class _AboveTable(io.TextIOBase):
+    """Prints whole lines above the live table."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._unended = ""
+        self._writing = threading.Lock()
+
+    def write(self, text: str) -> int:
+        with self._writing:
+            lines, newline, self._unended = (self._unended + text).rpartition("\n")
+        if newline:
+            self._console.print(Text(lines), soft_wrap=True)
+        return len(text)
+
+    def close(self) -> None:
+        if self._unended:
+            self.write("\n")
+
+
+def _text(words: str) -> Text:
+    return Text(printable(words))
+
+
 def _as_table(health: Health) -> Table:
     drawn = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="dim")
     for number, name in enumerate(table.COLUMNS):
         drawn.add_column(name, justify="right" if number in table.NUMERIC else "left")
     for cells, is_alarming in table.rows(health):
-        drawn.add_row(*map(Text, cells), style="red" if is_alarming else None)
+        drawn.add_row(*map(_text, cells), style="red" if is_alarming else None)
     return drawn

@@ -1,0 +1,1 @@
+"""What all commands share: the terminal, signals, the results folder and the summary."""

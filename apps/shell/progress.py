@@ -1,0 +1,73 @@
+"""Following a run until it ends, and its times as a summary gives them."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+from ranvier.pipeline import Histogram, Run, Stats
+from ranvier.pipeline.archives import UNKNOWN_AGE
+from ranvier.sinks import View
+from ranvier.sinks.view.health import Monitor, deadlines_of
+
+from .display import Display
+
+_REFRESH = 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Status:
+    done: float
+    total: float | None
+    note: str = ""
+
+    @property
+    def share(self) -> float | None:
+        return self.done / self.total if self.total else None
+
+
+def follow(
+    run: Run, unit: str, status: Callable[[Run, Stats], Status], view: View | None = None
+) -> None:
+    """Show the run on standard error, and on the page. It ends and raises as `Run.wait` does."""
+    monitor = Monitor(run)
+    if view:
+        view.show(run)
+
+    def show(has_ended: bool) -> None:
+        stats = run.stats()
+        now = status(run, stats)
+        of_total = "" if now.total is None else f"/{now.total:.0f}"
+        progress = ", ".join(filter(None, [f"{now.done:.0f}{of_total} {unit}", now.note]))
+        if view:
+            view.progress = progress
+        if has_ended or display.is_due():
+            health = monitor.assess(stats, deadlines_of(run), whole_run=has_ended)
+            display.show(progress, now.share, health, has_ended)
+
+    with Display() as display:
+        while not _has_ended(run):
+            show(False)
+        show(True)
+
+
+def _has_ended(run: Run) -> bool:
+    try:
+        run.wait(_REFRESH)
+    except TimeoutError:
+        return False
+    return True
+
+
+def milliseconds(histogram: Histogram) -> dict[str, float | None]:
+    """The median, 99th percentile and maximum, each None if nothing was timed.
+
+    Data of unknown age, such as what was on disk before a followed movie began, is left out.
+    """
+    if histogram.max > UNKNOWN_AGE / 2:
+        bins, histogram = histogram.bins(), Histogram()
+        for seconds, count in bins:
+            for _ in range(count * (seconds < UNKNOWN_AGE / 2)):
+                histogram.add(seconds)
+    percents = {"p50": 50, "p99": 99, "max": 100}
+    values = {name: 1e3 * histogram.percentile(percent) for name, percent in percents.items()}
+    return {name: None if math.isnan(value) else round(value, 3) for name, value in values.items()}

@@ -1,0 +1,124 @@
+"""Logs, in an actuator's format, of the stimuli that no actuator gets."""
+
+import contextlib
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ranvier.pipeline import Graph, Output, Run, Stamp, Stimulus, Tap
+from ranvier.pipeline.plan import Endpoint
+from ranvier.sinks import Actuator
+from ranvier.sinks.actuators.log import CommandLog, Outcome, as_text
+from ranvier.sources import Delivery, VirtualMicroscope
+
+T = TypeVar("T")
+COMMAND_LOGS, STIMULUS_LOGS = "*.commands.csv", "*.stimuli.csv"
+
+
+def unread(tap: Tap[T]) -> list[T]:
+    return [value for _, value in _stamped(tap)]
+
+
+def _stamped(tap: Tap[T]) -> Iterator[tuple[Stamp, T]]:
+    with contextlib.suppress(TimeoutError, EOFError):
+        while True:
+            value = tap.get(0)
+            assert tap.stamp
+            yield tap.stamp, value
+
+
+class _Requests:
+    """What a trigger sent. Nothing tells when it was acted on, so the time is its frame's."""
+
+    def __init__(self, log: CommandLog) -> None:
+        self._log = log
+
+    def add(self, stamp: Stamp, stimulus: Stimulus) -> None:
+        self._log.write(Outcome("sent", "", as_text(stimulus), stamp.time, None), stamp)
+
+
+class _Deliveries:
+    """What a virtual microscope did with each stimulus. The two meet by their common stamp."""
+
+    def __init__(self, log: CommandLog) -> None:
+        self.delivered: list[Delivery] = []
+        self._log = log
+        self._asked: defaultdict[Stamp, deque[Stimulus]] = defaultdict(deque)
+        self._unmatched: list[tuple[Stamp, Delivery]] = []
+
+    def add(self, stamp: Stamp, stimulus: Stimulus) -> None:
+        self._asked[stamp._replace(sender="")].append(stimulus)
+
+    def match(self, tap: Tap[Delivery], has_ended: bool) -> None:
+        deliveries, self._unmatched = [*self._unmatched, *_stamped(tap)], []
+        for stamp, delivery in deliveries:
+            if (waiting := self._asked[stamp._replace(sender="")]) or has_ended:
+                self.delivered.append(delivery)
+                asked = waiting.popleft() if waiting else delivery
+                age = delivery.latency
+                self._log.write(Outcome("sent", "", as_text(asked), stamp.time + age, age), stamp)
+            else:
+                self._unmatched.append((stamp, delivery))
+        for stamp, stimuli in self._asked.items() if has_ended else ():
+            for text in map(as_text, stimuli):
+                self._log.write(Outcome("refused", "not delivered", text, stamp.time, None), stamp)
+
+
+class StimulusLogs:
+    """`SCOPE.commands.csv` for a virtual microscope, and `NODE.stimuli.csv` for other triggers.
+
+    Make it before the launch, since it taps the graph.
+    """
+
+    def __init__(self, graph: Graph, folder: Path) -> None:
+        self._logs: dict[Path, CommandLog] = {}
+        self._takers: list[tuple[Output[Stimulus], list[_Requests | _Deliveries]]] = []
+        self._scopes: dict[str, tuple[VirtualMicroscope, _Deliveries]] = {}
+        nodes = {name: placed.node for name, placed in graph._nodes.items()}
+        targets: dict[Endpoint, list[str]] = {
+            Endpoint(name, key): []
+            for name, node in nodes.items()
+            for key, port in node._layout.outputs.items()
+            if isinstance(port._type, type) and issubclass(port._type, Stimulus)
+        }
+        for edge in graph._edges:
+            if isinstance(nodes[edge.target.node], VirtualMicroscope):
+                targets.setdefault(edge.source, [])
+            targets.get(edge.source, []).append(edge.target.node)
+        for source, names in targets.items():
+            takers: list[_Requests | _Deliveries] = []
+            for name in names:
+                if isinstance(scope := nodes[name], VirtualMicroscope):
+                    log = self._open(folder / f"{name}.commands.csv")
+                    takers.append(self._scopes.setdefault(name, (scope, _Deliveries(log)))[1])
+                    graph.tap(scope.deliveries)
+            if not takers and not any(isinstance(nodes[name], Actuator) for name in names):
+                takers.append(_Requests(self._open(folder / f"{source.node}.stimuli.csv")))
+            if takers:
+                output: Any = getattr(nodes[source.node], source.port)
+                graph.tap(output)
+                self._takers.append((output, takers))
+
+    def delivered(self, scope: str) -> list[Delivery]:
+        return self._scopes[scope][1].delivered
+
+    def catch_up(self, run: Run, has_ended: bool = False) -> None:
+        for output, takers in self._takers:
+            for stamp, stimulus in _stamped(run.tap(output)):
+                for taker in takers:
+                    taker.add(stamp, stimulus)
+        for scope, deliveries in self._scopes.values():
+            deliveries.match(run.tap(scope.deliveries), has_ended)
+        for log in self._logs.values():
+            log.check()
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as stack:
+            while self._logs:
+                stack.callback(self._logs.popitem()[1].close)
+
+    def _open(self, path: Path) -> CommandLog:
+        if path not in self._logs:
+            self._logs[path] = CommandLog(path, is_resumed=False)
+        return self._logs[path]
