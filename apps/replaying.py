@@ -11,16 +11,16 @@ from typing import Any
 from ranvier.pipeline import Graph, InputError, Stamp
 from ranvier.pipeline.parameters import Parameter
 from ranvier.pipeline.payload import pack
-from ranvier.pipeline.recording import Outcome, Recording, events
+from ranvier.pipeline.recording import Outcome, Recording, events, replay
 from ranvier.pipeline.recording.cast import class_to_run, graph_of_script
 from ranvier.pipeline.recording.manifest import installed_versions
-from ranvier.pipeline.recording.rerun import Listener, replay_quietly
+from ranvier.pipeline.recording.rerun import Listener
 from ranvier.pipeline.replicas import copies_of
-from ranvier.pipeline.text import CsvWriter, printable
+from ranvier.pipeline.text import CsvWriter
 from ranvier.sinks.actuators.log import as_text
 
 from .graph_files.values import convert, parse_value
-from .session import open_view, prepare_folder, write_summary
+from .shell.session import Session
 
 _PROGRESS_EVERY = 5.0
 
@@ -33,36 +33,33 @@ def replay_and_report(
     graph = graph_of_script(script, recording) if script else None
     sys.path.append(os.getcwd())  # where a user's own nodes are likeliest to be
     changes = _read_changes(settings, recording, graph)
-    if out and out.is_dir() and any(out.iterdir()):
-        raise InputError(f"--out {out} is not empty; choose another folder")
-    out = prepare_folder(out, "replay")
-    with (
-        open_view(view) as page,
-        contextlib.closing(_Listener(recording, out / "messages.csv")) as listener,
-    ):
-        if page:
-            declared = {n: _parameters_of(n, recording, graph) for n in recording.graph["nodes"]}
-            listener.show = page._play_back(recording, declared, changes)
-        outcome = replay_quietly(recording, graph, changes, out, listener)
-    recorded = _count_sent(recording)
-    summary = {
-        "recording": str(folder),
-        "changes": settings,
-        "identical": outcome.difference is None,
-        "compared": outcome.compared,
-        "first_difference": outcome.difference and str(outcome.difference),
-        "rerun": outcome.rerun,
-        "cut_short": outcome.cut_short,
-        "played": outcome.played,
-        "notices": [{"node": raised.node, "text": raised.text} for raised in outcome.notices],
-        "outputs": {
-            name: {"recorded": recorded[name], "replayed": outcome.sent[name]}
-            for name in recording.outputs
-        },
-    }
-    write_summary(out, summary)
-    _tell(recording, outcome, recorded)
-    _say(f"Results are in {out}")
+    outcome = None
+    with Session("replay", out, "*", view=view) as session:
+        session.summary |= {"recording": str(folder), "changes": settings}
+        with contextlib.closing(_Listener(recording, session.folder / "messages.csv")) as listener:
+            if session.view:
+                names = recording.graph["nodes"]
+                declared = {name: _parameters_of(name, recording, graph) for name in names}
+                listener.show = session.view._play_back(recording, declared, changes)
+            outcome = replay(
+                folder, graph=graph, changes=changes, out=session.folder, on_message=listener
+            )
+        recorded = _count_sent(recording)
+        session.summary |= {
+            "identical": outcome.difference is None,
+            "compared": outcome.compared,
+            "first_difference": outcome.difference and str(outcome.difference),
+            "rerun": outcome.rerun,
+            "cut_short": outcome.cut_short,
+            "played": outcome.played,
+            "outputs": {
+                name: {"recorded": recorded[name], "replayed": outcome.sent[name]}
+                for name in recording.outputs
+            },
+        }
+        _tell(recording, outcome, recorded)
+    if outcome is None:  # it has checked only a part, so it must not pass for a success
+        raise KeyboardInterrupt
     return outcome.difference is None
 
 
@@ -123,7 +120,8 @@ class _Listener:
             self._shown = time.monotonic()
             print(f"{seconds:.0f} s of the run replayed", file=sys.stderr, flush=True)
         node = self._recording.graph["nodes"][output.rpartition(".")[0]]
-        if node["is_external"] or any(array.ndim for array in pack(value).arrays):
+        is_private = output.rpartition(".")[2].startswith(("_", "#"))
+        if node["is_external"] or is_private or any(array.ndim for array in pack(value).arrays):
             return
         if self._table is None:
             file = self._path.open("x", newline="", encoding="utf-8", errors="backslashreplace")
@@ -135,30 +133,26 @@ class _Listener:
         self._files.close()
 
 
-def _say(text: str, is_trouble: bool = False) -> None:
-    print(printable(text), file=sys.stderr if is_trouble else sys.stdout)
-
-
 def _tell(recording: Recording, outcome: Outcome, recorded: Counter[str]) -> None:
-    for raised in outcome.notices:
-        _say(f"notice: {raised}", is_trouble=True)
     if recording.stats is None:
-        _say("The run was killed or is still going, so it was replayed as far as it is recorded.")
+        print("The run was killed or is still going, so it was replayed as far as it is recorded.")
     for node, reason in recording.failures:
-        _say(f"The live run stopped because '{node}' failed: {reason}")
+        print(f"The live run stopped because '{node}' failed: {reason}")
     if outcome.difference:
-        _say(f"The replay first differs in {outcome.difference}", is_trouble=True)
+        print(f"The replay first differs in {outcome.difference}", file=sys.stderr)
         for name, version in installed_versions().items():
             if (before := recording.graph["versions"].get(name, version)) != version:
-                _say(f"{name} was {before} then, and is {version} now", is_trouble=True)
+                print(f"{name} was {before} then, and is {version} now", file=sys.stderr)
     elif outcome.compared:
-        _say(f"Identical: all {outcome.compared} compared messages match, bit for bit.")
+        print(f"Identical: all {outcome.compared} compared messages match, bit for bit.")
     elif not outcome.rerun:
-        _say("There was nothing to compare: no node that was run sent a message.")
+        print("There was nothing to compare: no node that was run sent a message.")
     if outcome.played:
-        _say(f"Not run, and so not checked: {', '.join(outcome.played)}")
+        print(f"Not run, and so not checked: {', '.join(outcome.played)}")
     if outcome.cut_short:
-        _say(f"Stopped early, for want of a message: {', '.join(outcome.cut_short)}")
+        print(f"Stopped early, for want of a message: {', '.join(outcome.cut_short)}")
     for name in recording.outputs:
         if name.rpartition(".")[0] in outcome.rerun:
-            _say(f"{name}: {outcome.sent[name]} messages, against {recorded[name]} in the live run")
+            print(
+                f"{name}: {outcome.sent[name]} messages, against {recorded[name]} in the live run"
+            )

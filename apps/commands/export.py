@@ -22,8 +22,8 @@ def command(
     clock: Annotated[
         Literal["frames", "arrival"] | None,
         typer.Option(
-            help="Time by frame number over fps, or by when each frame came.  [default: arrival "
-            "for a camera or a socket]"
+            help="Time by frame number over fps, or by when each frame came.  [default: the "
+            "frames' own times; without them, arrival for a live source]"
         ),
     ] = None,
     subject: Annotated[str | None, _nwb("the animal's id.")] = None,
@@ -37,7 +37,7 @@ def command(
     emission: Annotated[float | None, _nwb("the wavelength in nm.", callback=positive)] = None,
     description: Annotated[str | None, _nwb("a sentence about the session.")] = None,
     start: Annotated[
-        str | None, _nwb("when imaging began, as 2025-03-14T09:30.  [default: when the run did]")
+        str | None, _nwb("the first frame's date, as 2025-03-14T09:30.  [default: when it came]")
     ] = None,
 ) -> None:
     """Write a run's results as CSV and, given --subject, --species, --sex and --age, as NWB."""

@@ -1,211 +1,157 @@
-"""What there is to export, be it in a results folder or in a recording."""
+"""What there is to export or report: in a results folder, in a recording, or in both."""
 
-import contextlib
-import csv
 import datetime
-import json
-import math
-import sys
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from ranvier.pipeline import EdgeStats, InputError, Notice, RecordingError, Stats
+from ranvier.pipeline.recording import Recording
+from ranvier.pipeline.stored_stats import stats_from_plain
+from ranvier.sinks.actuators.log import Command, read_log
+from ranvier.sinks.calcium.results import RESULTS, STORE
 
-from ranvier.pipeline import InputError
-from ranvier.pipeline.recording import Recording, replay
-from ranvier.sinks.actuators.log import COLUMNS, Result
-from ranvier.sinks.actuators.log import FORMAT_VERSION as LOG_VERSION
-from ranvier.sinks.calcium.results import STORE, describe
-from ranvier.sinks.calcium.store import Store, StoreWriter
+from ..shell.folder import STATS, SUMMARY, SUMMARY_VERSION
+from . import recorded
+from .salvage import Losses, SalvagedRecording, open_store, read_versioned
+from .timeline import Clock, Timeline, date_of_zero, make_planes
 
-Clock = Literal["frames", "arrival"]
-
-
-class Command(NamedTuple):
-    """A line of an actuator's log."""
-
-    time: float
-    result: str
-    reason: str
-    seq: int | None
-    command: str
-    age: float | None
-    """Seconds since the frame that caused it."""
+_LOGS = "*.commands.csv", "*.stimuli.csv"
+_SIGNS_OF_A_RUN = SUMMARY, STATS, ".running", STORE, f"*/{STORE}", *_LOGS, "run.json", "recording"
+_CUT_BY_THE_FIRST_RELEASE = 2000
 
 
 @dataclass
-class Plane:
-    name: str
-    store: Store
-    about: dict[str, NDArray[Any]]
-    seconds: NDArray[np.float64]
-    arrivals: NDArray[np.float64]
-    """Each frame's stamp, on the clock of the commands."""
-
-    def on_own_clock(self, time: float) -> float:
-        frame = max(int(np.searchsorted(self.arrivals, time, "right")) - 1, 0)
-        return float(self.seconds[frame] + time - self.arrivals[frame])
-
-
-@dataclass
-class Experiment:
-    planes: list[Plane]
+class Experiment(Timeline):
     commands: dict[str, list[Command]]
-    started: datetime.datetime
-    clock: Clock
-    recording: Recording | None = None
+    started: datetime.datetime | None
+    """The date of second 0."""
+    recording: SalvagedRecording | None
+    summary: dict[str, Any]
+    stats: Stats | None
+    """None if the run was killed, or is still going."""
+    losses: Losses
+
+    @property
+    def notices(self) -> list[Notice]:
+        """The run's own."""
+        listed = [Notice(each["text"], each["node"]) for each in self.summary.get("notices", ())]
+        final = self.stats.notices if self.stats else []
+        journalled = self.recording.notices() if self.recording else []
+        return [*dict.fromkeys([*listed, *final, *journalled])]
+
+    @property
+    def ended(self) -> str:
+        """As in a summary, or "unknown" for a run that was killed or is still going."""
+        if "ended" in self.summary:
+            return str(self.summary["ended"])
+        states = [node.state for node in self.stats.nodes.values()] if self.stats else []
+        if "failed" in states or (self.recording and self.recording.failures):
+            return "failed"
+        if "completed" in self.summary:
+            return "finished" if self.summary["completed"] else "interrupted"
+        return "ended" if self.stats else "unknown"
 
 
-def open_experiment(folder: Path, clock: Clock | None, scratch: Path) -> Experiment:
-    """A recording's activity is first put into stores, in `scratch`."""
+def open_experiment(folder: Path, clock: Clock | None, scratch: Path) -> Experiment | None:
+    """None if no run has written there. Stores may be made or mended in `scratch`."""
     if not folder.is_dir():
         raise InputError(f"{folder}: there is no such folder")
-    if (folder / "run.json").is_file():
-        return _from_recording(Recording(folder), clock, scratch)
-    stores = {path.parent.name: Store(path) for path in sorted(folder.glob(f"*/{STORE}"))}
-    if (folder / STORE).is_dir():
-        stores = {"": Store(folder / STORE)}
-    if not stores:
-        raise InputError(f"{folder} holds neither calcium results nor a recording")
-    summary = folder / "summary.json"
-    is_live = summary.is_file() and json.loads(summary.read_bytes()).get("live") is True
-    clock = clock or ("arrival" if is_live else "frames")
-    started = min(store.started for store in stores.values())
-    return Experiment(_planes(stores, clock), read_logs(folder), started, clock)
-
-
-def read_logs(folder: Path) -> dict[str, list[Command]]:
-    logs = sorted(folder.glob("*.commands.csv"))
-    return {log.name.removesuffix(".commands.csv"): _read_log(log) for log in logs}
-
-
-def _planes(stores: dict[str, Store], clock: Clock) -> list[Plane]:
-    firsts = {name: next(store.rows(), None) for name, store in stores.items()}
-    starts = {name: float(row.header["time"]) for name, row in firsts.items() if row}
-    if stores and not starts:
-        raise InputError("the run ended before its first frame, so there is nothing to export")
-    planes = []
-    for name, start in starts.items():
-        about = describe(stores[name])
-        arrivals = about["times"] + start
-        seconds = about["frame_index"] / stores[name].fps
-        if clock == "arrival":
-            seconds = arrivals - min(starts.values())
-        planes.append(Plane(name, stores[name], about, seconds, arrivals))
-    return planes
-
-
-def _read_log(path: Path) -> list[Command]:
-    # A run that was killed may have stopped in mid-line, or in mid-character.
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        table = csv.DictReader(file)
-        rows = [(table.line_num, row) for row in table if any(row.values())]
-        header = table.fieldnames or COLUMNS
-    if missing := [name for name in COLUMNS if name not in header]:
-        raise InputError(
-            f"{path} has no column '{missing[0]}': its first line must be {','.join(COLUMNS)}. "
-            "If a spreadsheet has saved it, use the original"
-        )
-    if rows and None in rows[-1][1].values():
-        rows.pop()
-    commands = []
-    for line, row in rows:
-        try:
-            commands.append(_read_command(row))
-        except ValueError as error:
-            raise InputError(f"{path}, line {line}: {error}") from None
-    return commands
-
-
-def _read_command(row: dict[str, str]) -> Command:
-    def number(column: str) -> float:
-        with contextlib.suppress(ValueError):
-            if math.isfinite(value := float(row[column])):
-                return value
-        raise ValueError(f"{column} must be a plain number, not {row[column]!r:.40}")
-
-    if None in row.values():
-        raise ValueError("it has too few columns")
-    if number("version") > LOG_VERSION:
-        raise ValueError("it was written by a later Ranvier; upgrade to read it")
-    if row["result"] not in (results := get_args(Result)):
-        raise ValueError(f"result must be one of {', '.join(results)}, not {row['result']!r:.40}")
-    seq = int(number("seq")) if row["seq"] else None
-    age = number("age_ms") / 1e3 if row["age_ms"] else None
-    return Command(number("time"), row["result"], row["reason"], seq, row["command"], age)
-
-
-def _from_recording(recording: Recording, clock: Clock | None, scratch: Path) -> Experiment:
-    outputs: dict[str, list[str]] = {kind: [] for kind in ("Activity", "Cells", "Outcome")}
-    for output, kind in recording.outputs.items():
-        outputs.get(kind, []).append(output)
+    if not any(any(folder.glob(sign)) for sign in _SIGNS_OF_A_RUN):
+        return None
+    losses = Losses(folder)
+    recording = _open_recording(folder, losses)
+    summary = read_versioned(
+        folder / SUMMARY, SUMMARY_VERSION, "the run's own account is unknown", losses
+    )
     stores = {}
-    for activity in outputs["Activity"]:
-        node = activity.rpartition(".")[0]
-        near = _upstream(recording, node)
-        fps = next(filter(None, (_parameter(recording, n, "fps") for n in near)), None)
-        if fps is None:
-            raise InputError(f"no node at or before '{node}' has an fps, so it cannot be exported")
-        cells = [output for output in outputs["Cells"] if output.rpartition(".")[0] in near]
-        _fill_store(recording, activity, cells[:1], StoreWriter(scratch / node, fps))
-        name = node.removesuffix(" extract")  # `ranvier calcium` names them "plane0 extract"
-        stores[name if len(outputs["Activity"]) > 1 else ""] = Store(scratch / node)
-    commands = {
-        output.rpartition(".")[0]: [
-            Command(o.time, o.result, o.reason, stamp.seq, o.command, o.age)
-            for _, stamp, o, _ in recording.messages(output)
-        ]
-        for output in outputs["Outcome"]
+    for number, path in enumerate([*folder.glob(STORE), *sorted(folder.glob(f"*/{STORE}"))]):
+        if store := open_store(path, scratch / f"mended{number}", losses):
+            stores["" if path.parent == folder else path.parent.name] = store
+    if recording and not stores:
+        stores = recorded.fill_stores(recording, scratch / "recorded", losses)
+    for path in *folder.glob(RESULTS), *folder.glob(f"*/{RESULTS}"):
+        if not (path.parent / STORE).exists():
+            losses.of(path.parent / STORE, f"the traces of {RESULTS} cannot be read from it")
+    is_live = summary.get("live", recorded.is_live(recording) if recording else None)
+    planes = make_planes(stores, clock, is_live, recording.started if recording else None, losses)
+    commands = _read_commands(folder, recording, summary, losses)
+    times = [entries[0].time for entries in commands.values() if entries]
+    start_time = recording.start_time if recording else min(times, default=0.0)
+    started = date_of_zero(planes)
+    if recording and not any(plane.store.first_frame for plane in planes):
+        since = planes[0].arrivals[0] - planes[0].seconds[0] - start_time if planes else 0
+        started = recording.started + datetime.timedelta(seconds=float(since))
+    stats = _read_stats(folder, recording, summary, losses)
+    return Experiment(planes, start_time, commands, started, recording, summary, stats, losses)
+
+
+def _open_recording(folder: Path, losses: Losses) -> SalvagedRecording | None:
+    if (folder / "run.json").is_file():
+        return SalvagedRecording(folder, losses)
+    if (folder / "recording").is_dir():
+        try:
+            return SalvagedRecording(folder / "recording", losses)
+        except RecordingError as error:
+            losses.add(f"The recording is left out: {error}.")
+    return None
+
+
+def _read_stats(
+    folder: Path, recording: Recording | None, summary: dict[str, Any], losses: Losses
+) -> Stats | None:
+    """Without the stored histograms, the summary still has the edges' counts."""
+    stored = read_versioned(folder / STATS, SUMMARY_VERSION, "its times are left out", losses)
+    try:
+        if stored:
+            return stats_from_plain(stored)
+        if recording and recording.stats:
+            return recording.stats
+        edges = {
+            name: EdgeStats(edge["sent"], edge["delivered"], Counter(edge["reasons"]))
+            for name, edge in summary.get("edges", {}).items()
+        }
+    except (LookupError, TypeError, AttributeError):
+        raise InputError(f"the counts in {folder} are not as the run wrote them") from None
+    if edges and not (folder / STATS).exists():
+        losses.of(folder / STATS, "its times are left out")
+    return Stats(edges, {}) if summary else None
+
+
+def _read_commands(
+    folder: Path, recording: Recording | None, summary: dict[str, Any], losses: Losses
+) -> dict[str, list[Command]]:
+    """By actuator: from its log or from the recording, whichever goes further."""
+    commands = recorded.read_commands(recording) if recording else {}
+    owners = {
+        Path(str(log["value"] if isinstance(log, dict) else log)).name: name
+        for name in commands
+        if recording and (log := recording.graph["nodes"][name]["parameters"].get("log"))
     }
-    classes = [node["class"] for node in recording.graph["nodes"].values()]
-    is_live = not any(str(name).endswith("Movie") for name in classes)
-    # Without results there is no frame rate to count by.
-    clock = (clock or ("arrival" if is_live else "frames")) if stores else "arrival"
-    return Experiment(_planes(stores, clock), commands, recording.started, clock, recording)
-
-
-def _parameter(recording: Recording, node: str, name: str) -> Any:
-    return recording.graph["nodes"][node]["parameters"].get(name)
-
-
-def _upstream(recording: Recording, node: str) -> list[str]:
-    """The node and all that feeds it, the nearest first."""
-    found = [node]
-    for receiver in found:
-        for edge in recording.graph["edges"].values():
-            if edge["target"][0] == receiver and edge["source"][0] not in found:
-                found.append(edge["source"][0])
-    return found
-
-
-def _fill_store(recording: Recording, activity: str, cells: list[str], store: StoreWriter) -> None:
-    last: dict[str, Any] = {}
-    written = 0
-    for output in cells:
-        for message in recording.messages(output):
-            last[output] = message.value
-    is_whole = None not in last.values()
-    for message in recording.messages(activity):
-        if not message.is_kept:
-            is_whole = False
-            break
-        store.append(message.value, message.stamp.time)
-        written += 1
-    if not is_whole:
-        print("Replaying the run, for messages that were too large to keep.", file=sys.stderr)
-        seen = 0
-
-        def take(output: str, stamp: Any, value: Any) -> None:
-            nonlocal seen
-            if output in cells:
-                last[output] = value
-            elif output == activity and (seen := seen + 1) > written:
-                store.append(value, stamp.time)
-
-        replay(recording.folder, on_message=take)
-    for value in last.values():
-        if value is not None:
-            store.replace_cells(value)
-    store.close()
+    for path in sorted(path for pattern in _LOGS for path in folder.glob(pattern)):
+        name = owners.get(path.name, path.stem.removesuffix(".commands"))
+        entries = read_log(path)
+        with path.open("rb") as file:
+            file.seek(max(path.stat().st_size - 1, 0))
+            is_cut = file.read() != b"\n"
+        if is_cut:
+            losses.of(path, "its last commands may be missing or incomplete")
+        if len(entries) >= len(commands.get(name, ())) + (is_cut and name in commands):
+            commands[name] = entries
+    expected = summary.get("commands")
+    for name in expected if isinstance(expected, dict) else ():
+        if name not in commands and isinstance(expected[name], dict) and "log" in expected[name]:
+            losses.add(f"The log of '{name}' is not in this folder, so its commands are left out.")
+    for name, entries in commands.items():
+        states = [entry for entry in entries if entry.result not in ("refused", "dry run")]
+        is_device = any(entry.result in ("safe", "not safe") for entry in states)
+        if is_device and states[-1].result != "safe":
+            losses.add(f"Nothing shows that '{name}' went safe at the end. It may have stayed on.")
+        elif is_device and states[-1].reason != "end":
+            losses.add(f"What is known of '{name}' stops before the end of the run.")
+        if any(len(entry.command) == _CUT_BY_THE_FIRST_RELEASE for entry in entries):
+            losses.add(
+                f"Commands of '{name}' have exactly 2,000 characters, where Ranvier 0.1 cut them."
+            )
+    return commands

@@ -13,9 +13,11 @@ import numpy as np
 
 from ranvier.pipeline import InputError
 from ranvier.pipeline.extras import require_extra
+from ranvier.sinks.actuators.log import Command
 from ranvier.sinks.calcium.results import columns
 
-from .experiment import Command, Experiment, Plane
+from .experiment import Experiment
+from .timeline import Plane
 
 _DURATION = r"P(?=[\dT])(\d+(\.\d+)?Y)?(\d+(\.\d+)?M)?(\d+(\.\d+)?W)?(\d+(\.\d+)?D)?(T\d+H)?"
 _SERIES = {
@@ -23,6 +25,12 @@ _SERIES = {
     "dff": ("DfOverF", "ratio", "The change in fluorescence over a running baseline."),
     "spikes": ("Deconvolved", "ratio", "The rise in dF/F that spikes caused in each frame."),
 }
+_MARKS = {
+    "triggered": "Whether the cell fired a trigger.",
+    "targeted": "Whether a stimulus was aimed at the cell.",
+    "retired": "Whether the cell was later dropped or merged. It stays for its stimuli.",
+}
+_REGULAR = 1e-6  # seconds
 
 
 @dataclass(frozen=True)
@@ -75,10 +83,17 @@ def write_nwb(experiment: Experiment, about: Metadata, path: Path) -> None:
     subject = pynwb.file.Subject(
         subject_id=about.subject, species=about.species, sex=about.sex, age=about.age
     )
+    if not (started := about.started() or experiment.started):
+        started = min(plane.store.started for plane in planes)
+        experiment.losses.add(
+            "Nothing gives the first frame's date, so the NWB session starts when the "
+            "run was set up. --start gives the right one."
+        )
     file = pynwb.NWBFile(
         session_description=about.description,
         identifier=str(uuid.uuid4()),
-        session_start_time=about.started() or experiment.started,
+        session_start_time=started,
+        notes=_text("\n".join([*experiment.losses, *map(str, experiment.notices)])) or None,
         subject=subject,
         was_generated_by=[["ranvier", importlib.metadata.version("ranvier")]],
     )
@@ -90,7 +105,7 @@ def write_nwb(experiment: Experiment, about: Metadata, path: Path) -> None:
     for plane in planes:
         _add_plane(file, device, plane, about)
     for actuator, commands in experiment.commands.items():
-        _add_commands(file, actuator, commands, planes[0])
+        _add_commands(file, actuator, [*experiment.place(commands)])
     with pynwb.NWBHDF5IO(path, "x") as writer:
         writer.write(file)
 
@@ -121,17 +136,17 @@ def _add_plane(file: Any, device: Any, plane: Plane, about: Metadata) -> None:
         imaging_plane=imaging_plane,
     )
     table.add_column(name="first_frame", description="The first sample that has the cell.")
+    for mark, meaning in _MARKS.items():
+        table.add_column(name=mark, description=meaning)
     y, x = np.divmod(results["footprint_indices"], results["image"].shape[1])
     pixels = list(zip(x.tolist(), y.tolist(), results["footprint_data"].tolist(), strict=True))
     ids, bounds = results["ids"], results["footprint_indptr"]
     for row, cell in enumerate(ids.tolist()):
-        mask = pixels[bounds[row] : bounds[row + 1]]
-        table.add_roi(id=cell, pixel_mask=mask, first_frame=int(results["added_at"][row]))
+        mask = pixels[bounds[row] : bounds[row + 1]] or [(0, 0, 0.0)]  # NWB needs a pixel
+        marks = {mark: bool(results[mark][row]) for mark in _MARKS}
+        table.add_roi(id=cell, pixel_mask=mask, first_frame=int(results["added_at"][row]), **marks)
 
-    steps = np.diff(plane.seconds)
-    timing: dict[str, Any] = {"timestamps": plane.seconds}
-    if len(steps) and np.ptp(steps) < 1e-9:
-        timing = {"starting_time": float(plane.seconds[0]), "rate": float(plane.store.fps)}
+    timing = _timing(plane)
     shifts = pynwb.TimeSeries(
         name=f"MotionCorrection{suffix}",
         description="The correction applied to each frame, as (x, y).",
@@ -158,20 +173,45 @@ def _add_plane(file: Any, device: Any, plane: Plane, about: Metadata) -> None:
             unit=unit,
             **timing,
         )
+    if not results["image"].size:
+        return
     image = pynwb.image.GrayscaleImage(name="resting", data=results["image"].T)
     description = "The view when no cell is active, as x by y."
     module.add(pynwb.base.Images(name=f"Images{suffix}", description=description, images=[image]))
 
 
-def _add_commands(file: Any, actuator: str, commands: list[Command], plane: Plane) -> None:
-    """Each command that reached the device, until the next one or the safe state."""
-    changes = [command for command in commands if command.result in ("sent", "safe")]
-    ends = [command.time for command in changes[1:]] + [math.nan]
-    spans = [pair for pair in zip(changes, ends, strict=False) if pair[0].result == "sent"]
+def _timing(plane: Plane) -> dict[str, Any]:
+    """A rate only if it gives every frame's time, so that pauses and gaps survive."""
+    seconds, counted = plane.seconds, np.arange(len(plane.seconds))
+    span = seconds[-1] - seconds[0]
+    for rate in (plane.store.fps, counted[-1] / span) if span > 0 else ():
+        if np.abs(seconds[0] + counted / rate - seconds).max() < _REGULAR:
+            return {"starting_time": float(seconds[0]), "rate": float(rate)}
+    return {"timestamps": seconds}
+
+
+def _add_commands(file: Any, actuator: str, commands: list[tuple[float, Command]]) -> None:
+    """Each command that reached the device or may have, until the next one or the safe state."""
+    spans, stop = [], math.nan
+    has_lengths = any(command.result == "safe" for _, command in commands)
+    for start, command in reversed(commands):
+        if command.result in ("sent", "failed"):
+            spans.append((start, stop if has_lengths else command.time, command))
+        if command.result in ("sent", "safe"):
+            stop = command.time
     if spans:
         table = file.create_time_intervals(name=actuator, description="When this output was on.")
         table.add_column(name="command", description="The command, as it was logged.")
-        for command, end in spans:
-            start = plane.on_own_clock(command.time)
-            stop = start + end - command.time
-            table.add_row(start_time=start, stop_time=stop, command=command.command)
+        table.add_column(name="confirmed", description="False if it may or may not have fired.")
+        for start, stop, command in reversed(spans):
+            table.add_row(
+                start_time=start,
+                stop_time=start + stop - command.time,
+                command=_text(command.command),
+                confirmed=command.result == "sent",
+            )
+
+
+def _text(text: str) -> str:
+    """HDF5 holds neither a NUL nor half of a surrogate pair."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")

@@ -1,6 +1,5 @@
 """CSV files, each with one header line."""
 
-import csv
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,31 +8,32 @@ from typing import Any
 import numpy as np
 
 from ranvier.pipeline import Frame
-from ranvier.pipeline.payload import pack
-from ranvier.pipeline.recording import Recording
+from ranvier.pipeline.text import CsvWriter
 from ranvier.sinks.actuators.log import as_text
 from ranvier.sinks.calcium.results import columns
 
-from .experiment import Experiment, Plane
+from .experiment import Experiment
+from .salvage import SalvagedRecording
+from .timeline import Plane
 
 SIGNALS = "traces", "dff", "spikes"
+MARKS = "triggered", "targeted", "retired"
 
 
 def write_tables(experiment: Experiment, out: Path) -> None:
     for plane in experiment.planes:
         (out / plane.name).mkdir(exist_ok=True)
         _write_plane(plane, out / plane.name)
-    recording, planes = experiment.recording, experiment.planes
+    recording = experiment.recording
 
     def seconds(time: float) -> str:
-        start = recording.start_time if recording else 0
-        return f"{planes[0].on_own_clock(time) if planes else time - start:.6f}"
+        return f"{experiment.seconds(time):.6f}"
 
     if experiment.commands:
         rows = (
-            (seconds(c.time), actuator, c.result, c.reason, c.seq, c.command)
+            (f"{at:.6f}", actuator, c.result, c.reason, c.seq, c.command)
             for actuator, commands in experiment.commands.items()
-            for c in commands
+            for at, c in experiment.place(commands)
         )
         header = "seconds", "actuator", "result", "reason", "seq", "command"
         _write(out / "commands.csv", header, sorted(rows, key=lambda row: float(row[0])))
@@ -46,7 +46,7 @@ def write_tables(experiment: Experiment, out: Path) -> None:
             for name, value in change.parameters.items()
         )
         _write(out / "changes.csv", ("seconds", "node", "parameter", "value"), changes)
-        events = ((seconds(time), *rest) for time, *rest in _events(recording))
+        events = _events(experiment, recording)
         _write(out / "messages.csv", ("seconds", "output", "origin", "seq", "value"), events)
 
 
@@ -63,27 +63,33 @@ def _write_plane(plane: Plane, folder: Path) -> None:
         _write(folder / f"{name}.csv", ("frame", "seconds", *(f"cell_{n}" for n in ids)), rows)
     first_frames = about["frame_index"][about["added_at"]]
     areas = np.diff(about["footprint_indptr"])
-    cells = zip(ids, *about["centres"].T, areas, first_frames, strict=True)
-    _write(folder / "cells.csv", ("cell", "y", "x", "pixels", "first_frame"), cells)
+    marks = [1 * about[mark] for mark in MARKS]
+    cells = zip(ids, *about["centres"].T, areas, first_frames, *marks, strict=True)
+    _write(folder / "cells.csv", ("cell", "y", "x", "pixels", "first_frame", *MARKS), cells)
     motion = zip(when, *about["shifts"].T, about["confidence"], 1 * about["flagged"], strict=True)
     header = "frame", "seconds", "shift_y", "shift_x", "confidence", "flagged"
     _write(folder / "frames.csv", header, ((*start, *rest) for start, *rest in motion))
 
 
-def _events(recording: Recording) -> Iterable[tuple[Any, ...]]:
+def _events(experiment: Experiment, recording: SalvagedRecording) -> Iterable[tuple[Any, ...]]:
     """The messages that hold no array, such as stimuli, and what frames say of themselves."""
     for output, kind in recording.outputs.items():
-        for message in recording.messages(output) if kind not in ("Outcome", "None") else ():
-            value = message.value
+        node, port = output.rsplit(".", 1)
+        is_listed = kind not in ("Outcome", "None") and not port.startswith("_")
+        for sent in recording._sent(node, port) if is_listed else ():
+            if sent.value is None:
+                continue
+            at, value = sent.time, recording.without_pixels(sent.value)
             if isinstance(value, Frame):
-                value = {"index": value.index, "time": value.time}
-            elif not message.is_kept or any(array.ndim for array in pack(value).arrays):
-                break
-            yield message.time, output, message.stamp.origin, message.stamp.seq, as_text(value)
+                at, value = sent.stamp.time, {"index": value.index, "time": value.time}
+            elif any(block.shape for block in sent.value.blocks):
+                continue
+            seconds = experiment.after_cause(at, at - sent.stamp.time, sent.stamp.seq)
+            yield f"{seconds:.6f}", output, sent.stamp.origin, sent.stamp.seq, as_text(value)
 
 
 def _write(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
-    with path.open("x", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
+    with path.open("x", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        writer = CsvWriter(file)
         writer.writerow(header)
         writer.writerows(rows)

@@ -3,12 +3,14 @@
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
-from ranvier.pipeline import InputError
+from ranvier.pipeline import InputError, notice
 
-from .experiment import Clock, open_experiment
+from .experiment import Experiment, open_experiment
 from .nwb import Metadata, write_nwb
 from .tables import write_tables
+from .timeline import Clock
 
 FORMAT_VERSION = 1
 NWB_NAME = "session.nwb"
@@ -25,13 +27,29 @@ def export(folder: Path, out: Path, clock: Clock | None, metadata: Metadata | No
         draft = Path(scratch, "draft")
         draft.mkdir()
         experiment = open_experiment(folder, clock, Path(scratch, "stores"))
+        if not (experiment and (experiment.planes or experiment.commands or experiment.recording)):
+            why = "".join(f" {text}" for text in experiment.losses) if experiment else ""
+            raise InputError(f"{folder} holds neither calcium results nor a recording.{why}")
         write_tables(experiment, draft)
-        about = {"format": "ranvier export", "format_version": FORMAT_VERSION}
-        text = json.dumps(about | {"clock": experiment.clock}, indent=2)
-        (draft / "export.json").write_text(text + "\n", encoding="utf-8")
         if metadata:
             write_nwb(experiment, metadata, draft / NWB_NAME)
+        text = json.dumps(_describe(experiment), indent=2)
+        (draft / "export.json").write_text(text + "\n", encoding="utf-8")
         out.mkdir(exist_ok=True)
         for path in list(draft.iterdir()):
             path.rename(out / path.name)
+    for text in experiment.losses:
+        notice(text)
     return sorted(path.relative_to(out).as_posix() for path in out.rglob("*") if path.is_file())
+
+
+def _describe(experiment: Experiment) -> dict[str, Any]:
+    return {
+        "format": "ranvier export",
+        "format_version": FORMAT_VERSION,
+        "clock": experiment.planes[0].clock if experiment.planes else "arrival",
+        "started": experiment.started and experiment.started.isoformat(),
+        "ended": experiment.ended,
+        "missing": [*experiment.losses],
+        "notices": [{"node": raised.node, "text": raised.text} for raised in experiment.notices],
+    }

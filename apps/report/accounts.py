@@ -10,8 +10,8 @@ from matplotlib.ticker import FuncFormatter
 from ranvier.pipeline import Histogram, Stats
 from ranvier.sinks.view.table import figure as three_digits
 
+from ..export.experiment import Experiment
 from .document import Document
-from .findings import Findings
 from .imaging import WIDTH, missing_frames
 
 _MOST_HISTOGRAMS = 12
@@ -56,6 +56,11 @@ def add_latency(document: Document, stats: Stats, period: float | None) -> None:
     )
 
 
+def _when(experiment: Experiment, time: float) -> str:
+    is_timed = experiment.planes or experiment.recording
+    return f"{experiment.seconds(time):.2f}" if is_timed else "–"
+
+
 def _spread(histogram: Histogram) -> list[str]:
     return [three_digits(1e3 * histogram.percentile(percent)) for percent in (50, 99, 100)]
 
@@ -64,8 +69,8 @@ def _listed(reasons: Counter[str]) -> str:
     return ", ".join(f"{count} {reason}" for reason, count in reasons.items())
 
 
-def add_drops(document: Document, findings: Findings) -> None:
-    edges = findings.stats.edges if findings.stats else {}
+def add_drops(document: Document, experiment: Experiment) -> None:
+    edges = experiment.stats.edges if experiment.stats else {}
     if edges:
         total = sum(edge.dropped for edge in edges.values())
         document.say(f"{total} of {sum(e.sent for e in edges.values())} messages were dropped.")
@@ -75,16 +80,16 @@ def add_drops(document: Document, findings: Findings) -> None:
         )
     else:
         document.say("No final counts were kept for this run.")
-    if findings.recording and (drops := findings.recording.drops()):
-        rows = ([findings.when(time), *rest] for time, *rest in drops)
+    if experiment.recording and (drops := experiment.recording.drops()):
+        rows = ([_when(experiment, time), *rest] for time, *rest in drops)
         document.table(("seconds", "edge", "why", "messages"), rows)
-    for plane in findings.planes:
+    for plane in experiment.planes:
         if gaps := missing_frames(plane):
             missing = f"frames missing from {plane.name or 'the traces'}"
             document.table(("seconds", missing), ([f"{at:.2f}", count] for at, count in gaps))
 
 
-def add_restarts(document: Document, findings: Findings, stats: Stats) -> None:
+def add_restarts(document: Document, experiment: Experiment, stats: Stats) -> None:
     faults = sorted((f.time, name, f) for name, node in stats.nodes.items() for f in node.faults)
     if not faults:
         document.say("No node was restarted.")
@@ -92,16 +97,16 @@ def add_restarts(document: Document, findings: Findings, stats: Stats) -> None:
     document.table(
         ("seconds", "node", "why", "back after, s"),
         (
-            [findings.when(time), name, reason, "never" if back is None else f"{back:.2f}"]
+            [_when(experiment, time), name, reason, "never" if back is None else f"{back:.2f}"]
             for time, name, (_, reason, back) in faults
         ),
     )
 
 
-def add_commands(document: Document, findings: Findings) -> None:
+def add_commands(document: Document, experiment: Experiment) -> None:
     counts = Counter(
         (name, command.result, command.reason)
-        for name, commands in findings.commands.items()
+        for name, commands in experiment.commands.items()
         for command in commands
         if command.result != "safe"
     )
@@ -111,12 +116,12 @@ def add_commands(document: Document, findings: Findings) -> None:
         document.say("No command was given.")
 
 
-def add_changes(document: Document, findings: Findings) -> None:
-    changes = findings.recording.changes() if findings.recording else []
+def add_changes(document: Document, experiment: Experiment) -> None:
+    changes = experiment.recording.changes() if experiment.recording else []
     if changes:
         document.heading("Changes")
         rows = (
-            [findings.when(change.time), f"{change.node}.{name}", _as_typed(value)]
+            [_when(experiment, change.time), f"{change.node}.{name}", _as_typed(value)]
             for change in changes
             for name, value in change.parameters.items()
         )

@@ -7,6 +7,8 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from matplotlib.figure import Figure
 
+from ranvier.pipeline.text import printable
+
 OPENING = "<!doctype html>\n<!-- ranvier report -->\n"
 _MOST_ROWS, _OPEN_ROWS = 500, 30
 _STYLE = """
@@ -23,6 +25,7 @@ dl { display: flex; flex-wrap: wrap; gap: 0.8em 2.4em; }
 dt { color: #59636e; }
 dd { margin: 0; font-size: 24px; font-weight: bold; }
 .bad { padding: 0.6em 1em; background: #ffebe9; white-space: pre-wrap; }
+.notices { padding: 0.6em 1em 0.6em 2em; background: #fff8c5; white-space: pre-wrap; }
 """
 
 
@@ -44,6 +47,12 @@ class Document:
 
     def say(self, text: str, is_bad: bool = False) -> None:
         SubElement(self._body, "p", {"class": "bad"} if is_bad else {}).text = text
+
+    def notices(self, texts: list[str]) -> None:
+        if texts:
+            listed = SubElement(self._body, "ul", {"class": "notices"})
+            for text in texts:
+                SubElement(listed, "li").text = text
 
     def headlines(self, figures: dict[str, object]) -> None:
         listed = SubElement(self._body, "dl")
@@ -73,4 +82,4 @@ class Document:
         SubElement(self._body, "img", src=source, alt=description)
 
     def __str__(self) -> str:
-        return OPENING + tostring(self._root, "unicode", method="html") + "\n"
+        return printable(OPENING + tostring(self._root, "unicode", method="html") + "\n")

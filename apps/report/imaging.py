@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ranvier.sinks.calcium.results import columns
 
 from ..calcium.picture import draw_contours
-from ..export.experiment import Plane
+from ..export.timeline import Plane
 from .document import Document
 
 WIDTH = 10.4
@@ -26,12 +26,20 @@ def missing_frames(plane: Plane) -> list[tuple[float, int]]:
 def add_cells(document: Document, plane: Plane) -> None:
     ids, cells = plane.about["ids"].tolist(), plane.store.cells()
     if not cells.image.size:
-        document.say("The run ended within its start-up batch, before any cell could be found.")
+        early = "The run ended within its start-up batch, before any cell could be found."
+        document.say(f"{len(ids)} cells, whose footprints are unknown." if ids else early)
         return
+    retired = plane.about["ids"][plane.about["retired"]].tolist()
     document.say(f"{len(ids)} cells, on the view when none is active.")
+    if retired:
+        document.say(
+            "Retired later, but kept for their part in a stimulus, and drawn in blue: "
+            f"{', '.join(map(str, retired))}."
+        )
     figure = Figure(figsize=(WIDTH, 6.4), layout="constrained")
     picture, growth = figure.subplots(1, 2, width_ratios=[5, 3])
-    draw_contours(picture, cells, dict.fromkeys(ids, "gold"), ids[:_MOST_NUMBERED])
+    colours = dict.fromkeys(ids, "gold") | dict.fromkeys(retired, "deepskyblue")
+    draw_contours(picture, cells, colours, ids[:_MOST_NUMBERED] + retired)
     found = [plane.seconds[0], *np.sort(plane.seconds[plane.about["added_at"]]), plane.seconds[-1]]
     growth.step(found, [*range(len(ids) + 1), len(ids)], where="post")
     growth.set(xlabel="seconds", ylabel="cells found", box_aspect=1)
@@ -41,7 +49,7 @@ def add_cells(document: Document, plane: Plane) -> None:
 def add_traces(document: Document, plane: Plane, stimuli: list[float]) -> None:
     ids = plane.about["ids"]
     seconds, peaks, frames = _peaks(plane)
-    binned = f" Each point is the highest of {frames} frames." * (frames > 1)
+    binned = f" Each point is the highest of up to {frames} frames." * (frames > 1)
     marks = " Orange lines are stimuli." * bool(stimuli)
     document.say(f"ΔF/F of the liveliest cells, and of all. Blank is unknown.{binned}{marks}")
     known = np.nan_to_num(peaks)
@@ -67,13 +75,19 @@ def add_traces(document: Document, plane: Plane, stimuli: list[float]) -> None:
 
 def _peaks(plane: Plane) -> tuple[NDArray[np.float64], NDArray[np.float32], int]:
     """Times, cells by times, and the frames to a time. A long run needs no more memory."""
-    index, ids = plane.about["frame_index"], plane.about["ids"]
-    first, span = index.min(), np.ptp(index)
-    frames = int(span // _COLUMNS + 1)
-    peaks = np.full((span // frames + 1, len(ids)), np.nan, np.float32)
-    for at, dff in zip((index - first) // frames, columns(plane.store, "dff", ids), strict=True):
-        np.fmax(peaks[at], dff, out=peaks[at])
-    return np.interp(first + frames * np.arange(len(peaks)), index, plane.seconds), peaks.T, frames
+    ids, first = plane.about["ids"], plane.seconds.min()
+    steps = np.diff(plane.seconds)
+    period = float(np.median(steps[steps > 0])) if (steps > 0).any() else 1 / plane.store.fps
+    frames = int(np.ptp(plane.seconds) / period // _COLUMNS + 1)
+    # Even in time, so that a pause is blank. A frame's jitter is no pause.
+    places = np.rint((plane.seconds - first) / period).astype(int) // frames
+    is_brief = (steps < 1.9 * period) & (np.diff(places) == 2)
+    peaks = np.full((places.max() + 1, len(ids)), np.nan, np.float32)
+    spread = zip(places, [False, *is_brief], columns(plane.store, "dff", ids), strict=True)
+    for at, is_late, dff in spread:
+        bins = peaks[at - is_late : at + 1]
+        np.fmax(bins, dff, out=bins)
+    return first + frames * period * np.arange(len(peaks)), peaks.T, frames
 
 
 def add_motion(document: Document, plane: Plane) -> None:

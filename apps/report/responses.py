@@ -12,15 +12,15 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from ranvier.sinks.actuators.log import MAY_HAVE_FIRED, Command
 from ranvier.sinks.calcium.results import columns
 
 from ..calcium.picture import draw_contours
-from ..export.experiment import Command, Plane
+from ..export.timeline import Plane
 from .document import Document
 from .imaging import WIDTH
 
 _BEFORE, _AFTER, _COMPARED = 1.0, 2.0, 0.5
-_LOGGED_TO = 1e-5  # seconds
 _PLACE = re.compile(r"\((-?[\d.]+(?:e[-+]\d+)?), (-?[\d.]+(?:e[-+]\d+)?)\)")
 Floats = NDArray[np.floating[Any]]
 
@@ -42,13 +42,12 @@ class Response(NamedTuple):
 
 
 def find_trials(plane: Plane, commands: list[Command], are_aimed_here: bool) -> list[Trial]:
-    """The commands that were carried out or, in a dry run, would have been."""
+    """The commands that were carried out, may have been or, in a dry run, would have been."""
     about, trials = plane.about, []
     radius = np.sqrt(np.diff(about["footprint_indptr"]) / np.pi)
     for command in commands:
-        caused = command.time - (command.age or 0) + _LOGGED_TO
-        row = int(np.searchsorted(plane.arrivals, caused, "right")) - 1
-        if command.result in ("sent", "dry run") and row >= 0:
+        row = plane.row_at(command.time - (command.age or 0))
+        if command.result in ("sent", "failed", "dry run") and row >= 0:
             is_aimed = are_aimed_here and command.command.startswith("Stimulus(") and len(radius)
             targets = set()
             for place in _PLACE.findall(command.command) if is_aimed else ():
@@ -68,7 +67,11 @@ def window_of(plane: Plane) -> NDArray[np.int64]:
 
 def measure(plane: Plane, trials: list[Trial]) -> Iterator[Response]:
     """In one pass over the store, which holds no more than a window of it."""
-    index, ids, window = plane.about["frame_index"], plane.about["ids"], window_of(plane)
+    ids, window = plane.about["ids"], window_of(plane)
+    # A pause counts as the frames that would have filled it.
+    numbered, timed = np.diff(plane.about["frame_index"]), np.diff(plane.seconds) * plane.store.fps
+    is_pause = timed - numbered > _COMPARED * plane.store.fps
+    index = np.cumsum([0, *np.where(is_pause, np.rint(timed).astype(int), numbered)])
     reach = max(round(_COMPARED * plane.store.fps), 1)
     before, after = (window <= 0) & (window > -reach), (window > 0) & (window <= reach)
     recent: deque[tuple[int, Floats]] = deque(maxlen=len(window))
@@ -129,12 +132,14 @@ def add_responses(document: Document, plane: Plane, trials: list[Trial]) -> None
 
     by_cell = ScalarMappable(_about_zero(rise := _mean(rises, 0)), "coolwarm")
     colours = dict(zip(ids.tolist(), by_cell.to_rgba(np.nan_to_num(rise)), strict=True))
-    draw_contours(axes["C"], plane.store.cells(), colours, ids[aimed].tolist())
-    darkest, brightest = axes["C"].images[0].get_clim()
-    axes["C"].images[0].set_clim(darkest, 2 * brightest - darkest)  # dimmed, for the colours
-    axes["C"].collections[0].set_linewidth(2)
-    axes["C"].set_title("Each cell's mean rise" + "; targets are numbered" * bool(aimed))
-    figure.colorbar(by_cell, ax=axes["C"], shrink=0.7)
+    axes["C"].set_visible(bool(plane.about["image"].size))
+    if axes["C"].get_visible():
+        draw_contours(axes["C"], plane.store.cells(), colours, ids[aimed].tolist())
+        darkest, brightest = axes["C"].images[0].get_clim()
+        axes["C"].images[0].set_clim(darkest, 2 * brightest - darkest)  # dimmed, for the colours
+        axes["C"].collections[0].set_linewidth(2)
+        axes["C"].set_title("Each cell's mean rise" + "; targets are numbered" * bool(aimed))
+        figure.colorbar(by_cell, ax=axes["C"], shrink=0.7)
     document.figure(figure, "The response around each stimulus")
 
     header = "stimulus", "seconds", "frame", "latency, ms", "result", "targets", "their rise"
@@ -155,7 +160,7 @@ def _row(plane: Plane, number: int, trial: Trial, rises: Floats) -> list[object]
         f"{plane.seconds[row]:.2f}",
         plane.about["frame_index"][row],
         "–" if command.age is None else f"{1e3 * command.age:.1f}",
-        command.result,
+        MAY_HAVE_FIRED if command.result == "failed" else command.result,
         ", ".join(map(str, plane.about["ids"][targets])) or "–",
         *("–" if np.isnan(mean) else f"{mean:+.2f}" for mean in means),
     ]

@@ -33,6 +33,8 @@ from .stack import Stack, is_picture
 
 KEPT_BYTES = 64 << 10
 """Of a larger message that a replay can compute again, only a digest is kept."""
+_RETAINED_PER_SECOND = 256 << 10
+"""Bytes of larger messages that a retained output keeps, so that a killed run has a recent one."""
 _LARGEST_ENTRY = 2 << 30
 _STACKS_PER_OUTPUT = 8
 _PENDING_LIMIT = 64
@@ -62,6 +64,8 @@ class Journal(Observer):
         self._pending: list[_Unwritten] = []
         self._stacks: dict[str, dict[Any, Stack]] = {}
         self._drops_noted: dict[object, Counter[str]] = {}
+        outputs = runner.node._layout.outputs.items()
+        self._kept_at = {name: now() for name, port in outputs if port._retain}
         self._last_turn = 0.0
         self._period = 0.0
         self._name = ""
@@ -179,8 +183,18 @@ class Journal(Observer):
     def _write(self, *last: events.Event) -> None:
         unwritten: list[_Unwritten] = [*self._pending, *last]
         self._pending.clear()
-        entries = [_summarise(*each) if isinstance(each, tuple) else each for each in unwritten]
+        entries = [
+            self._summarise(*each) if isinstance(each, tuple) else each for each in unwritten
+        ]
         self._append(b"".join(map(events.encode, entries)))
+
+    def _summarise(self, time: float, port: str, stamp: Stamp, parcel: Parcel) -> events.Sent:
+        size, earned = _bytes_in(parcel), (now() - self._kept_at.get(port, math.inf))
+        is_kept = size <= max(KEPT_BYTES, earned * _RETAINED_PER_SECOND)
+        value = events.value_of(parcel) if is_kept and not _beyond_recording(parcel) else None
+        if value and size > KEPT_BYTES:
+            self._kept_at[port] = now()
+        return events.Sent(time, port, parcel.serial, stamp, events.digest_of(parcel), value)
 
     def _append(self, data: bytes) -> None:
         if self._name and not self._is_broken:
@@ -238,12 +252,6 @@ def _beyond_recording(parcel: Parcel) -> str | None:
     if parcel.on_device:
         return "a CUDA array; copy it to the host"
     return "over 2 GiB at once" if _bytes_in(parcel) > _LARGEST_ENTRY else None
-
-
-def _summarise(time: float, port: str, stamp: Stamp, parcel: Parcel) -> events.Sent:
-    is_kept = _bytes_in(parcel) <= KEPT_BYTES and not parcel.on_device
-    value = events.value_of(parcel) if is_kept else None
-    return events.Sent(time, port, parcel.serial, stamp, events.digest_of(parcel), value)
 
 
 def _picture_in(parcel: Parcel) -> int | None:

@@ -32,7 +32,7 @@ class Message(NamedTuple):
     stamp: Stamp
     value: Any
     is_kept: bool
-    """False for a large computed message, whose value is None here; `replay` computes it again."""
+    """False for a large message that `replay` can compute again. Its value is None here."""
 
 
 class Call(NamedTuple):
@@ -87,7 +87,7 @@ class Recording:
             for port, kind in node["outputs"].items()
         }
         """The name of each output's type, by "node.port"."""
-        ending = self._read_json("end.json") if (self.folder / "end.json").exists() else None
+        ending = self._read_ending()
         self.stats = None if ending is None else stats_from_plain(ending)
         """The final counts and times. None if the run was killed or is still going."""
         self.failures: list[tuple[str, str]] = [
@@ -186,6 +186,9 @@ class Recording:
             if len(data) < size:
                 raise RecordingError(f"{path} has been cut short; was it copied in full?")
         return np.ndarray(block.shape, dtype, data)
+
+    def _read_ending(self) -> dict[str, Any] | None:
+        return self._read_json("end.json") if (self.folder / "end.json").exists() else None
 
     def _read_json(self, name: str) -> dict[str, Any]:
         try:

@@ -17,12 +17,13 @@ from ..graph import Graph
 from ..node import Node
 from ..notices import Notice, notice
 from ..payload import Parcel, pack
-from ..plan import Edge, Plan
+from ..plan import Edge, Placed, Plan
 from ..replicas import copies_of
 from ..runtime.inbox import Sealed
 from ..runtime.outlet import LocalOutlet
 from ..runtime.replica_runner import make_runner
 from ..runtime.runner import Runner
+from ..sharing import streams
 from ..stamp import Stamp
 from . import events
 from .cast import class_to_run, make_edges, make_node, make_nodes, why_undeclared
@@ -50,8 +51,6 @@ class Outcome:
     """The nodes that stopped early, because a message that they had handled was not to be had."""
     played: list[str] = field(default_factory=list)
     """The nodes that were not run, for want of a declaration. What they sent live was used."""
-    notices: list[Notice] = field(default_factory=list)
-    """Those of the replay, and of the nodes that it ran."""
 
 
 def replay(
@@ -75,20 +74,7 @@ def replay(
     Raises RecordingError, InputError for a change that cannot be made, and NodeError if a node
     fails where it had not.
     """
-    outcome = replay_quietly(Recording(folder), graph, changes, out, on_message)
-    for raised in outcome.notices:
-        notice(raised)
-    return outcome
-
-
-def replay_quietly(
-    recording: Recording,
-    graph: Graph | None,
-    changes: Mapping[str, Mapping[str, Any]] | None,
-    out: str | os.PathLike[str] | None,
-    listener: Listener | None,
-) -> Outcome:
-    """`replay`, for a caller that shows the notices itself."""
+    recording = Recording(folder)
     changes = {
         copy: parameters
         for name, parameters in (changes or {}).items()
@@ -97,18 +83,22 @@ def replay_quietly(
     with contextlib.ExitStack() as stack:
         out = Path(out or stack.enter_context(tempfile.TemporaryDirectory())).absolute()
         nodes = make_nodes(recording, graph, changes, out)
+        edges = make_edges(recording, graph, nodes)
+        if (shared := _shared(changes, nodes, edges)) != changes:
+            changes, nodes = shared, make_nodes(recording, graph, shared, out)
         out.mkdir(parents=True, exist_ok=True)
-        stage = Stage(recording, make_edges(recording, graph, nodes), nodes, changes, listener)
+        stage = Stage(recording, edges, nodes, changes, on_message)
         stage.run()
     played = {
         name: why
         for name in recording.graph["nodes"]
         if name not in nodes and (why := why_undeclared(recording, name))
     }
-    notices = [_played(stage, name, why) for name, why in played.items()] + stage.notices
+    for raised in [_played(stage, name, why) for name, why in played.items()] + stage.notices:
+        notice(raised)
     rerun = [name for name in nodes if name in stage.free]
     counts = stage.compared, stage.difference, stage.sent
-    return Outcome(*counts, rerun, stage.cut_short, [*played], notices)
+    return Outcome(*counts, rerun, stage.cut_short, [*played])
 
 
 def recompute(recording: Recording, names: Iterable[str], listener: Listener) -> Outcome:
@@ -123,6 +113,20 @@ def recompute(recording: Recording, names: Iterable[str], listener: Listener) ->
         stage = Stage(recording, make_edges(recording, None, nodes), nodes, {}, listener)
         stage.run()
     return Outcome(stage.compared, stage.difference, stage.sent, [], stage.cut_short)
+
+
+def _shared(
+    changes: Mapping[str, Mapping[str, Any]], nodes: dict[str, Node], edges: dict[str, Edge]
+) -> dict[str, dict[str, Any]]:
+    """A parameter that the nodes of a stream agree on, such as `fps`, changes in all of them."""
+    plan = Plan({name: Placed(node, name) for name, node in nodes.items()}, [*edges.values()])
+    spread = {name: dict(changed) for name, changed in changes.items()}
+    for name, changed in changes.items():
+        for key, value in changed.items():
+            for stream in streams(plan, key):
+                for other in stream if name in stream else ():
+                    spread.setdefault(other, {}).setdefault(key, value)
+    return spread
 
 
 def _played(stage: "Stage", name: str, why: str) -> Notice:

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from command_kit import ranvier
 
+from ranvier.sinks.calcium.store import Store
+
 ANIMAL = "--subject", "m1", "--species", "Mus musculus", "--sex", "F", "--age", "P90D"
 EXAMPLE = Path(__file__).parents[2] / "examples" / "closed_loop.toml"
 
@@ -82,12 +84,12 @@ def test_a_killed_run_is_exported_by_arrival_times(run, tmp_path):
         cut.write_bytes(cut.read_bytes()[:-20])
     assert ranvier("export", killed, "--clock", "arrival", *ANIMAL) == 0
     seconds = [float(row["seconds"]) for row in table(killed / "export" / "frames.csv")]
-    with np.load(run / "out" / "results.npz") as results:
-        assert seconds == pytest.approx(results["times"][:-1], abs=1e-6)
+    stamps = Store(run / "out" / "store").timing().stamps
+    assert seconds == pytest.approx(stamps[:-1] - stamps[0], abs=1e-6)
     assert "there already" in ranvier("export", killed)
 
 
-def test_activity_too_large_to_record_is_computed_again(run, tmp_path, monkeypatch):
+def test_what_was_too_large_to_record_is_computed_again(run, tmp_path, monkeypatch):
     from ranvier.pipeline.recording import Recording
 
     assert ranvier("export", run / "recording", "--out", tmp_path / "kept") == 0
@@ -123,17 +125,17 @@ def test_bad_input_writes_nothing(tmp_path, options, words):
 def test_an_export_states_its_format(run, tmp_path):
     assert ranvier("export", run / "out", "--out", tmp_path) == 0
     about = json.loads((tmp_path / "export.json").read_text())
-    assert (about["format_version"], about["clock"]) == (1, "frames")
+    assert (about["format_version"], about["clock"]) == (1, "instrument")
 
 
 @pytest.mark.parametrize(
     ("right", "wrong", "words"),
     [
         (",", ";", "no column 'version'.*spreadsheet"),
-        ("\n1,", "\n2,", "line 2: .*later Ranvier"),
+        ("\n2,", "\n3,", "line 2: .*later Ranvier"),
         (",safe,start", ",Safe,start", "line 2: result must be one of"),
         (",start,,,,", ",start", "line 2: it has too few columns"),
-        (",start,,,,", ",start,,,nan,", "line 2: age_ms must be a plain number"),
+        (",start,,,,", ",start,,,x,", "line 2: age_ms must be a plain number"),
     ],
 )
 def test_a_changed_log_is_refused_with_the_cause(run, tmp_path, right, wrong, words):

@@ -9,7 +9,7 @@ from command_kit import ranvier
 from graph_kit import PATIENCE
 from view_kit import activity, cells
 
-from ranvier.apps.session import write_summary
+from ranvier.apps.shell.folder import write_summary
 from ranvier.operators.calcium import Trigger
 from ranvier.pipeline import Activity, Cells, Graph, Input, Node, Output, every, launch, on
 from ranvier.sinks import CalciumResults, SerialTtl
@@ -73,7 +73,7 @@ def folders(tmp_path_factory):
     tissue, results = graph.add("tissue", Tissue()), graph.add("results", CalciumResults(out, 10))
     trigger = graph.add("trigger", Trigger(0, targets=2, fps=10))
     log = out / "laser.commands.csv"
-    laser = SerialTtl("none", dry_run=True, deadline=PATIENCE, max_rate=1e9, log=log)
+    laser = SerialTtl("none", duration=1e-9, dry_run=True, deadline=PATIENCE, max_rate=1e9, log=log)
     graph.connect(tissue.found, results.cells)
     for taker in results.activity, trigger.activity:
         graph.connect(tissue.activities, taker)
@@ -114,7 +114,8 @@ def test_bad_input_is_named_and_nothing_is_overwritten(folders, tmp_path):
     assert "neither a run's results nor a recording" in ranvier("report", tmp_path)
     summary = tmp_path / "summary.json"
     summary.write_text("[")
-    assert "summary.json is damaged" in ranvier("report", tmp_path)
+    assert ranvier("report", tmp_path) == 0
+    assert "summary.json is cut short or damaged" in Report(tmp_path / "report.html").text
     summary.write_text(json.dumps({"format_version": 2}))
     assert "a later Ranvier" in ranvier("report", tmp_path)
     assert "is no report" in ranvier("report", folders / "results", "--out", summary)

@@ -201,7 +201,7 @@ def test_the_reader_gives_counts_changes_drops_calls_and_results(recorded):
     assert [call.stamp.seq for call in recording.calls("laser")] == fired
     assert [message.value for message in recording.messages("trigger.pulses")] == fired
     *earlier, last = recording.messages("learner.models")
-    assert not any(message.is_kept for message in earlier)
+    assert not all(message.is_kept for message in earlier)
     assert last.value[0] == last.stamp.seq
     with pytest.raises(RecordingError, match=r"Did you mean 'meter\.levels'"):
         recording.messages("meter.level")
@@ -265,7 +265,7 @@ def test_the_command_reruns_with_another_value_and_reports_a_difference(
     assert replay_and_report(run, ["trigger.threshold=2"], None, tmp_path / "a", view=False)
     counts = json.loads((tmp_path / "a/summary.json").read_text())["outputs"]["trigger.pulses"]
     assert counts["recorded"] > counts["replayed"] == 0
-    for settings, words in [(["threshold"], "NODE.PARAMETER=VALUE"), ([], "is not empty")]:
+    for settings, words in [(["threshold"], "NODE.PARAMETER=VALUE"), ([], "holds an earlier run")]:
         with pytest.raises(InputError, match=words):
             replay_and_report(run, settings, None, tmp_path / "a", view=False)
     monkeypatch.setattr(Trigger, "decide", lambda self, level: None)

@@ -1,0 +1,237 @@
+"""A recording's calcium results and commands. No user's code is imported or run for them."""
+
+import dataclasses
+import datetime
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ranvier.pipeline import Activity, Cells, Frame, InputError, RanvierError, Stamp
+from ranvier.pipeline.activity import CellsUsed
+from ranvier.pipeline.recording import Recording, events
+from ranvier.pipeline.recording.rerun import recompute
+from ranvier.sinks.actuators.log import MAY_HAVE_FIRED, Command, Outcome, as_text
+from ranvier.sinks.calcium.store import Store, StoreWriter
+
+from .salvage import Losses, SalvagedRecording, with_unknown_cells
+
+_FILES = "ranvier.sources.movie:Movie", "ranvier.sources.pictures:Pictures"
+
+
+def outputs_of(recording: Recording, kind: type) -> list[str]:
+    return [output for output, name in recording.outputs.items() if name == kind.__name__]
+
+
+def is_live(recording: Recording, nodes: list[str] | None = None) -> bool:
+    described = recording.graph["nodes"]
+    told = [node["parameters"].get("realtime") for node in described.values()]
+    if len(stated := {answer for answer in told if isinstance(answer, bool)}) == 1:
+        return stated.pop()
+    return not any(described[name]["class"] in _FILES for name in nodes or described)
+
+
+def fill_stores(recording: SalvagedRecording, scratch: Path, losses: Losses) -> dict[str, Store]:
+    stores, outputs = {}, outputs_of(recording, Activity)
+    for number, output in enumerate(outputs):
+        if _Filler(recording, output, losses).fill(scratch / str(number)):
+            # `ranvier calcium` names its nodes "plane0 extract".
+            name = re.sub(r"[^\w\- ]", "_", _node_of(output).removesuffix(" extract"))
+            name += f" {number}" * (name in stores)
+            stores[name if len(outputs) > 1 else ""] = Store(scratch / str(number))
+    return stores
+
+
+def _node_of(output: str) -> str:
+    return output.rpartition(".")[0]
+
+
+class _Filler:
+    """Puts one output's activity into a store, with the cells that go with it."""
+
+    def __init__(self, recording: SalvagedRecording, output: str, losses: Losses) -> None:
+        self._recording, self._output, self._losses = recording, output, losses
+        self._near = near = recording._upstream(_node_of(output))
+        found = [o for o in outputs_of(recording, Cells) if _node_of(o) in near]
+        self._cells_output = found[0] if found else None
+        self._used: list[CellsUsed] = [
+            message.value
+            for used in outputs_of(recording, CellsUsed)
+            if _node_of(output) in recording._upstream(_node_of(used))
+            for message in recording.messages(used)
+            if isinstance(message.value, CellsUsed)
+        ]
+        self._wanted = {cell for used in self._used for cell in used.watched + used.targets}
+        self._holders: dict[int | None, Cells] = {}
+        """The latest cells that had each wanted id and, under None, the latest of all."""
+        self._frame_times: dict[tuple[str, int], float] | None = None
+        self._last: Activity | None = None
+        self._written = 0
+
+    def fill(self, folder: Path) -> bool:
+        """False if there is no activity."""
+        self._store = StoreWriter(folder)
+        try:
+            lacks_activity, lacks_cells = self._read()
+            if lacks_activity or lacks_cells or self._lacks_a_used_cell():
+                lacks_cells &= not self._compute_again(lacks_activity, lacks_cells)
+            if self._last is None:
+                return False
+            latest = self._holders.pop(None, None)
+            for cells in sorted({*self._holders.values()}, key=lambda cells: cells.version):
+                self._store.replace_cells(cells)
+            if lacks_cells or latest is None:
+                known = 0 if latest is None else len(latest.ids)
+                latest = with_unknown_cells(latest, self._last.traces, self._last.centres)
+                if unknown := len(latest.ids) - known:
+                    self._losses.add(f"The recording lacks the footprints of {unknown} cells.")
+            self._store.replace_cells(latest)
+            for used in self._used:
+                self._store.mark_used(used)
+            return True
+        finally:
+            self._store.close()
+
+    def _read(self) -> tuple[bool, bool]:
+        """Whether some activity, and whether the last cells, were too large to keep."""
+        self._has_all_cells, lacks_cells = True, False
+        for message in self._recording.messages(self._cells_output) if self._cells_output else ():
+            self._keep(message.value)
+            self._has_all_cells &= message.is_kept
+            lacks_cells = not message.is_kept
+        for message in self._recording.messages(self._output):
+            if not message.is_kept:
+                return True, lacks_cells
+            self._append(message.value, message.stamp)
+        return False, lacks_cells
+
+    def _lacks_a_used_cell(self) -> bool:
+        return not (self._has_all_cells or self._holders.keys() >= self._wanted)
+
+    def _compute_again(self, lacks_activity: bool, lacks_cells: bool) -> bool:
+        """Whether the replay got as far as the recording."""
+        print("Computing again what was too large to record.", file=sys.stderr)
+        seen, kept, latest = 0, self._written, self._holders.get(None)
+
+        def take(output: str, stamp: Stamp, value: Any) -> None:
+            nonlocal seen
+            if output == self._cells_output:
+                self._keep(value)
+            elif output == self._output and lacks_activity and (seen := seen + 1) > kept:
+                self._append(value, stamp)
+
+        try:
+            outcome = recompute(self._recording, self._near, take)
+            if outcome.difference:
+                self._losses.add(
+                    "What was too large to record has been computed again, and may not be what "
+                    f"the run had. The first difference is in {outcome.difference}."
+                )
+            needed = [self._output] * lacks_activity + [self._cells_output or ""] * lacks_cells
+            short = [o for o in needed if outcome.sent[o] < self._count(o)]
+            why = "that would need code of yours, or messages that were not kept" * bool(short)
+        except RanvierError as error:
+            why = str(error)
+        if why:
+            lost = (
+                f"the traces after {self._written} frames" if lacks_activity else "the footprints"
+            )
+            self._losses.add(f"Too large to record, {lost} cannot be computed again: {why}.")
+        if latest and (not lacks_cells or latest.version > self._holders[None].version):
+            self._holders[None] = latest
+        return not why
+
+    def _count(self, output: str) -> int:
+        return sum(1 for _ in self._recording._sent(*output.rsplit(".", 1)))
+
+    def _keep(self, cells: object) -> None:
+        if isinstance(cells, Cells):
+            self._holders |= dict.fromkeys([None, *self._wanted & {*cells.ids.tolist()}], cells)
+
+    def _append(self, activity: object, stamp: Stamp) -> None:
+        if isinstance(activity, Activity):  # and not a user's class of that name
+            since_start = datetime.timedelta(seconds=stamp.time - self._recording.start_time)
+            self._last = self._timed(activity, stamp)
+            self._store.append(self._last, stamp.time, self._recording.started + since_start)
+            self._written += 1
+
+    def _timed(self, activity: Activity, stamp: Stamp) -> Activity:
+        """For the activity of the first release and of users' nodes, which has no time or rate."""
+        if activity.clock and activity.fps:
+            return activity
+        nodes = self._recording.graph["nodes"]
+        rates = activity.fps, *(nodes[name]["parameters"].get("fps") for name in self._near)
+        fps = next((rate for rate in rates if isinstance(rate, int | float) and rate > 0), None)
+        if fps is None:
+            node = _node_of(self._output)
+            raise InputError(f"no node at or before '{node}' has an fps, so it cannot be exported")
+        if self._frame_times is None:
+            self._frame_times = self._read_frame_times(stamp.origin)
+        if activity.clock:
+            return dataclasses.replace(activity, fps=fps)
+        if self._frame_times:
+            next_due = (self._last.time or 0) + 1 / fps if self._last else 0.0
+            time = self._frame_times.get(stamp[:2], next_due)
+            return dataclasses.replace(activity, fps=fps, clock="instrument", time=time)
+        if is_live(self._recording, self._near):
+            return dataclasses.replace(activity, fps=fps, clock="stamp", time=stamp.time)
+        return dataclasses.replace(activity, fps=fps, clock="index", time=activity.index / fps)
+
+    def _read_frame_times(self, source: str) -> dict[tuple[str, int], float]:
+        """Empty unless every frame of the source has a time, and they rise."""
+        times: dict[tuple[str, int], Any] = {}
+        for event in self._recording._events(source):
+            if isinstance(event, events.Sent) and event.value:
+                frame = self._recording.without_pixels(event.value)
+                if isinstance(frame, Frame):
+                    times.setdefault(event.stamp[:2], frame.time)
+        values = np.array([*times.values()], float)
+        return times if np.isfinite(values).all() and (np.diff(values) > 0).all() else {}
+
+
+def read_commands(recording: Recording) -> dict[str, list[Command]]:
+    """By actuator. A command that one took up and never answered may have fired."""
+    commands = {}
+    for output in outputs_of(recording, Outcome):
+        node, found = _node_of(output), []
+        answers = Counter[tuple[Any, ...]]()
+        for _, stamp, outcome, _ in recording.messages(output):
+            if isinstance(outcome, Outcome):
+                texts = outcome.result, outcome.reason
+                found.append(
+                    Command(outcome.time, *texts, stamp.seq, outcome.command, outcome.age, stamp[0])
+                )
+                answers[stamp[:3]] += outcome.age is not None or outcome.reason == "command"
+        if not recording.graph["nodes"][node]["parameters"].get("dry_run"):
+            found += _unanswered(recording, node, answers)
+        commands[node] = sorted(found, key=lambda command: command.time)
+    return commands
+
+
+def _unanswered(
+    recording: Recording, node: str, answers: Counter[tuple[Any, ...]]
+) -> Iterator[Command]:
+    edges, calls = recording.graph["edges"], {}
+    for event in recording._events(node):
+        if not (isinstance(event, events.Handled) and (cause := event.causes[0])):
+            continue
+        if edges[cause[0]]["target"][1] == "commands":
+            answers[event.stamp[:3]] -= 1
+            if answers[event.stamp[:3]] < 0:
+                calls[(*edges[cause[0]]["source"], cause[1])] = event
+    values = {
+        (sender, port, sent.serial): recording._message(sent)
+        for sender, port in {key[:2] for key in calls}
+        for sent in recording._sent(sender, port)
+        if (sender, port, sent.serial) in calls
+    }
+    for key, call in calls.items():
+        message, stamp = values.get(key), call.stamp
+        text = as_text(message.value) if message and message.is_kept else "(not recorded)"
+        if text != "False":
+            age = call.time - stamp.time
+            yield Command(call.time, "failed", MAY_HAVE_FIRED, stamp.seq, text, age, stamp.origin)

@@ -1,0 +1,61 @@
+"""The top of a report: how the run ended, its main figures, its notices and what is missing."""
+
+from ..export.experiment import Experiment
+from .document import Document
+
+_ENDINGS = {
+    "finished": "The run finished.",
+    "ended": "The run ended in good order.",
+    "interrupted": "The run was interrupted by the user.",
+    "terminated": "The run was terminated by a signal.",
+    "hung up": "The run ended because its terminal was closed.",
+    "failed": "The run failed.",
+    "unknown": "Nothing says how this run ended: it was killed, or is still going.",
+}
+_CLOCKS = {
+    "instrument": "on the instrument's clock",
+    "arrival": "by when each frame came",
+    "frames": "by frame number over the rate",
+}
+
+
+def add_overview(document: Document, experiment: Experiment) -> None:
+    planes, stats, recording = experiment.planes, experiment.stats, experiment.recording
+    if started := experiment.started or (planes and planes[0].store.started):
+        clock = (
+            f" Seconds count from the first frame, {_CLOCKS[planes[0].clock]}." if planes else ""
+        )
+        document.say(f"It began on {started:%Y-%m-%d at %H:%M:%S %z}.{clock}")
+    ended, error = experiment.ended, str(experiment.summary.get("error") or "")
+    ending = _ENDINGS.get(ended, f"The run ended: {ended}.")
+    document.say(
+        f"{ending} {error}".strip(), is_bad=ended not in ("finished", "ended", "interrupted")
+    )
+    reasons = dict(recording.failures) if recording else {}
+    failed = [name for name, n in stats.nodes.items() if n.state == "failed"] if stats else []
+    for name in dict.fromkeys([*reasons, *failed]):
+        if not (name in error and reasons.get(name, "") in error):
+            document.say(f"'{name}' failed. {reasons.get(name, '')}", is_bad=True)
+    if losses := [*experiment.losses]:
+        document.say("\n".join(losses), is_bad=True)
+    document.notices([str(raised) for raised in experiment.notices])
+    document.headlines(_figures(experiment))
+
+
+def _figures(experiment: Experiment) -> dict[str, object]:
+    planes, stats = experiment.planes, experiment.stats
+    figures: dict[str, object] = {}
+    if planes:
+        figures["cells"] = sum(len(plane.about["ids"]) for plane in planes)
+        figures["frames"] = sum(len(plane.seconds) for plane in planes)
+        figures["seconds"] = f"{max(plane.seconds[-1] for plane in planes):.1f}"
+    if experiment.commands:
+        results = [c.result for commands in experiment.commands.values() for c in commands]
+        figures["commands sent"] = results.count("sent")
+        titles = {"failed": "may have fired", "dry run": "dry run", "refused": "refused"}
+        figures |= {title: n for kind, title in titles.items() if (n := results.count(kind))}
+    if stats and stats.edges:
+        figures["messages dropped"] = sum(edge.dropped for edge in stats.edges.values())
+    if stats and stats.nodes:
+        figures["restarts"] = sum(len(node.faults) for node in stats.nodes.values())
+    return figures
