@@ -20,7 +20,7 @@ class Steady(Node):
 
     um_per_pixel: float = 1.0
     settle: float = 0.05
-    """Seconds from a command until a frame that arrives was exposed wholly after the move."""
+    """Seconds from a command until the stage stands still. A stamp predates its exposure."""
     gain: float = live(0.9)
     tolerance: float = live(0.3)
     frames = Input[Frame]()
@@ -34,7 +34,7 @@ class Steady(Node):
 
     @on(outcomes)
     def note(self, outcome: Outcome) -> None:
-        if outcome.result != "safe":
+        if outcome.age is not None:  # a command, and not a return to the safe state
             self._settled_at = outcome.time + self.settle
 
     @on(frames)
@@ -82,7 +82,7 @@ def run(
     stage = graph.add(
         "stage", MicroManagerStage(device="XY", deadline=15 * exposure), process="scope"
     )
-    steady = graph.add("steady", Steady(settle=1.5 * exposure))
+    steady = graph.add("steady", Steady())
     graph.chain(camera, knock)
     graph.connect(knock.moves, drift.commands)
     graph.connect(camera.frames, steady.frames, Latest())

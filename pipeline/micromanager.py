@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from .errors import InputError, suggest
 from .extras import require_extra
@@ -20,6 +20,7 @@ _DEMO_EXTRAS = {"DAC": "D-DA", "Galvo": "DGalvo"}
 class _Shared:
     config = ""
     users = 0
+    outputs: ClassVar[list[str]] = []
 
 
 @contextlib.contextmanager
@@ -105,6 +106,39 @@ def require_property(core: Any, label: str, name: str) -> None:
     require_device(core, label)
     if name not in (known := core.getDevicePropertyNames(label)):
         raise InputError(f"'{label}' has no property '{name}'. {suggest(name, known)}")
+
+
+@contextlib.contextmanager
+def reserved(label: str) -> Iterator[None]:
+    """Mark a device as an actuator's, for `require_no_auto_shutter`."""
+    _Shared.outputs.append(label)
+    try:
+        yield
+    finally:
+        _Shared.outputs.remove(label)
+
+
+def require_no_auto_shutter(core: Any) -> None:
+    """Refuse if the shutter that opens with the camera would drive an actuator's device."""
+    if core.getAutoShutter() and (shutter := core.getShutterDevice()):
+        opened = _driven_by(core, shutter)
+        for label in _Shared.outputs:
+            if both := opened & _driven_by(core, label):
+                raise InputError(
+                    f"the camera opens '{shutter}' by itself, which would turn on '{min(both)}' "
+                    f"past every limit of '{label}'; choose another Core.Shutter, or set the "
+                    "camera's property Core.AutoShutter to 0"
+                )
+
+
+def _driven_by(core: Any, label: str) -> set[str]:
+    """The device and, if it is one of the Utilities that wrap others, all that it names."""
+    loaded, found = set(core.getLoadedDevices()) - {"Core"}, [label]
+    for device in found:
+        if device in loaded and core.getDeviceLibrary(device) == "Utilities":
+            names = set(core.getDevicePropertyNames(device)) - {"Name", "Description", "Label"}
+            found += {core.getProperty(device, name) for name in names} & (loaded - set(found))
+    return set(found)
 
 
 def _one_line(error: Exception) -> str:

@@ -1,16 +1,23 @@
 """A camera, through Micro-Manager."""
 
 import contextlib
-import datetime
 import time
 from dataclasses import field
 from typing import Any
 
 from ranvier.pipeline import Frame, InputError, Node, Output, every
 from ranvier.pipeline.errors import suggest
-from ranvier.pipeline.micromanager import Config, device_errors, require_property, shared_core
+from ranvier.pipeline.micromanager import (
+    Config,
+    device_errors,
+    require_no_auto_shutter,
+    require_property,
+    shared_core,
+)
 from ranvier.pipeline.parameters import require_positive
 from ranvier.pipeline.stamp import now
+
+from .camera_clock import CameraClock
 
 _POLL = 0.0005
 
@@ -21,7 +28,8 @@ class MicroManagerCamera(Node):
     `properties` are set first, as in {"Camera.Binning": 2}. A frame's index comes from the tag
     `number_tag`, and a number that is skipped is counted as `missed`. The core's own ImageNumber
     shows frames lost in its buffer; a camera's tag, such as PVCAM-FrameNr, also those lost before.
-    A frame's time is the adapter's ElapsedTime-ms, and its stamp is when the core received it.
+    A frame's time is the adapter's ElapsedTime-ms. Its stamp is the earliest time at which its
+    exposure can have begun. Micro-Manager does not tell a camera's rate, so its `fps` is None.
     """
 
     config: Config
@@ -31,11 +39,16 @@ class MicroManagerCamera(Node):
     properties: dict[str, str | float] = field(default_factory=dict)
     number_tag: str = "ImageNumber"
     buffer_mb: int = 250
+    readout: float | None = None
+    """Seconds from the end of an exposure until the computer has the frame, which count towards
+    its age. By default the interval between frames, which is the most that it can be."""
     frames = Output[Frame]()
 
     def __post_init__(self) -> None:
         numbers = {"exposure": self.exposure, "count": self.count, "buffer_mb": self.buffer_mb}
         require_positive(**{name: n for name, n in numbers.items() if n is not None})
+        if self.readout is not None and not 0 <= self.readout <= 60:
+            raise InputError(f"readout takes 0 to 60 seconds, not {self.readout!r}")
         for key in self.properties:
             if "." not in key:
                 raise InputError(f"the property '{key}' needs its device, as in 'Camera.{key}'")
@@ -45,11 +58,13 @@ class MicroManagerCamera(Node):
         self._core = core = self._held.enter_context(shared_core(self.config))
         self._is_started = False
         self._first_number: int | None = None
-        self._next_index = 0
+        self._next_index = self._next_in_core = 0
         for key, value in self.properties.items():
             device, name = key.split(".", 1)
             require_property(core, device, name)
             with device_errors(f"set {key} to {value!r}"):
+                if key == "Core.Shutter" and core.getShutterDevice() not in ("", value):
+                    core.setShutterOpen(False)  # or the core would open the new one in its place
                 core.setProperty(device, name, value)
         if not core.getCameraDevice():
             raise InputError(f"{self.config} names no camera")
@@ -69,12 +84,16 @@ class MicroManagerCamera(Node):
         core = self._core
         if not self._is_started:  # not in setup(), when the rest of the graph may not be ready
             with device_errors("start the camera"):
+                require_no_auto_shutter(core)
+                self._clock = CameraClock(core.getExposure() / 1000, self.readout)
                 core.startContinuousSequenceAcquisition(0)
             self._is_started = True
             self._held.callback(core.stopSequenceAcquisition)
+        looked_at = now()
         if core.getRemainingImageCount():
             self._send_next()
         elif core.isSequenceRunning():
+            self._clock.saw_nothing(looked_at)
             time.sleep(_POLL)
         elif not core.getRemainingImageCount():
             raise InputError(f"the camera stopped by itself after {self._next_index} frames")
@@ -100,7 +119,8 @@ class MicroManagerCamera(Node):
         self._next_index = index
         if index != self.count:
             seconds = float(tags["ElapsedTime-ms"]) / 1000 if "ElapsedTime-ms" in tags else None
-            self.frames.send(Frame(pixels, index, seconds), stamp=self.new_stamp(_received(tags)))
+            began = self._clock.began(index, tags["TimeReceivedByCore"], seconds)
+            self.frames.send(Frame(pixels, index, seconds), stamp=self.new_stamp(began))
             self._next_index += 1
         if self._next_index == self.count:
             self.finish()
@@ -111,15 +131,11 @@ class MicroManagerCamera(Node):
                 f"the camera's frames have no tag '{self.number_tag}'. "
                 + suggest(self.number_tag, list(tags))
             )
-        number = int(tags[self.number_tag])
+        number, in_core = int(tags[self.number_tag]), int(tags["ImageNumber"])
         if self._first_number is None:
-            self._first_number = number - int(tags["ImageNumber"])
+            self._first_number = number - in_core
         if number - self._first_number < self._next_index:  # the counter has wrapped round
-            self._first_number = number - self._next_index
+            lost_in_core = max(in_core - self._next_in_core, 0)
+            self._first_number = number - self._next_index - lost_in_core
+        self._next_in_core = in_core + 1
         return number - self._first_number
-
-
-def _received(tags: Any) -> float:
-    """When the core got the frame, so that its wait in the buffer counts towards its age."""
-    waited = datetime.datetime.now() - datetime.datetime.fromisoformat(tags["TimeReceivedByCore"])
-    return now() - max(waited.total_seconds(), 0)

@@ -3,27 +3,26 @@
 import contextlib
 import math
 import os
-import threading
 import time
-from collections import deque
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ranvier.pipeline import Input, InputError, Node, Output, Stamp, every, live, on
+from ranvier.pipeline import Input, InputError, Node, Notice, Output, Stamp, every, live, on
 from ranvier.pipeline.parameters import require_positive
-from ranvier.pipeline.stamp import now
 
-from .limits import DutyMeter
-from .log import CommandLog, Outcome, Result, as_text
+from .guard import Guard
+from .log import CommandLog, Outcome, as_text
+from .refusals import PULSE_RUNNING, Refusal, RefusalCounter
+
+__all__ = ["Actuator", "Refusal"]
 
 _REPORT_EVERY = 0.05
-
-
-class Refusal(Exception):
-    """Raised by `vet` or `apply` to turn a command down. The message is logged as the reason."""
+_LOG_PATIENCE = 2.0
+_CLOCK_ERROR = 0.1
 
 
 class Actuator(Node):
@@ -37,11 +36,15 @@ class Actuator(Node):
 
     The output goes safe at the start, at the end of a pulse, after `silence` seconds without an
     accepted command, and on every way out of the run. A thread sees to the times, so they hold
-    while a handler hangs. With `dry_run`, the device is not even opened.
+    while a handler hangs. If it cannot be made safe, the run fails. With `dry_run`, the device is
+    not even opened.
 
-    Everything is written to the CSV file `log`, by default a new one in ranvier-out, and sent on
-    `outcomes`. A subclass defines `apply` and `make_safe`, and may define `open_device`,
-    `close_device`, `vet`, `is_off` and `on_time`. They are never called at the same time.
+    Each command is in the CSV file `log` before the device is touched, and what became of it
+    follows there and on `outcomes`. By default the log is a new file in ranvier-out.
+
+    A subclass defines `apply` and `make_safe`, and may define `open_device`, `close_device`, `vet`,
+    `is_off` and `on_time`. They are called one at a time, except that `make_safe` does not wait
+    for a call that has lasted 50 ms.
     """
 
     _: KW_ONLY
@@ -72,7 +75,10 @@ class Actuator(Node):
         raise NotImplementedError
 
     def make_safe(self) -> None:
-        """Turn the output off. It may be off already, and this may run on another thread."""
+        """Turn the output off, on another thread. It may be off already.
+
+        Raise Refusal if nobody is there to be told: it is then tried until somebody is.
+        """
         raise NotImplementedError
 
     def close_device(self) -> None:
@@ -111,139 +117,132 @@ class Actuator(Node):
         return True
 
     def setup(self) -> None:
-        self._turn = threading.Condition()
-        self._duty = DutyMeter(self.duty_window)
-        self._unsent: deque[tuple[Outcome, Stamp | None]] = deque()
-        self._on_since: float | None = None
-        self._off_at, self._off_reason = math.inf, ""
-        self._accepted_at = -math.inf
-        self._cause: Stamp | None = None
-        self._fault: Exception | None = None
+        self._held = held = contextlib.ExitStack()
         self._has_ended = False
-        self._held = contextlib.ExitStack()
-        stem = f"{self._running.name}-{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06}"
+        self._refusals = RefusalCounter()
+        running = self._running
+        stem = f"{running.name}-{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06}"
         path = Path(self.log or Path("ranvier-out", f"{stem}.commands.csv"))
-        is_restart = self._running.life > 0
+        is_restart = running.life > 0
         self._log = CommandLog(path, is_restart)
-        self._held.callback(self._log.close)
+        held.callback(self._log.close)
         if not self.dry_run:
             self.open_device()
-            self._held.callback(self.close_device)
-        self._held.callback(self._end)
-        self._go_safe("restart" if is_restart else "start")
+        make_safe = (lambda: None) if self.dry_run else self.make_safe
+        self._guard = Guard(make_safe, self._log, self.duty_window, running.fail_run, self._tell)
+        held.callback(self._close)
+        self._guard.go_safe("restart" if is_restart else "start")
         if is_restart:  # what it did before is forgotten, so assume the most that was allowed
-            self._accepted_at = now()
-            self._duty.add(now() - self.duty_window, now())
-        threading.Thread(target=self._keep_watch, name="ranvier-actuator", daemon=True).start()
+            self._guard.assume_limits_spent()
+        running.interlock.add(self._guard)
+        held.callback(running.interlock.remove, self._guard)
+        held.callback(self._end)
+        self._log.wait(_LOG_PATIENCE)
+        self._raise_fault()
 
     @on(commands)
     def _obey(self, command: Any) -> None:
-        stamp = self.stamp
-        with self._turn:
-            self._raise_fault()
-            if now() >= self._off_at:
-                self._go_safe(self._off_reason)
-            try:
-                if self.is_off(command):
-                    self._cause = stamp
-                    self._go_safe("command")
-                else:
-                    self._turn_on(command, stamp)
-            except Refusal as refusal:
-                self._note("refused", str(refusal), stamp, command)
-            except Exception as error:
-                self._note("failed", type(error).__name__, stamp, command)
-                raise
+        guard, stamp = self._guard, self.stamp
+        self._raise_fault()
+        try:
+            self._consider(command, stamp)
+        except Refusal as refusal:
+            guard.note("refused", str(refusal), as_text(command), stamp)
+        except BaseException as error:
+            guard.note("failed", type(error).__name__, as_text(command), stamp)
+            guard.go_safe("failure")
+            raise
         self._report()
 
     @every(_REPORT_EVERY)
     def _report(self) -> None:
-        while self._unsent:
-            outcome, cause = self._unsent.popleft()
+        while self._guard.unsent:
+            outcome, cause = self._guard.unsent.popleft()
             self.outcomes.send(outcome, stamp=cause)
+            if outcome.age is not None and outcome.reason not in self._guard.hold_reasons:
+                refused = outcome.reason if outcome.result == "refused" else None
+                self._refusals.add(refused, outcome.age)
         self._raise_fault()
 
     def flush(self) -> None:
+        self._guard.await_steps()
         self._end()
         self._report()
+        self._refusals.finish()
 
     def teardown(self) -> None:
         self._held.close()
 
-    def _turn_on(self, command: Any, stamp: Stamp) -> None:
-        self.vet(command)
-        length, started = self.on_time(command), now()
-        if not started - stamp.time <= self.deadline:
-            raise Refusal("deadline")
-        if started - self._accepted_at < 1 / self.max_rate:
-            raise Refusal("rate")
-        if self._on_since is not None:
-            if self._off_reason == "pulse ended":
-                raise Refusal("pulse running")
-            self._duty.add(self._on_since, started)
-            self._on_since = started
-        allowed = self._duty.allowance(started, self.max_duty)
-        if allowed < (length or 1 / self.max_rate):
-            raise Refusal("duty")
-        if not self.dry_run:
-            self.apply(command)
-        applied = now()
-        self._on_since, self._accepted_at, self._cause = started, started, stamp
-        if length is not None:
-            self._off_at, self._off_reason = started + length, "pulse ended"
-        elif allowed < self.silence:
-            self._off_at, self._off_reason = started + allowed, "duty"
-        else:
-            self._off_at, self._off_reason = started + self.silence, "silence"
-        self._turn.notify()
-        self._note("dry run" if self.dry_run else "sent", "", stamp, command, applied)
+    def _consider(self, command: Any, stamp: Stamp) -> None:
+        guard, is_in_steps = self._guard, self._guard.is_applying
+        with contextlib.nullcontext() if is_in_steps else guard.calling():
+            if not (is_off := self.is_off(command)):
+                if is_in_steps:
+                    raise Refusal(PULSE_RUNNING)
+                self.vet(command)
+                length = self.on_time(command)
+        if is_off:
+            guard.caused_by(stamp)
+            guard.go_safe("command")
+            return
+        if length is not None and not 0 < length < math.inf:
+            raise Refusal("no length")
 
-    def _go_safe(self, reason: str) -> None:
-        self._off_at = math.inf
-        if not self.dry_run:
-            self.make_safe()
-        if self._on_since is not None:
-            self._duty.add(self._on_since, now())
-            self._on_since = None
-        self._note("safe", reason, self._cause)
+        def admit() -> float:
+            self._check_age(stamp)
+            allowed = guard.admit(length, self.max_rate, self.max_duty)
+            self._check_age(stamp)  # it may have waited for the last pulse to end
+            return allowed
+
+        admit()
+        text = as_text(command)
+        if self.dry_run:
+            guard.arm(text, stamp, admit, length, self.silence)(lambda: None, "dry run")
+        else:
+            self._log_intent(text, stamp)
+            fire = guard.arm(text, stamp, admit, length, self.silence)
+            self._start(lambda: fire(lambda: self.apply(command), "sent"))
+
+    def _check_age(self, stamp: Stamp) -> None:
+        if not stamp.age <= self.deadline:
+            raise Refusal("deadline")
+        if stamp.age < -_CLOCK_ERROR:  # such as time.time(), which would pass any deadline
+            raise Refusal("stamped in the future")
+
+    def _log_intent(self, text: str, stamp: Stamp) -> None:
+        # No longer than the deadline, which so bounds the wait of a False behind this command too.
+        patience = min(self.deadline - stamp.age, _LOG_PATIENCE)
+        self._log.write_intent(text, stamp)
+        if not self._log.wait(patience):
+            had_time = patience >= min(self.deadline / 2, _LOG_PATIENCE)
+            raise Refusal("log stalled" if had_time else "deadline")
+
+    def _start(self, fire: Callable[[], None]) -> None:
+        """A device that fires in steps runs this on a thread, so that a False need not wait."""
+        fire()
+
+    def _repeat_safe(self, reason: str) -> None:
+        """Tell the device again that it is off, unless it is on."""
+        self._guard.repeat_safe(reason)
 
     def _end(self) -> None:
-        with self._turn:
-            # If going safe failed in flush(), teardown() tries again.
-            must_go_safe = not self._has_ended or self._on_since is not None
+        if not self._has_ended or self._guard.has_failed:  # then teardown() tries once more
             self._has_ended = True
-            self._turn.notify()
-            if must_go_safe:
-                self._go_safe("end")
+            self._guard.go_safe("end")
 
-    def _keep_watch(self) -> None:
-        with self._turn:
-            while not self._has_ended:
-                left = self._off_at - now()
-                if left > 0:
-                    self._turn.wait(min(left, 3600))
-                    continue
-                try:
-                    self._go_safe(self._off_reason)
-                except Exception as error:
-                    self._fault = error
+    def _close(self) -> None:
+        guard = self._guard
+        guard.await_steps()
+        guard.close()
+        # To close a device under a call that blocks could crash the process, or block as well.
+        if not (self.dry_run or guard.is_making_safe or guard.is_applying):
+            self.close_device()
+        guard.raise_fault()
 
     def _raise_fault(self) -> None:
-        fault, self._fault = self._fault, None
-        if fault is not None:
-            raise fault
+        self._guard.raise_fault()
+        self._log.check()
 
-    def _note(
-        self,
-        result: Result,
-        reason: str,
-        cause: Stamp | None,
-        command: object = None,
-        at: float | None = None,
-    ) -> None:
-        at = at or now()
-        is_command = result != "safe"
-        age = at - cause.time if cause and is_command else None
-        outcome = Outcome(result, reason, as_text(command) if is_command else "", at, age)
-        self._unsent.append((outcome, cause))
-        self._log.write(outcome, cause)
+    def _tell(self, text: str, topic: str) -> None:
+        with contextlib.suppress(Notice):  # a warning that is an error must not end the guard
+            self._running.notices.add(Notice(text), topic)

@@ -20,6 +20,8 @@ from ranvier.pipeline import InputError, Stamp
 from ranvier.pipeline.stamp import now
 from ranvier.pipeline.text import CsvWriter, from_cell
 
+from .refusals import PULSE_RUNNING
+
 COLUMNS = "version", "wall_time", "time", "result", "reason", "origin", "seq", "age_ms", "command"
 FORMAT_VERSION = 2
 INTENT = "intent"
@@ -54,7 +56,11 @@ class Outcome:
 
 def as_text(command: object) -> str:
     """Its repr, with every element and digit of its arrays."""
-    with np.printoptions(legacy="1.25", override_repr=_array_as_text):
+    with contextlib.ExitStack() as options:
+        options.enter_context(np.printoptions(legacy="1.25", override_repr=_array_as_text))
+        if printing := sys.modules.get("torch._tensor_str"):
+            whole = {"threshold": math.inf, "linewidth": sys.maxsize, "precision": 17}
+            options.enter_context(printing.printoptions(**whole))
         return repr(command)
 
 
@@ -224,7 +230,8 @@ def read_log(path: Path) -> list[Command]:
             entry = entry._replace(result="failed", reason=MAY_HAVE_FIRED)
         elif entry.result in ("safe", "not safe"):
             unresolved = None if entry.reason.startswith("restart") else unresolved
-        elif unresolved is not None:  # the intent's text is whole, even if this line was cut
+        elif unresolved is not None and entry.reason != PULSE_RUNNING:  # which is a later command's
+            # The intent's text is whole, even if this line was cut.
             entry, unresolved = entry._replace(command=entries.pop(unresolved).command), None
         entries.append(entry)
     return entries

@@ -1,26 +1,39 @@
 """Stages, shutters, analogue outputs and galvos, through Micro-Manager."""
 
 import contextlib
+import contextvars
 import math
 import numbers
-import time
+import threading
+from collections import deque
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline import InputError, Stimulus
+from ranvier.pipeline import InputError, Stimulus, notice
 from ranvier.pipeline.micromanager import (
     Config,
     device_errors,
     require_device,
+    require_no_auto_shutter,
     require_property,
+    reserved,
     shared_core,
 )
 from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.stamp import now
 
-from .base import Actuator, Refusal
+from .base import Actuator
+from .refusals import CutShort, Refusal
+
+# What the galvos' adapters do with a request, by their own source.
+_IGNORES_DURATION = {"MicroPoint"}
+_WHOLE_MILLISECONDS = {"ASITiger", "VisiTech_iSIM"}
+_SLEEP_BEFORE_FIRING = {"VisiTech_iSIM": 0.5}
+_BUSY_POLL = 0.001
 
 
 class MicroManagerDevice(Actuator):
@@ -33,11 +46,22 @@ class MicroManagerDevice(Actuator):
     def prepare(self) -> None:
         """Check the device, now that the core is there."""
 
+    def setup(self) -> None:
+        # In a dry run too, since the camera is real then.
+        self._reserved = contextlib.ExitStack()
+        self._reserved.enter_context(reserved(self.device))
+        super().setup()
+
+    def teardown(self) -> None:
+        with self._reserved:
+            super().teardown()
+
     def open_device(self) -> None:
         with contextlib.ExitStack() as hold:
             self._core = hold.enter_context(shared_core(self.config))
             with device_errors(f"prepare {self.device}"):
                 self.prepare()
+                require_no_auto_shutter(self._core)
             self._core_held = hold.pop_all()
 
     def close_device(self) -> None:
@@ -58,7 +82,8 @@ class MicroManagerStage(MicroManagerDevice):
     """Moves by (x, y) micrometres, or a focus drive by one number. Its safe state is to stop.
 
     A move is refused if it is longer than `max_step`, if it would end more than `max_travel` from
-    where the stage stood at the start, or if the stage is still moving.
+    where the stage stood at the start, or if the stage is still moving. A drive that cannot be
+    stopped is safe once it has finished its move.
     """
 
     max_step: float = 20.0
@@ -88,8 +113,11 @@ class MicroManagerStage(MicroManagerDevice):
         move(self.device, *step.tolist())
 
     def make_safe(self) -> None:
-        if self._core.deviceBusy(self.device):  # many drives cannot be told to stop
-            self._core.stop(self.device)
+        if self._core.deviceBusy(self.device):
+            try:
+                self._core.stop(self.device)
+            except RuntimeError:  # most focus drives cannot be told to stop
+                self._core.waitForDevice(self.device)
 
     def _position(self) -> NDArray[np.float64]:
         read = self._core.getXYPosition if self._is_xy else self._core.getPosition
@@ -101,11 +129,6 @@ class MicroManagerShutter(MicroManagerDevice):
 
     def prepare(self) -> None:
         require_device(self._core, self.device, "Shutter")
-        if self._core.getAutoShutter() and self._core.getShutterDevice() == self.device:
-            raise InputError(
-                f"the camera opens '{self.device}' by itself, past every limit; choose another "
-                "shutter, or set the camera's property Core.AutoShutter to 0"
-            )
 
     def apply(self, command: Any) -> None:
         self._core.setShutterOpen(self.device, True)
@@ -168,7 +191,9 @@ class MicroManagerGalvo(MicroManagerDevice):
     """Lights each target of a Stimulus in turn, for `duration` seconds each. Safe is dark.
 
     `calibration` maps pixels to the galvo's units: its two rows (a, b, c) give the galvo's x and y
-    as a * x + b * y + c. A Stimulus with a target out of the galvo's range is refused as a whole.
+    as a * x + b * y + c. A Stimulus with a target out of the galvo's range is refused as a whole,
+    as is one whose last target could not begin within the `deadline`. If time runs out all the
+    same, or the output is to go safe, the remaining targets are left out and the log says so.
     """
 
     calibration: tuple[tuple[float, float, float], tuple[float, float, float]]
@@ -184,9 +209,25 @@ class MicroManagerGalvo(MicroManagerDevice):
         if len(self.calibration) != 2 or len(cells) != 6 or not all(map(math.isfinite, cells)):
             raise InputError("calibration must be two rows of three numbers")
 
+    def setup(self) -> None:
+        self._known_delay = 0.0
+        self._delays = deque([0.0], maxlen=3)
+        super().setup()
+
     def prepare(self) -> None:
         core, name = self._core, self.device
         require_device(core, name, "Galvo")
+        adapter, milliseconds = core.getDeviceLibrary(name), 1e3 * (self.duration or 0)
+        if adapter in _WHOLE_MILLISECONDS and not math.isclose(milliseconds, round(milliseconds)):
+            raise InputError(f"'{name}' needs a duration of whole ms, not {milliseconds:g} ms")
+        if adapter in _IGNORES_DURATION:
+            notice(f"'{name}' ignores duration: its own repetitions set each target's dose.")
+        self._known_delay = _SLEEP_BEFORE_FIRING.get(adapter, 0.0)
+        if self._known_delay >= self.deadline:
+            raise InputError(
+                f"'{name}' waits {self._known_delay:g} s before each target, so it cannot meet a "
+                f"deadline of {self.deadline:g} s"
+            )
         self._low = np.array([core.getGalvoXMinimum(name), core.getGalvoYMinimum(name)])
         self._high = self._low + np.array([core.getGalvoXRange(name), core.getGalvoYRange(name)])
 
@@ -197,19 +238,58 @@ class MicroManagerGalvo(MicroManagerDevice):
             raise Refusal("not (y, x)")
         if len(command.targets) > self.max_targets:
             raise Refusal("too many targets")
+        if not self.dry_run:
+            self._points = np.insert(np.fliplr(_numbers(command.targets)), 2, 1, axis=1)
+            self._points = self._points @ np.transpose(self.calibration)
+            if (self._points < self._low).any() or (self._points > self._high).any():
+                raise Refusal("range")
+        self._expires = self.stamp.time + self.deadline
+        step = self._delay() + (self.duration or 0)
+        if now() + (len(command.targets) - 1) * step + self._delay() > self._expires:
+            raise Refusal("deadline")
 
     def on_time(self, command: Any) -> float:
         return len(command.targets) * (self.duration or 0)
 
     def apply(self, command: Any) -> None:
-        points = np.array([(x, y, 1) for y, x in command.targets]) @ np.transpose(self.calibration)
-        if (points < self._low).any() or (points > self._high).any():
-            raise Refusal("range")
-        dwell, done_at = self.duration or 0, 0.0
-        for x, y in points.tolist():
-            time.sleep(max(done_at - time.perf_counter(), 0))  # not every adapter waits by itself
-            done_at = time.perf_counter() + dwell
+        dwell, done_at = self.duration or 0, now()
+        for lit, (x, y) in enumerate(self._points.tolist()):
+            if reason := self._await_target(done_at, dwell):
+                if not lit:
+                    raise Refusal(reason)
+                text = f"{reason} after {lit} of {len(self._points)} targets"
+                if reason == "deadline":
+                    self._tell(f"A stimulus was cut short by its {text}.", "cut short")
+                raise CutShort(text)
+            began = now()
             self._core.pointGalvoAndFire(self.device, x, y, 1e6 * dwell)
+            done_at = now()
+            self._delays.append(max(done_at - began - dwell, 0))
+            if done_at - dwell > max(self._expires, began):
+                self._tell("The device was so slow that a target may have been lit late.", "slow")
+            if done_at - began < dwell:  # not every adapter waits by itself
+                done_at += dwell
+        self._guard.end_steps(done_at)
 
     def make_safe(self) -> None:
         self._core.setGalvoIlluminationState(self.device, False)
+
+    def _start(self, fire: Callable[[], None]) -> None:
+        self._guard.next_step(now(), 0)
+        run = contextvars.copy_context().run
+        threading.Thread(target=run, args=[fire], name="ranvier-galvo", daemon=True).start()
+
+    def _delay(self) -> float:
+        """From a request until its light. One slow call may be chance, so the least counts."""
+        return max(self._known_delay, min(self._delays))
+
+    def _await_target(self, at: float, dwell: float) -> str:
+        """Wait until the next target may be lit, or return why it may not."""
+        while not (reason := self._guard.next_step(at, self._delay() + dwell)):
+            is_busy = self._core.deviceBusy(self.device)
+            if now() + self._delay() > self._expires:
+                return "deadline"
+            if not is_busy:
+                break
+            at = now() + _BUSY_POLL
+        return reason

@@ -5,16 +5,31 @@ import random
 import signal
 import subprocess
 import sys
+import threading
+import types
 from pathlib import Path
 
 import numpy as np
 import pytest
+import serial
 from graph_kit import PATIENCE, Count, run_to_end, until
 
-from ranvier.pipeline import Graph, InputError, Items, Map, NodeError, Stamp, Stimulus, launch
+from ranvier.pipeline import (
+    Graph,
+    InputError,
+    Items,
+    Map,
+    NodeError,
+    Notice,
+    Stamp,
+    Stimulus,
+    launch,
+)
 from ranvier.pipeline.stamp import now
 from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline.text import from_cell
 from ranvier.sinks import Actuator, SerialTtl
+from ranvier.sinks.actuators import serial_ttl
 from ranvier.sinks.actuators.limits import DutyMeter
 
 needs_pty = pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs pseudo-terminals")
@@ -46,7 +61,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 def rows(path=None):
     with (path or next(Path("ranvier-out").iterdir())).open(newline="") as file:
-        return list(csv.DictReader(file))
+        return [row for row in csv.DictReader(file) if row["result"] != "intent"]
 
 
 def results(path=None):
@@ -63,7 +78,7 @@ def test_a_late_command_is_refused_and_each_is_logged_with_its_frame():
     _, late, timely, end = rows()
     assert (late["origin"], late["seq"], late["reason"]) == ("scope", "7", "deadline")
     assert float(late["age_ms"]) > 31_000 and "(1.0, 2.0)" in late["command"]
-    assert (timely["seq"], timely["command"], end["reason"]) == ("8", "'=1+1'", "end")
+    assert (timely["seq"], from_cell(timely["command"]), end["reason"]) == ("8", "'=1+1'", "end")
 
 
 def test_the_rate_limit_never_holds_back_an_off():
@@ -127,21 +142,26 @@ def test_a_dry_run_opens_nothing_and_keeps_the_limits():
 def test_a_device_that_fails_is_made_safe_and_stops_the_run():
     with pytest.raises(OSError, match="blew"), drive(Lamp(log="a.csv")) as lamp:
         lamp.feed(commands="explode")
-    assert results(Path("a.csv")) == ["start", "OSError", "end"]
+    assert results(Path("a.csv")) == ["start", "OSError", "failure", "end"]
 
-    with pytest.raises(OSError, match="stuck"), drive(Lamp(duration=0.02)) as lamp:
+    with (
+        pytest.raises(OSError, match="may be on: the relay stuck"),
+        drive(Lamp(duration=0.02)) as lamp,
+    ):
         lamp.node.is_stuck = True
         lamp.feed(commands=True)
         until(lambda: lamp.tick())
-    assert lamp.node.history == ["off", "on", "off", "off"]
+    assert lamp.node.history[:4] == ["off", "on", "off", "off"]
 
 
 def test_a_restart_keeps_the_log_and_does_not_renew_the_duty():
     graph = Graph()
     lamp = graph.add("lamp", Lamp(max_duty=0.5, duty_window=600, log="a.csv"), restarts=1)
     graph.chain(Items(["explode", True]), lamp)
-    run_to_end(graph, "inline")
-    assert results(Path("a.csv")) == ["start", "OSError", "end", "restart", "duty", "end"]
+    with pytest.warns(Notice, match="the lamp blew"):
+        run_to_end(graph, "inline")
+    first_life = ["start", "OSError", "failure", "end"]
+    assert results(Path("a.csv")) == [*first_life, "restart", "duty", "end"]
 
 
 def test_limits_that_cannot_work_and_an_earlier_log_are_refused():
@@ -180,6 +200,62 @@ def test_a_serial_pulse(board):
         with pytest.raises(InputError, match="serial port"), drive(SerialTtl(port=port)):
             pass
     check_node(SerialTtl(port=port), [{"commands": True}] * 40, ignore=["outcomes"])
+
+
+@needs_pty
+def test_a_board_that_answers_is_never_held_up():
+    far, near = os.openpty()
+    with drive(SerialTtl(os.ttyname(near))), open(far, "wb", closefd=False) as answers:
+        talker = threading.Thread(target=answers.write, args=[b"ok\r\n" * 50_000], daemon=True)
+        talker.start()
+        until(lambda: not talker.is_alive())
+    os.close(near)
+    os.close(far)
+
+
+@needs_pty
+def test_a_real_port_is_given_time_for_its_board_to_restart(board, monkeypatch):
+    slept = []
+    monkeypatch.setattr(serial_ttl, "time", types.SimpleNamespace(sleep=slept.append))
+    with drive(SerialTtl(board[0])):
+        assert max(slept, default=0) < 1
+    monkeypatch.setattr(serial.Serial, "cts", False)
+    with drive(SerialTtl(board[0])):
+        assert max(slept) > 2
+
+
+@needs_pty
+def test_a_pulse_that_the_port_does_not_take_is_not_left_to_fire_later(board, monkeypatch):
+    discarded = []
+    monkeypatch.setattr(serial.Serial, "reset_output_buffer", lambda _: discarded.append(True))
+    ttl = SerialTtl(board[0], duration=60, deadline=60)
+    with pytest.raises(OSError, match=r"may be on: .* takes no more"), drive(ttl) as driver:
+        monkeypatch.setattr(serial.Serial, "out_waiting", 1)
+        driver.feed(commands=True)
+    assert discarded and [row["result"] for row in rows()][:3] == ["safe", "failed", "not safe"]
+
+
+@needs_pty
+@pytest.mark.parametrize("line", ["rts", "dtr"])
+@pytest.mark.parametrize("on_when", ["asserted", "released"])
+def test_a_control_line_is_off_from_opening_until_after_closing(board, monkeypatch, line, on_when):
+    import termios
+
+    def note(port):
+        is_on.append(getattr(port, line) == (on_when == "asserted"))
+
+    is_on = []
+    monkeypatch.setattr(serial.Serial, "_update_dtr_state", lambda _: None)
+    monkeypatch.setattr(serial.Serial, f"_update_{line}_state", note)
+    with pytest.raises(InputError, match="needs on_when"):
+        SerialTtl(board[0], line=line)
+    node = SerialTtl(board[0], line=line, on_when=on_when, duration=60, deadline=60)
+    with pytest.warns(Notice, match="the output is on"), drive(node) as ttl:
+        ttl.feed(commands=True)
+        is_released_by_closing = termios.tcgetattr(ttl.node._port.fileno())[2] & termios.HUPCL
+    assert is_on == [False, False, True, False]
+    assert bool(is_released_by_closing) == (on_when == "asserted")
+    assert rows()[0]["result"] == "not safe"
 
 
 @needs_pty

@@ -1,18 +1,22 @@
 """On the real Micro-Manager core, with its demo devices."""
 
+import datetime
+import functools
 import logging
 import time
+import types
 from pathlib import Path
 
 import numpy as np
 import pytest
 from graph_kit import PATIENCE, Relay, balanced, until
 
-from ranvier.pipeline import Graph, InputError, Queue, Stimulus, launch
+from ranvier.pipeline import Graph, InputError, Notice, Queue, Stimulus, launch
 from ranvier.pipeline.micromanager import shared_core
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sinks import MicroManagerDac, MicroManagerGalvo, MicroManagerShutter, MicroManagerStage
-from ranvier.sources import MicroManagerCamera
+from ranvier.sinks.actuators.log import read_log
+from ranvier.sources import MicroManagerCamera, camera_clock
 
 FREE = {"deadline": 60.0, "max_rate": 1e9, "silence": 60.0}
 HUNDREDTHS = ((0.01, 0, 0), (0, 0.01, 0))
@@ -30,9 +34,26 @@ def core():
         yield shared
 
 
+def commands(outcomes):
+    return [outcome for outcome in outcomes if outcome.age is not None]
+
+
+def wrap(core, label, kind, properties):
+    core.loadDevice(label, "Utilities", kind)
+    core.initializeDevice(label)
+    for name, value in properties.items():
+        core.setProperty(label, name, value)
+
+
 def verdict(driver, command):
     driver.feed(commands=command)
-    outcome = driver.take("outcomes")[-1]
+    return next_verdict(driver)
+
+
+def next_verdict(driver):
+    outcomes = []
+    until(lambda: driver.tick() or outcomes.extend(driver.take("outcomes")) or commands(outcomes))
+    outcome = commands(outcomes)[-1]
     return outcome.reason or outcome.result
 
 
@@ -93,6 +114,7 @@ def test_mistakes_are_named(node, words):
         until(driver.tick, 5)
 
 
+@pytest.mark.filterwarnings("ignore:.*refused")
 def test_the_stage_keeps_within_its_limits(core):
     with drive(MicroManagerStage(device="XY", max_step=5, max_travel=6, **FREE)) as stage:
         assert verdict(stage, (4.0, -1.0)) == "sent"
@@ -129,6 +151,120 @@ def test_the_galvo_aims_through_its_calibration(core):
         assert verdict(galvo, Stimulus(((1.0, 1.0), (5000.0, 1.0)))) == "range"
         galvo.feed(commands=Stimulus(((1.0, 1.0), (200.0, 300.0))))
     assert core.getGalvoPosition("Galvo") == pytest.approx([3, 2])
+
+
+def test_a_drive_that_cannot_stop_is_safe_once_it_has_arrived(core, monkeypatch):
+    wrap(core, "Piezo", "DA Z Stage", {"DA Device": "DAC"})
+    waited = []
+    with drive(MicroManagerStage("Piezo", **FREE)) as focus:
+        assert verdict(focus, 2.0) == "sent"
+        monkeypatch.setattr(core, "deviceBusy", lambda _: True)
+        monkeypatch.setattr(core, "waitForDevice", waited.append)
+    assert waited == ["Piezo"]
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+@pytest.mark.parametrize(
+    "make",
+    [
+        functools.partial(MicroManagerShutter, "Laser"),
+        functools.partial(MicroManagerDac, "DAC", 5),
+        functools.partial(MicroManagerGalvo, "Scanner", HUNDREDTHS),
+    ],
+)
+def test_the_camera_does_not_start_if_its_shutter_would_light_a_stimulus(core, make, dry_run):
+    wrap(core, "Laser", "DA Shutter", {"DA Device": "DAC"})
+    axes = {"DA for X": "DAC", "DA for Y": "DAC"}
+    wrap(core, "Scanner", "DA Galvo", {**axes, "Shutter": "Laser"})
+    wrap(core, "All", "Multi Shutter", {"Physical Shutter 2": "Laser"})
+    camera = MicroManagerCamera("demo", properties={"Core.Shutter": "All"})
+    with drive(make(dry_run=dry_run)), drive(camera) as driver:
+        with pytest.raises(InputError, match="opens 'All' by itself"):
+            driver.tick()
+        assert not core.getShutterOpen("All")
+        core.setAutoShutter(False)
+        driver.tick()
+
+
+def test_false_does_not_wait_for_a_galvos_targets(core, monkeypatch):
+    lit = []
+    monkeypatch.setattr(core, "pointGalvoAndFire", lambda *target: lit.append(target))
+    limits = {**FREE, "duration": 600, "deadline": 6000}
+    with drive(MicroManagerGalvo("Galvo", HUNDREDTHS, log="a.csv", **limits)) as galvo:
+        galvo.feed(commands=Stimulus(((1.0, 1.0),) * 3))
+        until(lambda: lit)
+        assert verdict(galvo, Stimulus(((2.0, 2.0),))) == "pulse running"
+        assert verdict(galvo, False) == "command after 1 of 3 targets"
+    told = [entry.result for entry in read_log(Path("a.csv")) if entry.command]
+    assert len(lit) == 1 and told == ["refused", "failed"]
+
+
+def test_no_target_is_lit_past_the_deadline(core, monkeypatch):
+    lit, clock = [], types.SimpleNamespace(skipped=0)
+
+    def fire_slowly(*target):
+        lit.append(target)
+        clock.skipped += 40
+
+    monkeypatch.setattr(core, "pointGalvoAndFire", fire_slowly)
+    three = Stimulus(((1.0, 1.0),) * 3)
+    with (
+        pytest.warns(Notice, match="refused 1 as 'deadline'"),
+        drive(MicroManagerGalvo("Galvo", HUNDREDTHS, duration=31, **FREE)) as galvo,
+    ):
+        assert verdict(galvo, three) == "deadline" and not lit
+    with drive(MicroManagerGalvo("Galvo", HUNDREDTHS, **FREE)) as galvo:
+        monkeypatch.setattr(galvo.node, "_delay", lambda: clock.skipped)
+        assert verdict(galvo, three) == "deadline after 2 of 3 targets"
+    assert len(lit) == 2 and "cut short" in galvo._runner.notices.all()[0].text
+
+
+@pytest.mark.parametrize(
+    ("adapter", "duration", "kind", "words"),
+    [
+        ("ASITiger", 0.0004, InputError, "whole ms"),
+        ("VisiTech_iSIM", 0.005, InputError, "cannot meet a deadline"),
+        ("MicroPoint", 0.005, Notice, "ignores duration"),
+    ],
+)
+def test_a_galvo_that_cannot_do_as_asked_says_so(core, monkeypatch, adapter, duration, kind, words):
+    monkeypatch.setattr(core, "getDeviceLibrary", lambda _: adapter)
+    galvo = MicroManagerGalvo("Galvo", HUNDREDTHS, duration=duration)
+    with pytest.raises(kind, match=words), drive(galvo):
+        pass
+
+
+def test_the_first_frames_stamp_predates_its_exposure(core):
+    with drive(MicroManagerCamera("demo", 0.2)) as camera:
+        until(lambda: camera.tick() or camera._outputs["frames"].queue)
+        assert camera._outputs["frames"].peek().age > 0.2
+
+
+@pytest.mark.parametrize("step", [0, -3600, -0.3, 0.3, 3600])
+@pytest.mark.parametrize("stall", [None, "core", "driver"])
+def test_a_stamp_is_never_later_than_the_exposure(monkeypatch, step, stall):
+    """Exposures of 20 ms begin every 50 ms, and take 30 ms to read. The wall clock steps at 2 s."""
+
+    def wall(at):
+        return datetime.datetime(2026, 3, 29, 2) + datetime.timedelta(seconds=at + step * (at > 2))
+
+    time = types.SimpleNamespace(now=0.0)
+    seconds = camera_clock._local_seconds
+    monkeypatch.setattr(camera_clock, "now", lambda: time.now)
+    monkeypatch.setattr(camera_clock, "_local_seconds", lambda t=None: seconds(t or wall(time.now)))
+    clock, errors = camera_clock.CameraClock(0.02, None), []
+    for index in range(120):
+        began = 0.05 * index
+        is_stalled = 1.7 < began < 2.4
+        arrived = 2.5 if is_stalled and stall == "driver" else began + 0.05
+        if not (is_stalled and stall):
+            time.now = max(time.now, arrived - 0.001)
+            clock.saw_nothing(time.now)
+        time.now = max(time.now, 2.5 if is_stalled and stall else arrived)
+        time.now += 1e-5
+        errors.append(began - clock.began(index, wall(arrived).isoformat(), 7 + began))
+    assert min(errors) > -0.002 and errors[20] < 0.025
+    assert errors[-1] < 0.025
 
 
 def test_the_nodes_keep_the_rules(core):
