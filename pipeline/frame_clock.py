@@ -4,11 +4,14 @@ import math
 from dataclasses import dataclass
 
 from .activity import Clock
+from .archives import UNKNOWN_AGE
 from .errors import InputError
 from .notices import notice
 from .parameters import require_positive
 from .stamp import LauncherClock, Stamp
 
+SETTLING = 8
+"""Frames in which a source may still work its rate out from their times."""
 _TOLERANCE = 0.1
 _BLOCK, _BLOCKS = 12, 4
 """The rate is doubted after so many blocks of frames in a row, so that a pause casts no doubt."""
@@ -17,9 +20,11 @@ _STALLED = 30
 _LEAST_STEP = 1e-6
 
 
-def choose_rate(stated: float | None, own: float | None) -> float:
+def choose_rate(stated: float | None, own: float | None, may_come: bool = False) -> float | None:
     """The rate that a node was told, or else that of its frames. Raises InputError."""
     fps = own if stated is None else stated
+    if fps is None and may_come:
+        return None
     if fps is None:
         raise InputError(
             "fps is missing: the frames do not state their rate, so give fps to the source or to "
@@ -47,6 +52,19 @@ class FrameClock:
     _stalled: int = 0
     _block: tuple[int, float] | None = None
     _doubts: int = 0
+    _settled: int = 0
+
+    def settle(self, stated: float | None, own_fps: float | None, own: float | None) -> bool:
+        """Take `fps` from a node or its first frames. True if it changed. Raises InputError."""
+        if self._settled == SETTLING:
+            return False
+        self._settled += 1
+        may_come = own is not None and self._settled < SETTLING
+        fps = choose_rate(stated, self.fps if own_fps is None else own_fps, may_come)
+        if fps is None or (self.fps and abs(fps / self.fps - 1) <= _TOLERANCE):
+            return False
+        self.fps = fps
+        return True
 
     def __call__(
         self, index: int, stamp: Stamp, own: float | None = None, own_fps: float | None = None
@@ -73,13 +91,18 @@ class FrameClock:
     def _advance(self, index: int, taken: float, reading: float) -> float:
         last_index, last_taken, last_reading, last_time = self._last
         time = reading + self._offset
+        step = max(index - last_index, 1) / self.fps if self.fps else _LEAST_STEP
+        is_leap = min(reading - last_reading, 2 * (time - last_time)) > 0.99 * UNKNOWN_AGE
+        if is_leap and self.realtime and self.clock == "stamp" and not self._offset:
+            # No pause, but the end of a backlog whose age was unknown.
+            self._offset, self._block = last_time + step - reading, None
+            return last_time + step
         if reading > last_reading and time > last_time:
             self._stalled = 0
             if self.clock != "index":
                 self._measure(index, time)
             return time
         self._block = None
-        step = max(index - last_index, 1) / self.fps if self.fps else _LEAST_STEP
         if self.clock == "stamp":  # a backlog, which must fall in with the stamps again
             lead = (reading - last_reading) / 2
             return last_time + (max(min(step, lead), _LEAST_STEP) if lead > 0 else step)

@@ -80,6 +80,10 @@ class Demixer:
         self._frames += 1
         return None if self._frames % self.frames_per_bin else self._passes.on_host(self._sum)
 
+    def resize_bins(self, frames: int) -> None:
+        if frames != self.frames_per_bin:
+            self.frames_per_bin, self._frames = frames, 0
+
     @property
     def lag(self) -> int:
         """In a repeatable run, the frames after which the answer to the last bin applies."""

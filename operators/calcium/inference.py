@@ -12,7 +12,9 @@ from .dff import DeltaF
 from .footprints import Traces
 from .oasis import Oasis
 
-When = tuple[float | None, Clock | None]
+When = tuple[float | None, Clock | None, float | None]
+"""The time, clock and rate of an `Activity`."""
+UNTIMED = None, None, None
 
 
 @dataclass(eq=False)
@@ -21,7 +23,7 @@ class Inference:
     oasis: Oasis
     dff: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
 
-    def __call__(self, traces: Traces, when: When = (None, None)) -> Activity:
+    def __call__(self, traces: Traces, when: When = UNTIMED) -> Activity:
         if traces.flagged and len(self.dff) == len(traces.values):
             settled = self.oasis(np.full_like(self.dff, np.nan))
         else:
@@ -46,6 +48,5 @@ class Inference:
             traces.flagged,
             traces.warp,
             *when,
-            self.oasis.fps,
             traces.retired,
         )

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity, Cells, Frame, Input, Node, Output, notice, on
-from ranvier.pipeline.frame_clock import FrameClock, choose_rate
+from ranvier.pipeline.frame_clock import SETTLING, FrameClock, choose_rate
 from ranvier.pipeline.parameters import shared, whether_realtime
 from ranvier.pipeline.payload import hand_over
 
@@ -59,7 +59,9 @@ class _Wrapper(Node):
 class _Timer(_Wrapper):
     """A node that gives each frame its time. Its clock starts with the first frame."""
 
-    _clock: FrameClock | None = None
+    def setup(self) -> None:
+        self._clock: FrameClock | None = None
+        self._flags = FlagCount()
 
     def snapshot(self) -> Any:
         return self._on_host(), self._clock
@@ -127,9 +129,10 @@ class Demix(_Wrapper):
 
     @on(registered)
     def demix(self, frame: Registered) -> None:
-        if not self._algorithm._frames:
-            fps = choose_rate(self.fps, frame.fps)
-            self._algorithm.frames_per_bin = frames_per_bin(fps, self.decay)
+        if self.fps is None and (seen := self._algorithm._frames + 1) <= SETTLING:
+            may_come = frame.time is not None and seen < SETTLING
+            if fps := choose_rate(None, frame.fps, may_come):
+                self._algorithm.resize_bins(frames_per_bin(fps, self.decay))
         self.traces.send(self._algorithm.demix(frame))
         _send_bin(self, self._algorithm, self._algorithm.bin(frame))
 
@@ -218,16 +221,16 @@ class InferSpikes(_Timer):
 
     def setup(self) -> None:
         compile_kernels(trace_kernels)
-        self._algorithm, self._flags = self._make(), FlagCount()
+        super().setup()
+        self._algorithm = self._make()
 
     @on(traces)
     def infer(self, traces: Traces) -> None:
-        if (clock := self._clock) is None:
-            clock = self._clock = FrameClock(choose_rate(self.fps, traces.fps), bool(self.realtime))
-            if clock.fps != self._algorithm.oasis.fps:
-                self._algorithm = self._make(clock.fps)
+        clock = self._clock = self._clock or FrameClock(None, bool(self.realtime))
+        if clock.settle(self.fps, traces.fps, traces.time) and self.fps is None:
+            self._algorithm = self._make(clock.fps)
         time = clock(traces.index, self.stamp, traces.time, traces.fps)
-        self.activity.send(self._algorithm(traces, (time, clock.clock)))
+        self.activity.send(self._algorithm(traces, (time, clock.clock, clock.fps)))
         self._flags.add(traces.flagged, traces.index)
 
 
@@ -252,13 +255,14 @@ class ExtractActivity(_Timer):
     activity = Output[Activity]()
     bins = Output[Floats]()
 
-    def _make(self, fps: float | None = None) -> FramePath:
+    def _make(self) -> FramePath:
         check_device(self.device)
         motion = MotionCorrector(self.cell_diameter, self.max_shift, self.piecewise)
-        return FramePath.of(motion, fps or _or_any(self.fps), self.decay, self.delay)
+        return FramePath.of(motion, _or_any(self.fps), self.decay, self.delay)
 
     def setup(self) -> None:
-        self._algorithm, self._flags = self._make().on(self.device), FlagCount()
+        super().setup()
+        self._algorithm = self._make().on(self.device)
 
     def restore(self, state: Any) -> None:
         super().restore(state)
@@ -274,23 +278,22 @@ class ExtractActivity(_Timer):
 
     @on(frames)
     def extract(self, frame: Frame) -> None:
-        clock = self._clock or self._start(frame)
+        clock = self._clock = self._clock or FrameClock(None, bool(self.realtime))
+        if clock.settle(self.fps, frame.fps, frame.time) and self.fps is None:
+            self._adopt(_or_any(clock.fps))
         time = clock(frame.index, self.stamp, frame.time, frame.fps)
-        activity, image = self._algorithm(frame.pixels, frame.index, (time, clock.clock))
+        activity, image = self._algorithm(frame.pixels, frame.index, (time, clock.clock, clock.fps))
         if self._algorithm.motion._began_with(activity.flagged):
             self._running.save()  # with another template, footprints would lie on other cells
         self.activity.send(activity)
         _send_bin(self, self._algorithm.demixer, image)
         self._flags.add(activity.flagged, frame.index)
 
-    def _start(self, frame: Frame) -> FrameClock:
-        self._clock = FrameClock(choose_rate(self.fps, frame.fps), bool(self.realtime))
-        if self._clock.fps != self._algorithm.inference.oasis.fps:
-            footprints = self._algorithm.demixer.footprints
-            self._algorithm = self._make(self._clock.fps).on(self.device)
-            if footprints:
-                self._algorithm.update(footprints)
-        return self._clock
+    def _adopt(self, fps: float) -> None:
+        old = self._algorithm.on_host()
+        path = FramePath.of(old.motion, fps, self.decay, self.delay)
+        path.demixer.footprints = old.demixer.footprints
+        self._algorithm = path.on(self.device)
 
 
 def _or_any(fps: float | None) -> float:

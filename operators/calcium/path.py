@@ -13,7 +13,7 @@ from . import demix_kernels, trace_kernels
 from .demixer import Demixer, frames_per_bin
 from .dff import DeltaF
 from .footprints import Footprints
-from .inference import Inference, When
+from .inference import UNTIMED, Inference, When
 from .motion import MotionCorrector
 from .oasis import Oasis
 
@@ -30,7 +30,7 @@ class FramePath:
         return FramePath(motion, Demixer(frames_per_bin(fps, decay)), inference)
 
     def __call__(
-        self, pixels: NDArray[Any], index: int = 0, when: When = (None, None)
+        self, pixels: NDArray[Any], index: int = 0, when: When = UNTIMED
     ) -> tuple[Activity, Floats | None]:
         """With the activity comes the bin that this frame completes, valid until the next call."""
         frame = self.motion(pixels, index)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity, Cells, InputError
 from ranvier.pipeline.activity import CellsUsed, Clock
+from ranvier.pipeline.frame_clock import SETTLING
 
 FORMAT_VERSION = 1
 HEADER = np.dtype(
@@ -73,7 +74,7 @@ class StoreWriter:
         self._cells = _no_cells()
         self._retired: dict[int, tuple[Any, ...]] = {}
         self._used: list[CellsUsed] = []
-        self._has_rows = False
+        self._count = 0
         # Unbuffered, so that a kill loses no frame, and a full disk fails once and not at close.
         self._rows = (folder / "activity.bin").open("xb", buffering=0)
         self._times = (folder / "times.bin").open("xb", buffering=0)
@@ -88,10 +89,11 @@ class StoreWriter:
 
     def append(self, activity: Activity, stamp: float, taken: datetime | None = None) -> None:
         """`taken` is the date of the stamp. Only the first frame's is kept."""
-        if not self._has_rows:
-            fps = float(activity.fps) if activity.fps else self._about["fps"]
-            self._state(fps=fps, clock=activity.clock, first_frame=taken and taken.isoformat())
-            self._has_rows = True
+        if activity.fps and activity.fps != self._about["fps"] and self._count < SETTLING:
+            self._state(fps=float(activity.fps))
+        if not self._count:
+            self._state(clock=activity.clock, first_frame=taken and taken.isoformat())
+        self._count += 1
         about = activity.shift, activity.confidence, activity.flagged, activity.delay
         header = np.array((activity.index, stamp, *about, len(activity.traces)), HEADER)
         signals = np.array([getattr(activity, name) for name in SIGNALS], "<f4")
@@ -150,7 +152,7 @@ class Store:
         if about["format_version"] > FORMAT_VERSION:
             raise InputError(f"{folder} was written by a later Ranvier; upgrade to read it")
         self.fps: float = about["fps"] or math.nan
-        """NaN only before the first frame."""
+        """NaN only before a frame has told it."""
         self.started = datetime.fromisoformat(about["started"])
         first = about.get("first_frame")
         self.first_frame = datetime.fromisoformat(first) if first else None

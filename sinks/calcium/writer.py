@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ranvier.pipeline import Activity, Cells, Input, InputError, Node, on
 from ranvier.pipeline.activity import CellsUsed
+from ranvier.pipeline.archives import UNKNOWN_AGE
 from ranvier.pipeline.frame_clock import FrameClock, choose_rate
 from ranvier.pipeline.parameters import require_positive, shared, whether_realtime
 from ranvier.pipeline.recording.syncing import Syncer
@@ -46,15 +47,17 @@ class CalciumResults(Node):
         self._clock: FrameClock | None = None
         self._has_flushed = False
         self._store = StoreWriter(Path(self.folder, STORE), self.fps and float(self.fps))
-        self._syncer = Syncer(self._store.files, self._running.fail_run)
+        self._syncer = Syncer(self._store.files, self._fail)
 
     @on(activity)
     def append(self, activity: Activity) -> None:
         taken = None
         if (clock := self._clock) is None:
-            fps = choose_rate(self.fps, activity.fps)
+            fps = choose_rate(self.fps, activity.fps, may_come=activity.clock is not None)
             clock = self._clock = FrameClock(fps, bool(self.realtime))
-            taken = datetime.now().astimezone() - timedelta(seconds=self.stamp.age)
+            age = self.stamp.age
+            age -= UNKNOWN_AGE * (age >= UNKNOWN_AGE)  # which only keeps a backlog from firing
+            taken = datetime.now().astimezone() - timedelta(seconds=age)
         if activity.clock is None:
             time = clock(activity.index, self.stamp, activity.time)
             activity = dataclasses.replace(activity, time=time, clock=clock.clock)
@@ -67,6 +70,9 @@ class CalciumResults(Node):
     @on(_used)
     def _keep(self, used: CellsUsed) -> None:
         self._store.mark_used(used)
+
+    def _fail(self, error: OSError) -> None:
+        self._running.fail_run(error)
 
     def flush(self) -> None:
         self._has_flushed = True

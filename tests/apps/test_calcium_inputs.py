@@ -63,7 +63,7 @@ def test_a_camera_recorded(tmp_path, monkeypatch, capsys):
     options = "--exposure", 0.003, "--frames", FRAMES, "--property", "Camera.Binning=8"
     summary = calcium("micromanager:demo", tmp_path / "o", *options, "--record", tmp_path / "r")
     assert (summary["frames_in"], summary["frames_out"]) == (FRAMES, FRAMES)
-    assert "not at --fps 30" in capsys.readouterr().err
+    assert "analysed at fps = 30" in capsys.readouterr().err
     assert ranvier("inspect", tmp_path / "r" / "source.frames.tif", "--json") == 0
     assert json.loads(capsys.readouterr().out)["frames"] == FRAMES
 

@@ -29,6 +29,9 @@ class Bright(Node):
     hints = Input[object](optional=True)
     pulses = Output[Stimulus]()
 
+    def is_external(self):
+        return False
+
     @on(frames)
     def decide(self, frame):
         if self.label == "fail":

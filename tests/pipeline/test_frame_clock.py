@@ -27,6 +27,10 @@ def test_frames_that_are_not_numbered_or_share_a_stamp_are_a_period_apart():
     assert times(stamps=[1, 1, 1, 1.15, 1.3])[1] == [1, 1.1, 1.2, 1.275, 1.3]
 
 
+def test_the_end_of_a_backlog_of_unknown_age_is_no_pause():
+    assert times(stamps=[1, 1, 86402, 86402.1, 86410])[1] == [1, 1.1, 1.2, 1.3, 9.2]
+
+
 def test_time_goes_on_across_a_reset():
     with pytest.warns(Notice, match="went back at frame 2"):
         assert times([5, 5.1, 0, 0.1])[1] == [5, 5.1, 5.2, 5.3]

@@ -17,7 +17,7 @@ from ...kernels import Floats, compile_kernels
 from .. import motion_kernels, warp_kernels
 from ..demixer import Demixer
 from ..footprints import Footprints
-from ..inference import Inference, When
+from ..inference import UNTIMED, Inference, When
 from ..motion import MotionCorrector
 from ..passes import Held, Passes
 from ..path import FramePath
@@ -78,7 +78,7 @@ class CudaPath(FramePath):
             self.update(demixer.footprints)
 
     def __call__(
-        self, pixels: NDArray[Any], index: int = 0, when: When = (None, None)
+        self, pixels: NDArray[Any], index: int = 0, when: When = UNTIMED
     ) -> tuple[Activity, Floats | None]:
         frame, inference = self.motion(pixels, index), self.inference
         table = self._table.device

@@ -25,8 +25,8 @@ SHAPE = 17, 22
 
 def assert_alike(on_gpu, on_cpu):
     for name, expected in vars(on_cpu).items():
-        if expected is None:
-            assert getattr(on_gpu, name) is None
+        if expected is None or isinstance(expected, str):
+            assert getattr(on_gpu, name) == expected
         else:
             slack = 0.1 if name == "traces" else 1e-3  # they run to hundreds
             assert_allclose(getattr(on_gpu, name), expected, atol=slack, err_msg=name)
@@ -128,3 +128,13 @@ def test_the_parity_script_needs_no_ray_and_no_install(tmp_path):
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert re.search(r"\| calcium \| small, [1-4] cells \|", done.stdout)
+
+
+@simulated
+def test_the_node_takes_time_and_rate_from_the_frames():
+    pixels = np.random.default_rng(0).random(SHAPE)
+    with drive(ExtractActivity(cell_diameter=7, device="cuda")) as gpu:
+        gpu.feed(frames=Frame(pixels, 0, 2.5, 1.0))
+        (activity,) = gpu.take("activity")
+        assert (activity.time, activity.clock, activity.fps) == (2.5, "instrument", 1)
+        assert len(gpu.take("bins")) == 1

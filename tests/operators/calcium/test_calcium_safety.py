@@ -98,6 +98,18 @@ def test_the_three_nodes_pass_time_and_rate_on():
 def test_a_missing_rate_is_named():
     with pytest.raises(InputError, match="fps is missing"), drive(ExtractActivity()) as driver:
         driver.feed(frames=Frame(next(movie())))
+    with pytest.raises(InputError, match="fps is missing"), drive(ExtractActivity()) as driver:
+        for n, pixels in enumerate(movie(8)):
+            driver.feed(frames=Frame(pixels, n, n / FPS))
+
+
+def test_a_source_may_work_its_rate_out_in_the_first_frames(tmp_path):
+    with drive(ExtractActivity()) as extract, drive(CalciumResults(tmp_path)) as results:
+        for n, (pixels, fps) in enumerate(zip(movie(), [None, 1000, *[FPS] * 10], strict=False)):
+            extract.feed(frames=Frame(pixels, n, n / FPS, fps))
+            results.feed(activity=extract.take("activity")[0])
+        assert len(extract.take("bins")) == 5
+    assert read_results(tmp_path)["fps"] == FPS
 
 
 class Unlucky(LearnCells):
