@@ -41,6 +41,8 @@ class Observation:
     """The step on which the agent joined. When it changes, it should forget what it knew."""
     last: bool = False
     """The agent has just left, or the episode has ended. No action is due."""
+    truncated: bool = False
+    """It is the `last` only because the episode was cut short, so more reward could have come."""
 
     @property
     def first(self) -> bool:

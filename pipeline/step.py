@@ -24,3 +24,6 @@ class Step:
     truncated: NDArray[np.bool_]
     info: dict[str, Any]
     """The numeric part of the environment's info. Atari's state is `info["labels"]`."""
+    final_observations: Any = None
+    """Where an episode ends on a step that is also `first`, its last observation. Other rows repeat
+    `observations`. None on steps that have no such copy."""

@@ -39,6 +39,8 @@ class Worlds(ABC):
         """Who is to act. Nobody is, in a copy whose episode has ended."""
         self.first = np.zeros(shape, np.bool_)
         """Who has just joined."""
+        self.truncated = np.zeros(shape, np.bool_)
+        """Whose episode the last step cut short. Their observations are the final ones."""
         self.rewards = np.zeros(shape, np.float32)
         """What the last step earned."""
         self.is_over = True

@@ -26,9 +26,9 @@ def command(
     ] = 0.5,
     min_points: Annotated[int, typer.Option(min=1, help="The smallest cluster.")] = 10,
     rate: Annotated[
-        float,
-        typer.Option(callback=positive, help="Scans a second, for --pace and for untimed scans."),
-    ] = 10,
+        float | None,
+        typer.Option(callback=positive, help="Scans a second, for --pace and untimed scans (10)."),
+    ] = None,
     pace: Annotated[
         bool, typer.Option("--pace", help="Play files at --rate, like a sensor.")
     ] = False,
@@ -79,7 +79,7 @@ def command(
             topic=topic,
             model=model,
             calibration=calibration,
-            pace=rate if pace else None,
+            pace=(rate or 10) if pace else None,
             scans=scans,
             idle=idle,
         ),

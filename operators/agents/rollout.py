@@ -17,6 +17,8 @@ class Rollout(NamedTuple):
     observations: NDArray[Any]
     present: NDArray[Any]
     first: NDArray[Any]
+    truncated: NDArray[Any]
+    """Where an agent is absent because it has just been cut short. Its state is the final one."""
     states: NDArray[Any]
     urges: NDArray[Any]
     chose: NDArray[Any]
@@ -37,17 +39,23 @@ def explore(
     """
     minds = Minds(weights, worlds.copies)
     rows = []
-    while not worlds.is_over:
-        seen = worlds.observations.copy(), worlds.present.copy(), worlds.first.copy()
-        present = seen[1]
-        percept = minds.perceive(*seen)
+    is_over = worlds.is_over
+    while not is_over:
+        seen = [
+            a.copy() for a in (worlds.observations, worlds.present, worlds.first, worlds.truncated)
+        ]
+        observations, present, first, truncated = seen
+        percept = minds.perceive(observations, present | truncated, first)
         chose = present & ~held_open[:, None]
         spoke = present & (~chose | (percept.urges > rng.logistic(size=present.shape)))
         hears = who_hears(spoke, present)
         logits = minds.decide(percept, present, spoke, percept.messages, hears)
         waits = rng.standard_exponential(logits.shape, np.float32) + np.float32(1e-30)
         actions = (logits - np.log(waits)).argmax(2)
-        worlds.step(actions)
+        is_over = worlds.is_over  # so far only for a last row, of those who were cut short
+        if not is_over:
+            worlds.step(actions)
+            is_over = worlds.is_over and not worlds.truncated.any()
         gate = percept.urges, chose, spoke, hears
         rows.append((*seen, percept.states, *gate, logits, actions, worlds.rewards * present))
     rollout = Rollout._make(map(np.stack, zip(*rows, strict=True)))
@@ -59,10 +67,16 @@ def explore(
 def advantages(
     rollout: Rollout, rewards: NDArray[Any], values: NDArray[Any], discount: float, reach: float
 ) -> NDArray[Any]:
-    """Generalised advantage estimates (Schulman et al. 2016), each cut where its agent leaves."""
-    goes_on = discount * (rollout.present[1:] & ~rollout.first[1:]).astype(np.float32)
+    """Generalised advantage estimates (Schulman et al. 2016), each cut where its agent leaves.
+
+    One that is only cut short is credited with the value of its final state.
+    """
+    goes_on = discount * ((rollout.present & ~rollout.first) | rollout.truncated)[1:].astype(
+        np.float32
+    )
     gains: NDArray[Any] = rewards - values
     gains[:-1] += goes_on * values[1:]
+    gains *= rollout.present
     for step in reversed(range(len(goes_on))):
         gains[step] += reach * goes_on[step] * gains[step + 1]
     gains *= rollout.present

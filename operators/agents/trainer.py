@@ -118,7 +118,8 @@ class Trainer:
 
     def _learn(self, played: Rollout, phase: Phase) -> None:
         batch: Any = Rollout._make(map(self._tensor, played))
-        values = self._critic(batch.states, batch.present)
+        valued = batch.present | batch.truncated
+        values = self._critic(batch.states, valued)
         targets = self._targets(played, values.detach().cpu().numpy() * self._scale, phase)
         passes = 1 if self._worlds.is_cheap else _REUSE
         rate_share = phase.rate_share / passes / (1 + self.updates / _SETTLING) ** 0.5
@@ -126,7 +127,7 @@ class Trainer:
         before = None
         for number in range(passes):
             if number:
-                values = self._critic(batch.states, batch.present)
+                values = self._critic(batch.states, valued)
             loss, before = self._loss(batch, values, targets, phase, before)
             self._both.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.pipeline import Boxes, Cloud, Input, InputError, Node, Output, Tracks, live, on
+from ranvier.pipeline import Boxes, Cloud, Input, InputError, Node, Output, Tracks, live, notice, on
 from ranvier.pipeline.parameters import require_positive
 
 from ..gpu import Device, choose_device
@@ -129,7 +129,7 @@ class FindClusters(Node):
 class TrackBoxes(Node):
     """Gives each box the id of its track. The parameters are those of `BoxTracker`."""
 
-    rate: float = RATE
+    rate: float | None = None
     max_distance: float = MAX_DISTANCE
     memory: int = MEMORY
     boxes = Input[Boxes]()
@@ -137,7 +137,9 @@ class TrackBoxes(Node):
 
     def __post_init__(self) -> None:
         self._tracker = BoxTracker(
-            rate=self.rate, max_distance=self.max_distance, memory=self.memory
+            rate=RATE if self.rate is None else self.rate,
+            max_distance=self.max_distance,
+            memory=self.memory,
         )
 
     def setup(self) -> None:
@@ -145,6 +147,8 @@ class TrackBoxes(Node):
 
     @on(boxes)
     def track(self, boxes: Boxes) -> None:
+        if self.rate is None and boxes.time is None and boxes.index:
+            notice(f"The scans carry no time, so velocities assume {RATE:g} a second. Give `rate`.")
         self.tracks.send(self._tracker(boxes))
 
     def snapshot(self) -> Any:

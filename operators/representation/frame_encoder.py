@@ -80,7 +80,10 @@ class FrameEncoder(Node):
             self._encoder.observe(frames)
         values = self._encoder.encode(frames)
         if isinstance(message, Step):
-            self.steps.send(dataclasses.replace(message, observations=values))
+            if (final := message.final_observations) is not None:
+                final = self._encoder.encode(final)
+            encoded = dataclasses.replace(message, observations=values, final_observations=final)
+            self.steps.send(encoded)
         self.features.send(Features(message.index, values, int(self._encoder.updates)))
         if self.lag is not None:
             self.weights.expect(self.lag)

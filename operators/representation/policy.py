@@ -92,7 +92,7 @@ class Policy(Node):
         rng = np.random.default_rng([self.seed, step.index])
         actions, log_chances = self._network.choose(inputs, rng)
         self.actions.send(actions)
-        seen = replace(step, observations=inputs, info={})
+        seen = replace(step, observations=inputs, info={}, final_observations=None)
         self.decisions.send(Decision(seen, actions, log_chances))
         if self.lag is not None:
             self.weights.expect(self.lag)
@@ -163,14 +163,14 @@ class PolicyLearner(Node):
             self._ppo = PPO(*sizes, device=self.device, seed=self.seed)
         if (self._ppo.network.inputs, self._ppo.network.choices) != sizes:
             raise InputError(f"{self.start} is a policy for other observations or actions")
-        ended = step.terminated | step.truncated
-        # Some vector environments show the next episode's start on the step that ends one.
-        follows = self._continuity.follows(replace(step, first=step.first & ~ended), self.stamp)
+        # Some vector environments show the next episode's start on the step that ends one. If that
+        # was only cut short, what the action led to has no value here, so the action is left out.
+        opens = step.first & ~step.terminated
+        follows = self._continuity.follows(replace(step, first=opens), self.stamp)
         if self._rows:
             follows &= self._rows[-1].actions == step.actions
         row = step.observations, decision.actions, decision.log_chances, step.rewards
-        is_last = step.terminated | (ended & step.first)
-        self._rows.append(Rollout._make(map(np.array, (*row, is_last, follows))))
+        self._rows.append(Rollout._make(map(np.array, (*row, step.terminated, follows))))
         if (len(self._rows) - 1) * len(follows) >= self.rollout:
             self._update(self._ppo)
         self.weights.mark()

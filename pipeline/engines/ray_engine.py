@@ -64,7 +64,7 @@ class RayEngine:
         ours = {k: v for k, v in os.environ.items() if self._is_embedded and k[:4] != "RAY_"}
         if plan.placement.gpus:
             ours.pop("CUDA_VISIBLE_DEVICES", None)  # Ray's says which are this process's
-        is_live = any(placed.node.is_live() for placed in self._plan.nodes.values())
+        is_live = any(placed.node._is_realtime() for placed in self._plan.nodes.values())
         surroundings = Surroundings(
             self._directory,
             self._module_path,

@@ -6,7 +6,8 @@ import json
 import math
 import re
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..frame import Frame
-from ..stamp import Stamp
+from ..stamp import CLOCK, Stamp
 
 VERSION = 1
 MAX_HEADER_BYTES = 1 << 20
@@ -23,6 +24,7 @@ _DTYPES = frozenset(
     "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64".split()
 )
 _LARGEST_COUNT = 2**53
+_LARGEST_TIME = 2.0**64  # so that nanoseconds are told of as a wrong unit, and not refused
 _LINGER_MS = 1000
 
 Socket = zmq.Socket[bytes]
@@ -49,12 +51,19 @@ def check_address(address: str, allow_remote: bool) -> None:
         )
 
 
-def open_socket(kind: int, address: str, bind: bool, options: dict[int, int | bytes]) -> Socket:
+def open_socket(
+    kind: int,
+    address: str,
+    bind: bool,
+    options: dict[int, int | bytes],
+    prepare: Callable[[Socket], None] = lambda socket: None,
+) -> Socket:
     """A socket with a context of its own. Give it back with `close_socket`."""
     socket: Socket = zmq.Context().socket(kind)
     try:
         for option, value in {zmq.LINGER: _LINGER_MS, zmq.IPV6: "[" in address, **options}.items():
             socket.setsockopt(option, value)
+        prepare(socket)
         (socket.bind if bind else socket.connect)(address.replace("//localhost:", "//127.0.0.1:"))
     except zmq.ZMQError as error:
         close_socket(socket)
@@ -64,21 +73,32 @@ def open_socket(kind: int, address: str, bind: bool, options: dict[int, int | by
 
 def close_socket(socket: Socket) -> None:
     socket.close()
-    socket.context.term()
+    socket.context.destroy()  # with its monitor, if it has one
 
 
-def encode(kind: str, value: object = None, stamp: Stamp | None = None, **more: Any) -> list[bytes]:
+def encode(
+    kind: str,
+    value: object = None,
+    stamp: Stamp | None = None,
+    deadline: float | None = None,
+    **more: Any,
+) -> list[bytes]:
     """The header and the arrays' bytes. A Frame of the kind "value" goes as the kind "frame"."""
     parts: list[bytes] = []
     header: dict[str, Any] = {"version": VERSION, "kind": kind, **more}
     if kind == "value" and isinstance(value, Frame):
         header |= _describe(value.pixels, parts)
         header |= {"kind": "frame", "index": int(value.index), "time": _plain(value.time, parts)}
+        header |= {"fps": _plain(value.fps, parts)} if value.fps else {}
         del header["part"]
     elif kind in ("value", "command"):
         header["value"] = _plain(value, parts)
     if stamp is not None:
-        header |= {"origin": stamp.origin, "seq": stamp.seq, "age": round(stamp.age, 6)}
+        sent, age = time.time(), round(max(stamp.age, 0), 6)
+        header |= {"origin": stamp.origin, "seq": stamp.seq, "age": age}
+        header |= {"sent": sent, "host": CLOCK}
+        if deadline is not None:
+            header["expires"] = sent - age + min(deadline, _LARGEST_COUNT)
     return [json.dumps(header, allow_nan=False).encode(), *parts]
 
 
@@ -127,16 +147,21 @@ def read_count(header: dict[str, Any], key: str, default: int) -> int:
     return _count(header.get(key, default), key)
 
 
+def read_seconds(header: dict[str, Any], key: str, least: float = -_LARGEST_TIME) -> float | None:
+    value = header.get(key)
+    if value is not None and not (type(value) in (int, float) and least <= value < _LARGEST_TIME):
+        raise Malformed(f"{key} is {value!r:.40}, not {'a rate' if key == 'fps' else 'seconds'}")
+    return None if value is None else float(value)
+
+
 def read_frame(header: dict[str, Any], parts: Sequence[bytes], default_index: int) -> Frame:
     if len(parts) != 1:
         raise Malformed(f"a frame has one part after its header, not {len(parts)}")
-    pixels, time = _array(header, parts[0]), header.get("time")
+    pixels = _array(header, parts[0])
     if pixels.ndim != 2 or not pixels.size:
         raise Malformed(f"a frame's shape is [rows, columns], not {list(pixels.shape)}")
-    if time is not None and not (type(time) in (int, float) and abs(time) < _LARGEST_COUNT):
-        raise Malformed(f"time is {time!r:.40}, not seconds")
     index = read_count(header, "index", default_index)
-    return Frame(pixels, index, None if time is None else float(time))
+    return Frame(pixels, index, read_seconds(header, "time"), read_seconds(header, "fps", 1e-9))
 
 
 def read_value(header: dict[str, Any], parts: Sequence[bytes]) -> Any:

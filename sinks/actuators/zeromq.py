@@ -1,14 +1,21 @@
 """Commands to another program, such as ScanImage or Bonsai, over ZeroMQ."""
 
+import threading
 from typing import Any
 
+from ranvier.pipeline import every
+
 from .base import Actuator, Refusal
+
+_GREET_EVERY = 0.02
 
 
 class ZmqActuator(Actuator):
     """Publishes a message of the kind "command" for each command, and "safe" for the safe state.
 
     While nobody subscribes, commands are refused as `no listener` and none is kept for later.
+    Each subscriber is sent "safe" when it joins or, if the output is on, when that goes off. A
+    command states when it `expires`, which is `deadline` seconds after its frame was taken.
     """
 
     address: str = "tcp://127.0.0.1:5556"
@@ -29,28 +36,57 @@ class ZmqActuator(Actuator):
 
         self._wire = zeromq
         self._subscriptions: set[bytes] = set()
+        self._has_newcomer = self._is_on = False
+        self._lock = threading.Lock()
         # Unless IMMEDIATE, a connecting socket would save up commands for a peer that is away.
-        self._socket = zeromq.open_socket(zmq.XPUB, self.address, self.bind, {zmq.IMMEDIATE: 1})
+        # With no high-water mark, a subscriber that lags cannot lose a "safe" unseen.
+        options: dict[int, int | bytes] = {zmq.IMMEDIATE: 1, zmq.XPUB_VERBOSE: 1, zmq.SNDHWM: 0}
+        self._socket = zeromq.open_socket(zmq.XPUB, self.address, self.bind, options)
 
     def apply(self, command: Any) -> None:
-        parts = self._wire.encode("command", command, self.stamp, duration=self.on_time(command))
-        if not self._publish(parts):
-            raise Refusal("no listener")
+        duration = self.on_time(command)
+        parts = self._wire.encode("command", command, self.stamp, self.deadline, duration=duration)
+        with self._lock:
+            self._hear_news()
+            if self._has_newcomer and not self._is_on:  # it joined within the last moment
+                self._publish_safe()
+            self._publish(parts)
+            self._is_on = True
 
     def make_safe(self) -> None:
-        self._publish(self._wire.encode("safe"))
+        with self._lock:
+            self._hear_news()
+            self._publish_safe()
 
     def close_device(self) -> None:
-        self._wire.close_socket(self._socket)
+        with self._lock:
+            self._wire.close_socket(self._socket)
 
-    def _publish(self, parts: list[bytes]) -> bool:
+    @every(_GREET_EVERY)
+    def _greet(self) -> None:
+        if not self.dry_run:
+            with self._lock:
+                self._hear_news()
+                is_due = self._has_newcomer and not self._is_on
+            if is_due:
+                self._repeat_safe("listener joined")
+
+    def _hear_news(self) -> None:
         while self._socket.poll(0):
             news = self._socket.recv()
-            (self._subscriptions.add if news[:1] == b"\1" else self._subscriptions.discard)(
-                news[1:]
-            )
+            if news[:1] != b"\1":
+                self._subscriptions.discard(news[1:])
+            else:
+                self._subscriptions.add(news[1:])
+                self._has_newcomer = True
+
+    def _publish_safe(self) -> None:
+        self._has_newcomer = False
+        self._publish(self._wire.encode("safe"))
+        self._is_on = False
+
+    def _publish(self, parts: list[bytes]) -> None:
         parts = [self.topic.encode(), *parts] if self.topic else parts
-        is_heard = any(map(parts[0].startswith, self._subscriptions))
-        if is_heard:
-            self._socket.send_multipart(parts)
-        return is_heard
+        if not any(map(parts[0].startswith, self._subscriptions)):
+            raise Refusal("no listener")
+        self._socket.send_multipart(parts)

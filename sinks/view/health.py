@@ -93,6 +93,7 @@ class Monitor:
         else:
             plan, began, live = run._plan, run._began, set(run._supervisor.live_sources)
             self._processes = {name: run._supervisor.process_of(name) for name in plan.nodes}
+            live |= {name for name, placed in plan.nodes.items() if placed.node._is_realtime()}
             self.timed = _where_to_time(plan, live)
         self._links = {
             edge.name: Link(

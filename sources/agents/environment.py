@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from ranvier.pipeline import Input, InputError, Output, Stamp, every, on
+from ranvier.pipeline import Input, InputError, Output, Stamp, every, notice, on
 from ranvier.pipeline.agents import Action, Episode, Observation, Scene
 from ranvier.pipeline.errors import suggest
 from ranvier.pipeline.named_ports import NamedPorts, as_identifier, name_ports
@@ -117,6 +117,9 @@ class TeamEnvironment(NamedPorts):
     def restore(self, state: Any) -> None:
         ledger, steps, held, waiting = state
         if len(ledger.history) < steps:
+            notice(
+                f"Its episode was past {_LONGEST_HISTORY} steps, too long to resume, and is lost."
+            )
             self._begin(_Ledger(ledger.episode + 1, ledger.began + steps + 1))
             return
         self._begin(_Ledger(ledger.episode, ledger.began))
@@ -178,11 +181,12 @@ class TeamEnvironment(NamedPorts):
         for agent, stream in self._streams.items():
             if agent in joined:
                 seen = match.seen_by(agent), match.rewards[agent], ledger.began + joined[agent]
-                stream.send(Observation(agent, step, *seen, agent not in match.joined), stamp=stamp)
+                ending = agent not in match.joined, agent in match.truncated
+                stream.send(Observation(agent, step, *seen, *ending), stamp=stamp)
             else:
                 stream.mark(stamp)
         if match.is_over:
-            ending = Episode(ledger.episode, match.steps, ledger.due, ledger.late, match.scores)
-            self.episodes.send(ending, stamp=stamp)
+            episode = Episode(ledger.episode, match.steps, ledger.due, ledger.late, match.scores)
+            self.episodes.send(episode, stamp=stamp)
         if self._is_done:
             self.finish()

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from ranvier.pipeline import InputError
+from ranvier.pipeline import InputError, notice
 from ranvier.pipeline.worlds import LONGEST_EPISODE, Team, Worlds
 
 MOST_AGENTS = 32
@@ -29,16 +29,27 @@ class Match:
         self.steps = 0
         self.joined: dict[str, int] = {}
         """The step of this episode on which each agent that is present joined."""
+        self.truncated: set[str] = set()
+        """The agents that left on the last step though their part had not come to an end."""
         self.scores = {"reward": 0.0}
         observations, infos = self.env.reset(seed=seed)
         self._take_in(observations, {}, infos)
 
     def step(self, actions: Mapping[str, Any]) -> None:
-        observations, rewards, _, _, infos = self.env.step(
+        observations, rewards, terminations, truncations, infos = self.env.step(
             {self.ids[name]: action for name, action in actions.items()}
         )
         self.steps += 1
+        acted = self.joined
         self._take_in(observations, rewards, infos)
+        self.truncated = set()
+        for name in acted.keys() - self.joined.keys():
+            agent, info = self.ids[name], infos.get(self.ids[name], {})
+            goes_on = (
+                agent in self.env.agents and info.get("present", True) and not info.get("first")
+            )
+            if (truncations.get(agent) or goes_on) and not terminations.get(agent):
+                self.truncated.add(name)
 
     def seen_by(self, name: str) -> NDArray[np.float32]:
         """Empty for an agent that left without a last observation."""
@@ -97,12 +108,16 @@ class ZooWorlds(Worlds):
         self.is_over = all(match.is_over for match in self._matches)
 
     def step(self, actions: NDArray[np.int64]) -> None:
-        self.rewards[:] = 0
+        self.rewards[:], self.truncated[:] = 0, False
         for copy, match in enumerate(self._matches):
             if not match.is_over:
                 chosen = zip(self.team.names, actions[copy].tolist(), strict=True)
                 match.step({name: action for name, action in chosen if name in match.joined})
                 self._read(copy, match)
+                if match.steps == LONGEST_EPISODE and match.env.agents:
+                    notice(
+                        f"Episodes are cut after {LONGEST_EPISODE} steps, and these last longer."
+                    )
         self.is_over = all(match.is_over for match in self._matches)
 
     def scores(self) -> dict[str, NDArray[np.float64]]:
@@ -119,5 +134,7 @@ class ZooWorlds(Worlds):
             self.rewards[copy, number] = match.rewards[name]
             self.present[copy, number] = name in match.joined
             self.first[copy, number] = match.joined.get(name) == match.steps
-            if name in match.joined:
-                self.observations[copy, number, : self.team.sizes[number]] = match.seen_by(name)
+            is_seen = name in match.joined or name in match.truncated
+            seen = match.seen_by(name) if is_seen else np.zeros(0, np.float32)
+            self.observations[copy, number, : len(seen)] = seen
+            self.truncated[copy, number] = name in match.truncated and len(seen) > 0

@@ -93,7 +93,8 @@ class Environment(Node):
         step = self._stepper.advance(self._held)
         self._scores += step.rewards
         # An Atari episode is one life, and its score runs on to the end of the game.
-        over = (step.terminated & step.info.get("game_over", True)) | step.truncated
+        ending = step.info.get("final_info", step.info)
+        over = (step.terminated & ending.get("game_over", True)) | step.truncated
         finished = {int(copy): float(self._scores[copy]) for copy in np.flatnonzero(over)}
         self._scores[over] = 0
         self._send(stamp, finished)
@@ -105,6 +106,7 @@ class Environment(Node):
         self.tally.send(Tally(step.index, self._late, finished, self._scores.tolist()), stamp=stamp)
         if self.render:
             pictures: Any = self._stepper.envs.render()
-            self.screen.send(Frame(pictures[0], step.index), stamp=stamp)
+            time = None if self.rate is None else step.index / self.rate
+            self.screen.send(Frame(pictures[0], step.index, time, self.rate), stamp=stamp)
         if self.max_steps is not None and step.index >= self.max_steps:
             self.finish()

@@ -1,5 +1,6 @@
 """Any Gymnasium environment, single or vectorised, as one endless series of steps."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from numpy.typing import NDArray
 
-from ranvier.pipeline import InputError
+from ranvier.pipeline import InputError, notice
 from ranvier.pipeline.step import Step
 
 from .atari import AtariGame
@@ -27,6 +30,11 @@ class Stepper:
         self, recipe: Recipe, copies: int = 1, seed: int = 0, render: bool = False
     ) -> None:
         self.envs = _vectorise(recipe, copies, render)
+        if "autoreset_mode" not in self.envs.metadata:
+            notice(
+                "The environment's metadata has no autoreset_mode. It is taken to reset on the "
+                "step after an episode's end."
+            )
         self._mode = AutoresetMode(self.envs.metadata.get("autoreset_mode", "NextStep"))
         self._seed = seed
         self._start(0)
@@ -35,10 +43,19 @@ class Stepper:
         """Apply one action for each copy."""
         last, ended = self.step, self.step.terminated | self.step.truncated
         actions = self._checked(actions)
-        if self._mode is AutoresetMode.DISABLED and ended.any():
-            self.envs.reset(options={"reset_mask": ended})
         observations, rewards, terminated, truncated, info = self.envs.step(actions)
-        first = terminated | truncated if self._mode is AutoresetMode.SAME_STEP else ended
+        first, final = (
+            ended if self._mode is AutoresetMode.NEXT_STEP else terminated | truncated,
+            None,
+        )
+        if self._mode is AutoresetMode.DISABLED and first.any():
+            # As under SAME_STEP, so that the next action answers the new episode's observation.
+            ending = copy.deepcopy((observations, terminated, truncated))
+            observations, opening = self.envs.reset(options={"reset_mask": first.copy()})
+            final, terminated, truncated = ending
+            info = _with_rows(_numeric(info), _numeric(opening), first) | {"final_info": info}
+        elif self._mode is AutoresetMode.SAME_STEP and first.any() and "final_obs" in info:
+            final = self._final_batch(observations, info.pop("final_obs"), first)
         self.step = Step(
             last.index + 1,
             observations,
@@ -48,6 +65,7 @@ class Stepper:
             terminated,
             truncated,
             _numeric(info),
+            final,
         )
         return self.step
 
@@ -58,6 +76,7 @@ class Stepper:
         """False if the environment cannot save its state, so that new episodes have begun."""
         step, states = state
         if not states:
+            notice("The environment cannot save its state, so its episodes begin anew.")
             self._start(step.index + 1)
             return False
         for env, saved in zip(self._resumable(), states, strict=True):
@@ -72,6 +91,12 @@ class Stepper:
         observations, info = self.envs.reset(seed=(self._seed + index) * count)
         no, rewards = np.zeros(count, bool), np.zeros(count, np.float32)
         self.step = Step(index, observations, None, rewards, ~no, no, no, _numeric(info))
+
+    def _final_batch(self, observations: Any, finals: Any, ended: NDArray[np.bool_]) -> Any:
+        space = self.envs.single_observation_space
+        rows = enumerate(iterate(self.envs.observation_space, observations))
+        chosen = [finals[number] if ended[number] else row for number, row in rows]
+        return concatenate(space, chosen, create_empty_array(space, len(chosen)))
 
     def _resumable(self) -> list[Any]:
         is_plain = type(self.envs) is SyncVectorEnv and self._mode is AutoresetMode.NEXT_STEP
@@ -114,6 +139,19 @@ def _make(name: str, render: bool) -> gymnasium.Env[Any, Any]:
         return gymnasium.make(name, render_mode="rgb_array") if render else gymnasium.make(name)
     except gymnasium.error.Error as error:
         raise InputError(f"Gymnasium cannot make {name!r}: {error}") from None
+
+
+def _with_rows(
+    info: dict[str, Any], new: dict[str, Any], rows: NDArray[np.bool_]
+) -> dict[str, Any]:
+    """A copy of `info` with these rows from `new`."""
+    merged = info | new
+    for key in info.keys() & new.keys():
+        if isinstance(info[key], dict):
+            merged[key] = _with_rows(info[key], new[key], rows)
+        else:
+            merged[key] = np.where(rows, new[key].T, info[key].T).T
+    return merged
 
 
 def _numeric(info: dict[str, Any]) -> dict[str, Any]:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.pipeline import Cloud, InputError
+from ranvier.pipeline import Cloud, InputError, Notice, notice
 from ranvier.pipeline.errors import suggest
 from ranvier.pipeline.extras import require_extra
 
 from .packets import Decoder
-from .scans import from_columns
+from .scans import from_columns, note_left_out
 
 _CLOUD, _PACKETS = "sensor_msgs/msg/PointCloud2", "velodyne_msgs/msg/VelodyneScan"
 # Older ROS 2 bags do not store their messages' definitions.
@@ -44,11 +44,17 @@ def read_bag(
                         cloud = unpack_cloud(message)
                     else:
                         cloud = decode(packet.data.tobytes() for packet in message.packets)
+                except Notice:  # where warnings are errors
+                    raise
                 except Exception as error:  # the deserialiser's errors have no common base
                     yield InputError(f"{path}: scan {number} cannot be read: {error}")
                     continue
-                stamp = message.header.stamp
-                time = stamp.sec + stamp.nanosec / 1e9 or received / 1e9
+                # A scan's header may give its last packet, and points' times count from the first.
+                timed = [*(message.packets[:1] if decode else ()), message.header]
+                times = (each.stamp.sec + each.stamp.nanosec / 1e9 for each in timed)
+                if not (time := next(filter(None, times), 0)):
+                    time = received / 1e9
+                    notice(f"{path} has scans with no time. They get the time of their recording.")
                 name = f"{path.resolve().name if path.is_dir() else path.stem}_{number:06}"
                 yield dataclasses.replace(cloud, time=time, name=name)
 
@@ -65,7 +71,7 @@ def _opened(path: Path) -> Iterator[Any]:
     try:
         with AnyReader([path], default_typestore=types) as bag:
             yield bag
-    except (InputError, ImportError):
+    except (InputError, ImportError, Notice):
         raise
     except Exception as error:  # from SQLite, a decompressor or a parser, each with its own kinds
         raise InputError(f"{path} is cut short, damaged or no bag: {error}") from None
@@ -106,4 +112,5 @@ def unpack_cloud(message: Any) -> Cloud:
                 raise ValueError(f"its field {field.name} lies beyond the point_step of {step}")
             rows = np.ndarray((height, width), kind, message.data, field.offset, (row_step, step))
             columns[field.name] = rows.reshape(-1)
+    note_left_out([field.name for field in message.fields if field.name not in columns])
     return from_columns(columns)

@@ -8,7 +8,8 @@ import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
-from ranvier.pipeline import Cloud, InputError, Node, Output, every
+from ranvier.pipeline import Cloud, InputError, Notice, Output, every, notice
+from ranvier.pipeline.archives import Archive
 from ranvier.pipeline.parameters import require_positive
 
 from ..formats.names import natural_key
@@ -22,6 +23,7 @@ _READERS = {
     ".laz": scans.read_las,
 }
 _BAGS = ".bag", ".db3", ".mcap"
+_UNREAD = ".ply", ".e57", ".xyz", ".pts", ".ptx", ".pcap"
 _KINDS = ", ".join([*_READERS, *_BAGS])
 _Path = str | os.PathLike[str]
 
@@ -69,6 +71,8 @@ def _parts(path: Path, needs_bag: bool) -> list[Path]:
             inner = [each.name for each in sorted(path.iterdir()) if each.is_dir()][:5]
             hint = f"; try one of its folders: {', '.join(inner)}" if inner else ""
             raise InputError(f"{path} holds no point cloud file ({_KINDS}){hint}")
+        if unread := sorted(p.name for p in path.iterdir() if p.suffix.lower() in _UNREAD):
+            notice(f"{path} has {len(unread)} file(s) that cannot be read, such as {unread[0]}.")
     stems: dict[str, Path] = {}
     for part in parts:
         if (twin := stems.setdefault(part.stem.casefold(), part)) != part:
@@ -112,14 +116,14 @@ def _read_scan(path: Path, index: int) -> Cloud | InputError:
         cloud = _READERS[path.suffix.lower()](path)
     except OSError as error:
         return InputError(f"{path} cannot be read: {error.strerror or error}")
-    except ImportError:
+    except (ImportError, Notice):
         raise
     except Exception as error:  # the libraries raise many kinds on a damaged file
         return InputError(f"{path} cannot be read: {error}")
     return dataclasses.replace(cloud, index=index, name=path.stem)
 
 
-class CloudFiles(Node):
+class CloudFiles(Archive):
     """Plays what `read_clouds` reads, as fast as the graph takes it or at `rate` scans a second.
 
     With `skip_damaged`, a scan that cannot be read is dropped as `unreadable` and the reason goes
@@ -141,6 +145,7 @@ class CloudFiles(Node):
 
     def setup(self) -> None:
         self.restore(0)
+        self._oldest = min(_parts(Path(self.path), False), key=os.path.getmtime)
 
     def snapshot(self) -> int:
         return self._done
@@ -161,8 +166,12 @@ class CloudFiles(Node):
                 raise self._next
             self.clouds.drop("unreadable")
             self.faults.send(str(self._next))
+            notice(f"A scan is left out: {self._next}", topic="unreadable")
         elif self._next is not None:
-            self.clouds.send(self._next)
+            cloud = self._next
+            if cloud.time is None and self.rate:
+                cloud = dataclasses.replace(cloud, time=cloud.index / self.rate)
+            self.clouds.send(cloud, stamp=self._stored_stamp(self._oldest))
         self._done += 1
         self._next = next(self._scans, None)
         if self._next is None:

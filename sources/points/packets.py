@@ -18,6 +18,8 @@ _CIRCLE = 36000  # an azimuth counts hundredths of a degree
 _HOUR = 3_600_000_000  # a timestamp counts microseconds past the hour
 _OUT_OF_ORDER = 1000  # an azimuth that falls by less is a late packet, not a new turn
 _MOST_PACKETS = 8192
+_FARTHEST = 1000.0  # metres, beyond any sensor; the decoder's own limit is 200
+_BLIND = 4  # packets; a longer gap that comes at one place in each turn is out of view
 
 
 class Decoder:
@@ -37,12 +39,20 @@ class Decoder:
             except (OSError, RuntimeError, ValueError) as error:
                 raise InputError(f"{calibration} is no Velodyne calibration: {error}") from None
         self._library = library
-        self._config = library.Config(model=models.get(model), calibration=beams)
+        self._config = library.Config(
+            model=models.get(model),
+            calibration=beams,
+            max_range=_FARTHEST,
+            timestamp_first_packet=True,
+        )
 
     def __call__(self, packets: Iterable[bytes]) -> Cloud:
-        """Raises ValueError for packets of an unknown model."""
+        """Points' times count from the first packet. Raises ValueError for an unknown model."""
         library = self._library
-        scan = library.PacketVector([library.VelodynePacket(0.0, list(data)) for data in packets])
+        packets = list(packets)
+        # The decoder takes each packet's hour from a host's time, which must be near and above 0.
+        near = (_HOUR + _timestamp(packets[0])) / 1e6 if packets else 0
+        scan = library.PacketVector([library.VelodynePacket(near, list(data)) for data in packets])
         rows = np.empty((0, len(library.PointField)), np.float32)
         if scan:
             try:
@@ -65,12 +75,19 @@ def _azimuth(packet: bytes) -> int:
     return int.from_bytes(packet[2:4], "little")
 
 
+def _timestamp(packet: bytes) -> int:
+    return int.from_bytes(packet[1200:1204], "little")
+
+
 class Turn(NamedTuple):
     packets: list[bytes]
     time: float
     """Of the first packet, in seconds on the sensor's clock, which here runs on past the hour."""
+    end: float
+    """Of the last packet."""
     lost_packets: int
-    """Since the turn before, by the gaps in the sensor's clock."""
+    """Since the turn before, by the gaps in the sensor's clock. Below 0, it takes back a gap that
+    has turned out to be the end of the sensor's field of view."""
     missed_turns: int
     """Of which no packet came, since the turn before."""
 
@@ -83,10 +100,11 @@ class Turns:
         self._times: list[int] = []
         self._latest: int | None = None
         self._before: tuple[int, int] | None = None  # the last turn's final time and azimuth
+        self._gap = 0, 0, 0  # the last turn's longest: where it began, its packets, those counted
 
     def add(self, packet: bytes) -> Turn | None:
         """The turn that this packet shows to be over, if any."""
-        time = int.from_bytes(packet[1200:1204], "little")
+        time = _timestamp(packet)
         if self._latest is not None:
             time += round((self._latest - time) / _HOUR) * _HOUR
         self._latest = time
@@ -116,12 +134,22 @@ class Turns:
         azimuths = np.array([_azimuth(packet) for packet in packets])
         self._before = int(times[-1]), int(azimuths[-1])
         lost = missed = 0
-        gaps = np.diff(np.sort(times))
-        if len(gaps := gaps[gaps > 0]):
-            interval = np.median(gaps)
+        order = np.argsort(times)
+        gaps, places = np.diff(times[order]), azimuths[order][:-1]
+        if (gaps > 0).any():
+            interval, speed = np.median(gaps[gaps > 0]), np.ptp(azimuths) / np.ptp(times)
             if before is not None and (pause := times[0] - before[0]) > 0:
-                gaps = np.append(gaps, pause)
-                speed = np.ptp(azimuths) / np.ptp(times)
+                gaps, places = np.append(gaps, pause), np.append(places, before[1])
                 missed = max(round((before[1] + pause * speed - azimuths[0]) / _CIRCLE) - 1, 0)
-            lost = int(np.maximum(np.round(gaps / interval) - 1, 0).sum())
-        return Turn(packets, int(times[0]) / 1e6, lost, missed)
+            absent = np.maximum(np.round(gaps / interval) - 1, 0).astype(int)
+            longest = int(places[absent.argmax()]), int(absent.max())
+            lost = int(absent.sum()) - self._out_of_view(*longest, float(interval * speed))
+        return Turn(packets, int(times[0]) / 1e6, int(times[-1]) / 1e6, lost, missed)
+
+    def _out_of_view(self, place: int, count: int, sweep: float) -> int:
+        """How many packets of this gap and the last were never sent. One covers `sweep`."""
+        last_place, last_count, counted = self._gap
+        apart = abs((place - last_place + _CIRCLE // 2) % _CIRCLE - _CIRCLE // 2)
+        recurs = count > _BLIND and apart <= 2 * sweep and abs(count - last_count) <= 2
+        self._gap = place, count, 0 if recurs else count
+        return count + counted if recurs else 0

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline import Cloud
+from ranvier.pipeline import Cloud, notice
 from ranvier.pipeline.extras import require_extra
 
 MAX_POINTS = 50_000_000
@@ -27,6 +27,11 @@ def from_columns(columns: dict[str, NDArray[Any]]) -> Cloud:
         name: values.astype(values.dtype.newbyteorder("=")) for name, values in columns.items()
     }
     return Cloud.from_xyz(np.column_stack([fields.pop(axis) for axis in "xyz"]), fields)
+
+
+def note_left_out(fields: list[str]) -> None:
+    if named := [name for name in fields if name.strip("_")]:  # or it is padding
+        notice(f"Fields that do not hold one number a point are left out: {', '.join(named)}.")
 
 
 def _check_count(count: int) -> None:
@@ -80,6 +85,7 @@ def read_pcd(path: Path) -> Cloud:
         rows = pypcd4.PointCloud.from_fileobj(tidy).pc_data
         columns = {name: rows[name] for name in rows.dtype.names or ()}
     # pypcd4 renames padding and fields of several numbers, so these are left out.
+    note_left_out([name for name in header["FIELDS"] if name not in columns])
     return from_columns({name: columns[name] for name in header["FIELDS"] if name in columns})
 
 

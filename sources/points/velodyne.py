@@ -1,28 +1,26 @@
 """A live Velodyne sensor, over UDP."""
 
 import dataclasses
-import logging
 import os
-import select
-import socket
+import time
 
-from ranvier.pipeline import Cloud, InputError, Node, Output, every
+from ranvier.pipeline import Cloud, InputError, Node, Output, every, notice
 from ranvier.pipeline.parameters import require_positive
 from ranvier.pipeline.stamp import now
 
+from ..backlog import CatchUp
+from ..clock import SenderClock
+from .datagrams import Datagram, Datagrams
 from .packets import LONGEST_TURN, Decoder, Turn, Turns, is_data_packet
 
 PORT = 2368
 _POLL = 0.002
 _PACKETS_A_TICK = 256
-_BUFFER_BYTES = 4 << 20
 _POSITION_BYTES = 512
-_WARNING_EVERY = 5.0
-_log = logging.getLogger(__name__)
 
 
 class Velodyne(Node):
-    """Sends a cloud for each turn of the sensor, stamped when its last packet was read.
+    """Sends a cloud for each turn of the sensor, stamped when its last packet was taken.
 
     It listens on loopback unless `host` names the address of the sensor's network card, or
     "0.0.0.0" for a sensor that broadcasts. `packets` gets the running totals `received`, `lost`
@@ -52,11 +50,10 @@ class Velodyne(Node):
         self._turns = Turns()
         self._totals = {"received": 0, "lost": 0, "malformed": 0}
         self._index = self._sent = 0
-        self._heard_at: float | None = None
-        self._warned_at = -_WARNING_EVERY
-        self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
-        self._socket.setblocking(False)
+        self._last: Datagram | None = None
+        self._clock, self._catch_up = SenderClock("The sensor"), CatchUp()
+        self._datagrams = Datagrams()
+        self._socket = self._datagrams.socket
         try:
             self._socket.bind((self.host, self.port))
         except OSError as error:
@@ -70,53 +67,63 @@ class Velodyne(Node):
 
     @every(0)
     def receive(self) -> None:
-        select.select([self._socket], [], [], _POLL)
+        last = self._last
+        is_behind = last is not None and self._datagrams.empty_at < last.earliest
+        came_at = last.earliest if last and is_behind else now()
+        if self._catch_up.must_wait(came_at, self._running.has_room("clouds")):
+            time.sleep(_POLL)
+            return
+        self._datagrams.wait(_POLL)
         for _ in range(_PACKETS_A_TICK):
-            try:
-                data = self._socket.recv(1 << 16)
-            except BlockingIOError:
+            if (datagram := self._datagrams.read()) is None:
                 self._notice_silence()
                 return
-            if is_data_packet(data):
+            if is_data_packet(datagram.data):
                 self._totals["received"] += 1
-                self._heard_at = self._heard_at or now()
-                turn = self._turns.add(data)
+                turn = self._turns.add(datagram.data)
                 self._send(turn)
-                self._heard_at = now()
+                self._last = datagram
                 if turn:
                     return
-            elif len(data) != _POSITION_BYTES:
+            elif (size := len(datagram.data)) != _POSITION_BYTES:
                 self._totals["malformed"] += 1
-                self._warn(f"a datagram of {len(data)} bytes is no Velodyne data packet")
+                notice(f"A datagram of {size} bytes is no Velodyne data packet.", topic="malformed")
 
     def flush(self) -> None:
         if self._sent != self.scans:
             self._send(self._turns.end())
         self.packets.send(self._totals, stamp=self.new_stamp())
+        if self._totals["lost"]:
+            notice(
+                f"{self._totals['lost']} of the sensor's packets were lost. If this machine was "
+                "busy, raise its limit on a socket's buffer to 4 MB (net.core.rmem_max on Linux)."
+            )
 
     def teardown(self) -> None:
         if hasattr(self, "_socket"):
             self._socket.close()
 
     def _notice_silence(self) -> None:
-        silence = now() - (self._heard_at or now())
+        silence = self._datagrams.empty_at - self._last.latest if self._last else 0
         if silence > LONGEST_TURN:
             self._send(self._turns.end())
         if self.idle is not None and silence > self.idle:
             self.finish()
 
     def _send(self, turn: Turn | None) -> None:
-        if turn is None:
+        if turn is None or self._last is None:
             return
+        dated = self._clock.date(turn.end, self._last.earliest, self._last.latest)
+        self._clock.close()
         self.clouds.drop("missed", turn.missed_turns)
         self._totals["lost"] += turn.lost_packets
         index = self._index + turn.missed_turns
-        self._index, stamp = index + 1, self.new_stamp(self._heard_at)
+        self._index, stamp = index + 1, self.new_stamp(dated.time)
         try:
             cloud = self._decode(turn.packets)
         except ValueError as error:
             self.clouds.drop("undecodable")
-            self._warn(str(error))
+            notice(f"A turn cannot be decoded: {error}.", topic="undecodable")
         else:
             cloud = dataclasses.replace(cloud, index=index, time=turn.time, name=f"{index:06}")
             self.clouds.send(cloud, stamp=stamp)
@@ -124,8 +131,3 @@ class Velodyne(Node):
         self.packets.send(self._totals, stamp=stamp)
         if self._sent == self.scans:
             self.finish()
-
-    def _warn(self, text: str) -> None:
-        if now() - self._warned_at >= _WARNING_EVERY:
-            self._warned_at = now()
-            _log.warning("%s:%s: %s", self.host, self.port, text)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ranvier.pipeline import Frame, Input, Node, Output, Stimulus, every, on
 from ranvier.pipeline.parameters import require_positive, shared
+from ranvier.pipeline.stamp import now
 
 from .tissue import TissueState, VirtualTissue, check_extras
 
@@ -54,9 +55,12 @@ class VirtualMicroscope(Node):
     @every(lambda self: 1 / self.fps if self.pace else 0)
     def acquire(self) -> None:
         index = self._tissue.state.frames
-        pixels = self._tissue.next_frame()
-        # Drawing the frame stands for the exposure, so the frame's age counts from its end.
-        self.frames.send(Frame(pixels, index, index / self.fps, self.fps), stamp=self.new_stamp())
+        began, pixels = now(), self._tissue.next_frame()
+        # Drawing the frame stands for the exposure, so the frame's age counts from its end. It
+        # began when its tick was due: after a stall, the frames are as old as a camera's.
+        due = self.stamp
+        stamp = due._replace(time=due.time + min(now() - began, 1 / self.fps))
+        self.frames.send(Frame(pixels, index, index / self.fps, self.fps), stamp=stamp)
         if self.seconds is not None and index + 1 >= round(self.seconds * self.fps):
             self.finish()
 

@@ -1,0 +1,30 @@
+"""Passing on what a live source has saved up, without overrunning its edges."""
+
+from ranvier.pipeline.stamp import now
+
+_BACKLOG = 0.1
+_CATCHING_UP = 4
+_STUCK = 1.0
+
+
+class CatchUp:
+    """A live source does not wait, so a backlog sent at once would mostly be dropped.
+
+    It may wait for room for four times the backlog's length, and a second at a time. Nodes that are
+    too slow to catch up in that time lose messages, as they would live.
+    """
+
+    def __init__(self) -> None:
+        self._until: float | None = None
+        self._had_room_at = 0.0
+
+    def must_wait(self, came_at: float, has_room: bool) -> bool:
+        """For the next message, which has been waiting since `came_at`."""
+        at = now()
+        if at - came_at < _BACKLOG:
+            self._until = None if has_room else self._until
+        elif self._until is None:
+            self._until, self._had_room_at = at + _CATCHING_UP * (at - came_at), at
+        if has_room:
+            self._had_room_at = at
+        return not has_room and at < min(self._until or 0, self._had_room_at + _STUCK)

@@ -1,0 +1,201 @@
+"""Another program's or an instrument's clock, mapped to ours so that no age is understated."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+
+from ranvier.pipeline import notice
+
+UNKNOWN_AGE = 10.0
+"""Stands for the age of a backlog of which nothing tells how long it has waited."""
+LONGEST_HOLD = 2.0
+_PROMPT = 0.025  # an arrival that is known this closely shows where the clocks stand
+_JITTER = 0.01
+_STEP = 0.05  # a message that is this much later than its time foretells was held up
+_MOST_DRIFT = 0.05  # a sender may count frames at a nominal rate
+_CRYSTAL = 2e-4
+_SETTLE = 0.05
+_LOOKS = 4
+
+
+@dataclass
+class Dated:
+    """A message's place on both clocks."""
+
+    theirs: float
+    earliest: float
+    latest: float
+    time: float
+    """When it was acquired, on our clock. Until it `is_final`, later messages may revise it."""
+    is_final: bool = False
+
+
+class SenderClock:
+    """Dates a stream's messages by their own times, and by when they can have arrived.
+
+    The quickest messages give the offset, so a delay that every message has cannot be seen. The
+    offset follows a drift of up to 5%, but no sudden delay. Messages that gain on our clock are a
+    backlog, and their dates stay open until the stream keeps pace. If messages come `in_order`, a
+    time that falls is a reset. Otherwise it takes two.
+
+    >>> clock = SenderClock()
+    >>> for n in range(30):
+    ...     _ = clock.date(500 + n / 30, earliest=n / 30, latest=n / 30)
+    >>> round(clock.date(501.0, earliest=6.0, latest=6.0).time, 3)  # held up for 5 s
+    1.0
+    """
+
+    def __init__(self, name: str = "The sender", in_order: bool = True) -> None:
+        self.is_in_seconds = True
+        """False once its unit has proved wrong. Messages are then dated by their arrival."""
+        self._name, self._in_order = name, in_order
+        self._looks: deque[float] = deque(maxlen=_LOOKS)
+        self._has_kept_pace = False
+        self._open: deque[Dated] = deque()
+        self._start_anew()
+
+    def date(self, theirs: float, earliest: float, latest: float) -> Dated:
+        """For a message with this time of its own, which arrived between two times of ours."""
+        self.heard_nothing(earliest)
+        dated = Dated(theirs, earliest, latest, earliest)
+        if self._last and theirs < self._last.theirs:
+            if not (self._in_order or self._has_fallen):
+                self._has_fallen = dated.is_final = True
+                dated.time = min(earliest, self._last.time - (self._last.theirs - theirs))
+                return dated
+            self.close()
+            self._start_anew()
+        self._has_fallen = False
+        is_prompt = latest - earliest <= _PROMPT
+        if is_prompt and self.is_in_seconds and not self._has_kept_pace:
+            self._check_unit(dated)
+        if not self.is_in_seconds:
+            dated.is_final = True
+            return dated
+        if self._anchor is None or self._gains(dated):
+            self._take_anchor(dated, is_prompt)
+        else:
+            self._follow(dated, is_prompt)
+        self._last = dated
+        if self._settles_at is None:
+            dated.is_final = True
+        else:
+            self._open.append(dated)
+            self._limit_hold(latest)
+        return dated
+
+    def heard_nothing(self, until: float) -> None:
+        """Tell it that no other message came before this time, which may make dates final."""
+        if self._settles_at is not None and until >= self._settles_at:
+            self._settles_at, self._gained_at = None, self._gained_at if self._open else -math.inf
+            self.close()
+            self._gain = 0.0
+
+    def close(self, most: float = math.inf) -> None:
+        """Make the oldest dates final on what is known so far, by default all of them."""
+        while self._open and most > 0 and self._last:
+            dated, most = self._open.popleft(), most - 1
+            theirs, ours = self._anchor or (self._last.theirs, self._last.latest)
+            mapped = ours - (theirs - dated.theirs)
+            if self._anchor and self._last.latest - self._gained_at >= _SETTLE / 2:
+                is_prompt = dated.latest - dated.earliest <= _PROMPT
+                dated.time = min(mapped, dated.earliest if is_prompt else dated.latest)
+            else:  # more of the backlog may be to come
+                dated.time = min(mapped - min(self._gain, UNKNOWN_AGE), dated.earliest)
+            dated.is_final = True
+
+    def _start_anew(self) -> None:
+        self._anchor: tuple[float, float] | None = None
+        """A time of theirs, and the same moment on our clock."""
+        self._origin = 0.0, 0.0
+        """The first anchor since the last backlog, from which the drift is measured."""
+        self._last: Dated | None = None
+        self._looked_at: Dated | None = None
+        self._has_fallen = False
+        self._settles_at: float | None = None
+        self._gain, self._gained_at, self._gaining_since = 0.0, -math.inf, math.inf
+        self._late_since = math.inf
+
+    def _gains(self, dated: Dated) -> bool:
+        """Whether it came sooner than it could have, unless those before it were held up."""
+        return any(
+            (dated.theirs - theirs) * (1 - _MOST_DRIFT) - (dated.latest - ours) > _JITTER
+            for theirs, ours in filter(None, (self._anchor, self._origin))
+        )
+
+    def _take_anchor(self, dated: Dated, is_prompt: bool) -> None:
+        at, interval = dated.latest, dated.latest - self._gained_at
+        if self._anchor and (last := self._last):
+            theirs, ours = self._origin if self._settles_at else (last.theirs, last.time)
+            self._gain += max((dated.theirs - theirs) - (at - ours), 0)
+        if interval > LONGEST_HOLD / 2 or not is_prompt:
+            interval, self._gaining_since = 0, at
+        self._origin, self._gained_at = (dated.theirs, at), at
+        self._anchor = self._origin if is_prompt else None
+        # A slow gain takes long to show again, and without an anchor the next message is awaited.
+        self._settles_at = at + (max(_SETTLE, 2 * interval) if is_prompt else 5 * _SETTLE)
+
+    def _follow(self, dated: Dated, is_prompt: bool) -> None:
+        assert self._anchor is not None
+        theirs, ours = self._anchor
+        span, step = max(theirs - self._origin[0], 1e-3), dated.theirs - theirs
+        measured = (ours - self._origin[1]) / span - 1
+        drift = math.copysign(
+            min(max(abs(measured) - _JITTER / 2 / span, 0), _MOST_DRIFT), measured
+        )
+        doubt = _CRYSTAL + 2 * abs(drift) + 2 * _JITTER / span
+        expected = ours + step * (1 + drift)
+        if not is_prompt:
+            dated.time = min(dated.latest, ours + step * (1 + max(drift - doubt, -_MOST_DRIFT)))
+            return
+        allowed = ours + step * (1 + min(drift + doubt, _MOST_DRIFT))
+        is_held_up = dated.latest > allowed + _STEP
+        self._anchor = dated.theirs, expected if is_held_up else min(dated.latest, allowed)
+        dated.time = min(self._anchor[1], dated.earliest)
+        self._late_since = min(self._late_since, dated.latest) if is_held_up else math.inf
+        if dated.latest - self._late_since > 5:
+            notice(
+                f"{self._name}'s messages keep coming {dated.latest - dated.time:.2f} s later than "
+                "their times foretell, and count as that old. Either it has fallen behind, or its "
+                "`time` stood still in a pause, which a clock must not.",
+                topic=f"{self._name} is late",
+            )
+        elif span > 10 and abs(drift) > _MOST_DRIFT / 2:
+            notice(
+                f"{self._name}'s clock drifts by {abs(drift):.0%} against this machine's. That is "
+                "allowed for, so if it is in truth falling behind, ages are too low.",
+                topic=f"{self._name} drifts",
+            )
+
+    def _limit_hold(self, at: float) -> None:
+        if self._gained_at - self._gaining_since > LONGEST_HOLD:
+            notice(
+                f"{self._name}'s `time` runs ahead of this machine's clock, so its messages count "
+                "as a backlog, too old to act on. If they are live, give `time` in true seconds.",
+                topic=f"{self._name} gains",
+            )
+            self._gain, self._gained_at = max(self._gain, LONGEST_HOLD), at
+            self.close()
+        while self._open and at - self._open[0].latest > LONGEST_HOLD:
+            self.close(1)
+
+    def _check_unit(self, dated: Dated) -> None:
+        last = self._looked_at
+        if last and dated.latest - last.latest < _PROMPT:
+            return
+        self._looked_at = dated
+        if last:
+            self._looks.append((dated.theirs - last.theirs) / (dated.latest - last.latest))
+        if len(self._looks) == _LOOKS:
+            least, most = min(self._looks), max(self._looks)
+            self._has_kept_pace = least > 0.5 and most < 2
+            if least > 300 or most < 1 / 30:
+                self.is_in_seconds = False
+                for each in self._open:
+                    each.time, each.is_final = each.earliest, True
+                self._open.clear()
+                self._start_anew()
+                notice(
+                    f"{self._name}'s `time` rises by about {least:.2g} a second, so it is not in "
+                    "seconds. It is ignored, and messages are dated by their arrival."
+                )
