@@ -14,7 +14,10 @@ UNKNOWN_AGE = 86_400.0
 
 def modified_at(path: str | os.PathLike[str]) -> float:
     """When a file was last written, on the clock of stamps, and not later than now."""
-    return now() - max(time.time() - os.stat(path).st_mtime, 0)
+    try:
+        return now() - max(time.time() - os.stat(path).st_mtime, 0)
+    except FileNotFoundError:  # it was moved on after it had been read
+        return now()
 
 
 class Archive(Node):

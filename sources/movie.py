@@ -2,26 +2,21 @@
 
 import os
 import time
-import warnings
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ranvier.pipeline import Frame, InputError, Node, Output, every, notice
+from ranvier.pipeline import Frame, InputError, Output, Stamp, every
+from ranvier.pipeline.archives import Archive
 from ranvier.pipeline.parameters import require_positive, shared
-from ranvier.pipeline.stamp import now
 
 from .formats.axes import parse_axes
-from .formats.detect import open_stack
-from .formats.stack import Image, MovieWarning, NotYet, Picture, Place, Stack, Watch
-from .formats.tiff import Page
+from .formats.follower import POLL, Follower
+from .formats.reading import Changed, Selection, as_frame
+from .formats.stack import Image, Place, held_notices, warn
+from .formats.watch import Watch
 
-_POLL = 0.001
-_REOPENING = 0.02
+_SAME_RATE = 0.02
+_READ_AT_STOP = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -36,7 +31,7 @@ class MovieInfo:
     width: int
     dtype: str
     fps: float | None
-    """Time points a second, if the movie states it."""
+    """Time points a second, if the header or the timestamps tell."""
     positions: int = 1
     format: str = ""
     channel_names: tuple[str, ...] = ()
@@ -44,10 +39,6 @@ class MovieInfo:
     """Time points that the numbering skips."""
     notes: tuple[str, ...] = ()
     """What was guessed, left out or found damaged."""
-
-
-class _Changed(InputError):
-    """The images of a movie stop being alike."""
 
 
 def inspect_movie(
@@ -61,25 +52,22 @@ def inspect_movie(
 ) -> MovieInfo:
     """What a movie holds, as `read_frames` would read it. Only one frame's pixels are read.
 
-    Raises InputError if no frame can be read. Damage further on is told in `notes`.
+    Raises InputError if no frame can be read. It raises no notice: they are in `notes`.
     """
-    frames = last = 0
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", MovieWarning)
-        stack = open_stack(Path(path), axes, dataset, None)
+    selection, frames = Selection(path, Place(channel, plane, position), axes, dataset), 0
+    with held_notices() as held:
+        stack = selection.open()
         try:
-            for image in _select(stack, Place(channel, plane, position), path):
-                assert image is not None
+            for image in filter(None, selection.images(stack)):
                 if not frames:
                     first, pixels = image.time_point, image.picture.read()
                 frames, last = frames + 1, image.time_point
-        except _Changed as error:
-            stack.notes.append(str(error))
-    damage = [str(warning.message) for warning in caught if warning.category is MovieWarning]
+        except Changed as error:
+            warn(str(error))
+    notes = [raised.text for raised in held.all()]
     if not frames:
-        raise InputError(
-            damage[0] if damage else f"{path} holds no frame of that channel and plane"
-        )
+        damage = (note for note in notes if note not in stack.notes)
+        raise InputError(next(damage, f"{path} holds no frame of that channel and plane"))
     return MovieInfo(
         frames,
         stack.channels,
@@ -92,7 +80,7 @@ def inspect_movie(
         stack.format,
         stack.channel_names,
         last - first + 1 - frames,
-        tuple(dict.fromkeys(stack.notes + damage)),
+        (*notes, *stack.facts),
     )
 
 
@@ -113,90 +101,35 @@ def read_frames(
     "day1/mouse2_*". `axes` overrides what the file says, as in "TZ3C2": slowest first, with T time,
     Z plane, C channel and P position. `dataset` chooses among the movies of an HDF5 or NWB file.
 
-    With `follow`, it waits for the first frame, and ends after `idle` seconds without a new one.
+    With `follow`, it waits for each frame, and ends only after `idle` seconds without a new one,
+    if that is given.
 
-    Raises InputError for what cannot be read. A truncated file gives its whole frames and a
-    MovieWarning.
+    Raises InputError for what cannot be read. A guess, a file left out and a truncated file each
+    give a MovieWarning.
     """
-    watch = _watch(idle) if follow else None
-    for frame in _poll(path, Place(channel, plane, position), axes, dataset, watch):
-        if frame is None:
-            time.sleep(_POLL)
+    selection = Selection(path, Place(channel, plane, position), axes, dataset)
+    for found in selection.poll(_watch(idle) if follow else None):
+        if found is None:
+            time.sleep(POLL)
         else:
-            yield frame
+            yield as_frame(*found)
 
 
-def _watch(idle: float | None) -> Watch:
+def _watch(idle: float | None, resumed_from: float | None = None) -> Watch:
     if idle is not None and not idle > 0:
         raise InputError(f"idle must be a positive number of seconds, not {idle!r}")
-    return Watch(idle)
+    return Watch(idle, resumed_from)
 
 
-def _poll(
-    path: str | os.PathLike[str],
-    place: Place,
-    axes: str | None,
-    dataset: str | None,
-    watch: Watch | None,
-    empty: Callable[..., NDArray[Any]] = np.empty,
-) -> Generator[Frame | None, None, None]:
-    """Never waits: None means that nothing is new."""
-    while True:
-        try:
-            stack = open_stack(Path(path), axes, dataset, watch)
-            break
-        except NotYet:
-            again = now() + _REOPENING
-            while now() < again:
-                yield None
-    for image in _select(stack, place, path):
-        yield image and Frame(
-            _read(image.picture, empty), image.time_point, image.seconds, stack.fps
-        )
-
-
-def _read(picture: Picture, empty: Callable[..., NDArray[Any]]) -> NDArray[Any]:
-    return picture.read(empty) if isinstance(picture, Page) else picture.read()
-
-
-def _select(stack: Stack, place: Place, path: object) -> Iterator[Image | None]:
-    counts = stack.channels, stack.planes, stack.positions
-    for name, wanted, count in zip(Place._fields, place, counts, strict=True):
-        if not 0 <= wanted < count:
-            raise InputError(
-                f"{path} has no {name} {wanted}: it has {count} {name}(s), counted from 0"
-            )
-    kind, last = None, -1
-    for image in stack.images(place):
-        if image is None:
-            yield None
-        elif image.place == place:
-            picture = image.picture
-            kind = kind or _kind(picture)
-            if _kind(picture) != kind:
-                raise _Changed(
-                    f"{picture.path} has frames of {_kind(picture)}, but those before are {kind}; "
-                    "read each part by itself"
-                )
-            if image.time_point <= last:
-                raise InputError(
-                    f"{picture.path} has time point {image.time_point} after {last}; give axes to "
-                    "read its images in the order that they are stored"
-                )
-            last = image.time_point
-            yield image
-
-
-def _kind(picture: Picture) -> str:
-    return f"{picture.shape[0]}×{picture.shape[1]} {picture.dtype}"
-
-
-class Movie(Node):
+class Movie(Archive):
     """Plays a movie as fast as the graph takes it, like a camera (`pace`), or as it is written.
 
-    The parameters are those of `read_frames`. A frame that the movie's own numbering skips is
-    counted as `missed`. A followed frame is stamped with the last moment at which it was not yet
-    on disk, so one that has waited there counts as old.
+    The parameters are those of `read_frames`. `fps` replaces the movie's own rate or, with `pace`,
+    is the speed at which it plays. A frame that the movie's own numbering skips is counted as
+    `missed`.
+
+    A followed frame is stamped with the earliest time at which it can have been taken, so a backlog
+    fires nothing. Nor does a finished movie without `pace`, except in a dry run.
     """
 
     path: str | os.PathLike[str]
@@ -221,26 +154,24 @@ class Movie(Node):
         _watch(self.idle)
 
     def setup(self) -> None:
+        place = Place(self.channel, self.plane, self.position)
+        self._selection = Selection(self.path, place, self.axes, self.dataset)
         self._period = 0.0
         if self.pace:
-            fps = self.fps or open_stack(Path(self.path), self.axes, self.dataset, None).fps
+            fps = self.fps or self._selection.open().fps
             if fps is None:
                 raise InputError(f"{self.path} does not state its frame rate; give fps")
             self._period = 1 / fps
-        self.restore(-1)
+        self._began = time.time()
+        self._start(-1, None)
 
-    def snapshot(self) -> int:
-        return self._last
+    def snapshot(self) -> tuple[int, float]:
+        return self._last, self._began
 
-    def restore(self, state: int) -> None:
+    def restore(self, state: tuple[int, float]) -> None:
         self.teardown()
-        self._last: int = state
-        self._caught_up = 0.0
-        place = Place(self.channel, self.plane, self.position)
-        watch = Watch(self.idle) if self.follow else None
-        self._all = _poll(self.path, place, self.axes, self.dataset, watch, self.frames.buffer)
-        self._frames = (frame for frame in self._all if frame is None or frame.index > state)
-        self._next: Frame | None = next(self._frames, None)
+        self._began = state[1]
+        self._start(*state)
 
     def is_live(self) -> bool:
         return self.pace
@@ -250,30 +181,71 @@ class Movie(Node):
 
     @every(lambda self: self._period)
     def emit(self) -> None:
+        if follower := self._follower:
+            if not follower.ready:
+                follower.look()
+            if follower.ready:
+                self._send_followed(follower)
+            elif not follower.has_ended:
+                time.sleep(POLL)
+            if follower.has_ended and not follower.ready:
+                self.finish()
+            return
         if self._next is not None:
-            if self._last >= 0:
-                self.frames.drop("missed", self._next.index - self._last - 1)
-            stamp = self.new_stamp(self._caught_up) if self._caught_up else None
-            fps = self._rate(self._next.fps)
-            self.frames.send(replace(self._next, fps=fps), stamp=stamp)
-            self._last = self._next.index
-        elif self.follow:
-            time.sleep(_POLL)
-        looked = now()
-        try:
-            self._next = next(self._frames)
-        except StopIteration:
+            self._send(self._next[0], self._stored_stamp(self._next[1]))
+        if not self._read_next():
             self.finish()
-        if self.follow and (self._next is None or not self._caught_up):
-            self._caught_up = looked
 
-    def _rate(self, own: float | None) -> float | None:
-        if self.pace:  # `fps` is then the speed at which it plays
-            return own or self._agreed.get("fps") or self.fps
-        if own and self.fps and abs(own / self.fps - 1) > 0.1:
-            notice(f"{self.path} states a rate of {own:.4g} a second, and not fps = {self.fps:g}.")
-        return self.fps or own
+    def flush(self) -> None:
+        if follower := self._follower:
+            left = follower.stop(_READ_AT_STOP)
+            while follower.ready:
+                self._send_followed(follower)
+            if left:
+                self.frames.drop("stopped", left)
+                warn(
+                    f"It was stopped with {left} frames of {self.path} unread, those after number "
+                    f"{self._last}. To analyse them all, run it again without following."
+                )
 
     def teardown(self) -> None:
         if hasattr(self, "_all"):
             self._all.close()
+
+    def _start(self, last: int, resumed_from: float | None) -> None:
+        self._last = last
+        watch = _watch(self.idle, resumed_from) if self.follow else None
+        self._all = self._selection.poll(watch)
+        self._images = (one for one in self._all if one is None or one[0].time_point > last)
+        self._follower = watch and Follower(self._images, watch, self._read)
+        if self._follower:
+            self._follower.look()
+        else:
+            self._read_next()
+
+    def _read_next(self) -> bool:
+        """One frame ahead, so that a paced tick has only to send it."""
+        found = next(self._images, None)
+        self._next = found and (self._read(*found), found[0].picture.path)
+        return found is not None
+
+    def _read(self, image: Image, own: float | None) -> Frame:
+        if self.pace:  # `fps` is then the speed at which it plays
+            return as_frame(image, own or self._agreed.get("fps") or self.fps, self.frames.buffer)
+        if own and self.fps and abs(own / self.fps - 1) > _SAME_RATE:
+            warn(
+                f"{self.path} states a rate of {own:.4g} a second, and not fps = {self.fps:g}, "
+                "which is used.",
+                topic="rate",
+            )
+        return as_frame(image, self.fps or own, self.frames.buffer)
+
+    def _send_followed(self, follower: Follower) -> None:
+        frame, acquired = follower.ready.popleft()
+        self._send(frame, self.new_stamp(acquired))
+
+    def _send(self, frame: Frame, stamp: Stamp | None) -> None:
+        if self._last >= 0:
+            self.frames.drop("missed", frame.index - self._last - 1)
+        self.frames.send(frame, stamp=stamp)
+        self._last = frame.index

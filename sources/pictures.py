@@ -3,7 +3,7 @@
 import contextlib
 import fnmatch
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline import Frame, InputError, Node, Output, every
+from ranvier.pipeline import Frame, InputError, Output, every
+from ranvier.pipeline.archives import Archive
 from ranvier.pipeline.parameters import require_positive, shared
 
 from .formats.names import is_tiff_name, natural_key
+from .formats.strays import is_vendor_preview, refuse_thorimage_raw
 from .formats.tiff import TiffReader
 
 _SUFFIXES = ".png", ".jpg", ".jpeg", ".bmp"
@@ -23,10 +25,10 @@ _SUFFIXES = ".png", ".jpg", ".jpeg", ".bmp"
 def find_pictures(path: Path) -> list[Path]:
     """The files of a folder or of a pattern with `*`, in natural order, or the one that is named.
 
-    Hidden files and other kinds of file are left out.
+    Hidden files and other kinds of file are left out, and so are a folder's microscope previews.
     """
     if path.is_dir():
-        files = list(path.iterdir())
+        files = [file for file in path.iterdir() if not is_vendor_preview(file)]
     elif "*" in path.name and not path.exists() and path.parent.is_dir():
         pattern = path.name.replace("[", "[[]")
         files = [file for file in path.parent.iterdir() if fnmatch.fnmatch(file.name, pattern)]
@@ -83,11 +85,12 @@ def _without_alpha(pixels: NDArray[Any], path: Path) -> NDArray[Any]:
     return np.ascontiguousarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0])
 
 
-class Pictures(Node):
+class Pictures(Archive):
     """Sends each picture of a file, a folder or a pattern as a frame, and each page of a TIFF.
 
     A colour picture's pixels are [H, W, 3], unless `channel` picks red, green or blue (0 to 2).
-    With `fps` they come at that rate, like a camera's frames.
+    With `fps` they come at that rate, like a camera's frames. Without, they are too old to fire a
+    device, except in a dry run.
     """
 
     path: str | os.PathLike[str]
@@ -104,7 +107,10 @@ class Pictures(Node):
     def setup(self) -> None:
         self._files = find_pictures(Path(self.path))
         if not self._files:
+            refuse_thorimage_raw(Path(self.path))
             raise InputError(f"{self.path} names no PNG, JPEG, BMP or TIFF file")
+        pictures = ((file, pixels) for file in self._files for pixels in read_pictures(file))
+        self._pictures = ((index, *picture) for index, picture in enumerate(pictures))
 
     def is_live(self) -> bool:
         return self.fps is not None
@@ -113,11 +119,18 @@ class Pictures(Node):
         return False
 
     @every(lambda self: 1 / self.fps if self.fps else 0)
-    def emit(self) -> Iterator[Frame]:
-        pictures = ((file, pixels) for file in self._files for pixels in read_pictures(file))
+    def emit(self) -> None:
+        if (found := next(self._pictures, None)) is None:
+            self.finish()
+            return
+        index, file, pixels = found
+        if self.channel and pixels.ndim == 2:
+            raise InputError(f"{file} has no channel {self.channel}: it is grey")
+        if self.channel is not None and pixels.ndim == 3:
+            pixels = pixels[..., self.channel]
         fps = self._agreed.get("fps") or self.fps  # its own is the speed at which it plays
-        for index, (file, pixels) in enumerate(pictures):
-            if self.channel and pixels.ndim == 2:
-                raise InputError(f"{file} has no channel {self.channel}: it is grey")
-            is_picked = self.channel is not None and pixels.ndim == 3
-            yield Frame(pixels[..., self.channel] if is_picked else pixels, index, fps=fps)
+        self.frames.send(Frame(pixels, index, fps=fps), stamp=self._stored_stamp(file))
+
+    def teardown(self) -> None:
+        if hasattr(self, "_pictures"):
+            self._pictures.close()

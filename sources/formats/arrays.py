@@ -16,11 +16,14 @@ from ranvier.pipeline.errors import suggest
 from ranvier.pipeline.extras import require_extra
 
 from .axes import ask_for_axes, fit_axes, parse_axes
-from .stack import Image, Images, Place, Stack
+from .rates import usual_rate
+from .stack import Image, Images, Place, Stack, check_frame_size
 
 NPY_SIGNATURE, HDF5_SIGNATURE = b"\x93NUMPY", b"\x89HDF\r\n\x1a\n"
 _RATE_NAMES = ("fps", "fr", "frame_rate", "rate")
 _CHUNK_CACHE = 256 << 20
+_MOST_IMAGES = 10_000_000
+_LEAST_WRITTEN = 0.01
 
 Opener = Callable[[], contextlib.AbstractContextManager[Any]]
 
@@ -45,8 +48,9 @@ class _Slice:
 def open_npy(path: Path, axes: str | None) -> Stack:
     def load() -> contextlib.AbstractContextManager[Any]:
         try:
-            return contextlib.nullcontext(np.load(path, mmap_mode="r", allow_pickle=False))
-        except (ValueError, EOFError) as error:
+            with np.errstate(over="raise"):
+                return contextlib.nullcontext(np.load(path, mmap_mode="r", allow_pickle=False))
+        except (ValueError, EOFError, ArithmeticError) as error:
             raise InputError(f"{path} is truncated or no array of numbers: {error}") from None
 
     with load() as array:
@@ -71,11 +75,57 @@ def open_hdf5(path: Path, dataset: str | None, axes: str | None) -> Stack:
             stated = "TXYZ"[: data.ndim]  # the schema's order
         elif data.ndim == 3 and "MATLAB_class" in data.attrs:
             stated = "TXY"  # rows × columns × time, which MATLAB stores in reverse
-        times = data.parent["timestamps"][:] if is_nwb and "timestamps" in data.parent else None
-        stack = _array_stack("NWB" if is_nwb else "HDF5", path, data, load, axes, stated, times)
-        stack.notes.append(f"The movie is the dataset {name}.")
-        stack.fps = _rate(data, times)
+        notes: list[str] = []
+        length, fps = _written_length(path, data, notes), _stated_rate(data)
+        times = _nwb_times(data, fps, notes) if is_nwb else None
+        kind = "NWB" if is_nwb else "HDF5"
+        stack = _array_stack(kind, path, data, load, axes, stated, times, length)
+        stack.notes += notes
+        stack.facts.append(f"The movie is the dataset {name}.")
+        if times is not None and "timestamps" in data.parent:
+            fps = usual_rate([*enumerate(times[:1000].tolist())])
+        stack.fps, stack.is_rate_final = fps, axes is None
         return stack
+
+
+def _written_length(path: Path, data: Any, notes: list[str]) -> int:
+    """How far the first axis was written. HDF5 makes up what was not, at no cost to the file."""
+    claim = f"{path} claims an array of {'×'.join(map(str, data.shape))}"
+    if math.prod(sorted(data.shape)[:-2]) > _MOST_IMAGES or len(data) > _MOST_IMAGES:
+        raise InputError(f"{claim}, more than the {_MOST_IMAGES:,} images that are read")
+    if data.is_virtual:
+        names = {source.file_name for source in data.virtual_sources()} - {"."}
+        if missing := [name for name in names if not (path.parent / name).is_file()]:
+            raise InputError(f"{claim}, whose pixels are in the missing file {missing[0]}")
+        share = float(bool(data.virtual_sources()))
+    elif data.chunks:
+        needed = math.prod(-(-n // chunk) for n, chunk in zip(data.shape, data.chunks, strict=True))
+        share = data.id.get_num_chunks() / max(needed, 1)
+    else:
+        share = float(data.id.get_storage_size() > 0)
+    if share < _LEAST_WRITTEN:
+        raise InputError(f"{claim}, but holds the pixels of less than 1% of it")
+    if share >= 1:
+        return len(data)
+    starts: list[int] = []
+    data.id.chunk_iter(lambda chunk: starts.append(chunk.chunk_offset[0]))
+    length: int = min(max(starts) + data.chunks[0], len(data))
+    notes.append(
+        f"{claim}, of which only {share:.0%} was written. It is read up to {length} on its first "
+        "axis, and whatever is missing before that is blank."
+    )
+    return length
+
+
+def _nwb_times(data: Any, fps: float | None, notes: list[str]) -> NDArray[Any] | None:
+    """On the session's clock, which all of a file's series share."""
+    if (stamps := data.parent.get("timestamps")) is not None:
+        if stamps.shape == data.shape[:1]:
+            return np.asarray(stamps, float)
+        notes.append("The timestamps are not as many as the frames, so they are not used.")
+    elif fps and (start := data.parent.get("starting_time")) is not None and start.shape == ():
+        return float(start[()]) + np.arange(len(data)) / fps
+    return None
 
 
 def _hdf5_file(path: Path) -> Any:
@@ -111,10 +161,7 @@ def _choose_dataset(path: Path, file: Any, wanted: str | None, is_nwb: bool) -> 
     return movies[0]
 
 
-def _rate(data: Any, times: NDArray[Any] | None) -> float | None:
-    if times is not None:
-        step = float(np.median(np.diff(times))) if len(times) > 1 else 0
-        return 1 / step if step > 0 else None
+def _stated_rate(data: Any) -> float | None:
     holders = [data, data.parent.get("starting_time", data), data.parent]
     for holder, name in itertools.product(holders, _RATE_NAMES):
         rate = np.asarray(holder.attrs.get(name, ()))
@@ -131,6 +178,7 @@ def _array_stack(
     given: str | None,
     stated: str | None,
     times: NDArray[Any] | None = None,
+    length: int | None = None,
 ) -> Stack:
     shape, dtype = tuple(array.shape), array.dtype.name
     if len(shape) < 2 or array.dtype.kind not in "buif":
@@ -143,13 +191,20 @@ def _array_stack(
     else:
         y, x = len(shape) - 2, len(shape) - 1
     leading = [size for n, size in enumerate(shape) if n not in (y, x)]
+    check_frame_size(path, (shape[y], shape[x]), array.dtype.itemsize)
+    if math.prod(leading) > _MOST_IMAGES:
+        raise InputError(f"{path} claims more than the {_MOST_IMAGES:,} images that are read")
     if not letters and sum(size > 1 for size in leading) > 1:
         raise ask_for_axes(path, shape)
     axes = fit_axes(given or stated or "T", leading, math.prod(leading), path)
 
+    is_first_leading = 0 not in (y, x)
+    written = [length, *leading[1:]] if length and is_first_leading else leading
+    times = times if is_first_leading else None
+
     def images(wanted: Place) -> Images:
         with load() as opened:
-            for number, at in enumerate(np.ndindex(*leading)):
+            for number, at in enumerate(np.ndindex(*written)):
                 time_point, place = axes.locate(number)
                 if place == wanted:
                     rest = iter(at)
@@ -157,7 +212,7 @@ def _array_stack(
                         slice(None) if n in (y, x) else next(rest) for n in range(len(shape))
                     )
                     picture = _Slice(opened, key, x < y, path, (shape[y], shape[x]), dtype)
-                    seconds = float(times[at[0]]) if times is not None and not given else None
+                    seconds = float(times[at[0]]) if times is not None else None
                     yield Image(picture, time_point, place, seconds)
 
     stack = Stack(name, images, axes.size("C"), axes.size("Z"), axes.size("P"))

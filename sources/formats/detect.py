@@ -1,30 +1,75 @@
 """From a path to the format that reads it."""
 
-import fnmatch
+import contextlib
+import math
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 
 from ranvier.pipeline import InputError
 
 from .arrays import HDF5_SIGNATURE, NPY_SIGNATURE, open_hdf5, open_npy
 from .axes import fit_axes
-from .folder import PRAIRIE_NAME, Split, choose_series, note_gaps, pattern_of, split_by_place
+from .folder import PRAIRIE_NAME, Split, note_gaps, pattern_of, split_by_place
+from .listing import Listing
 from .micromanager import INDEX_NAME, is_image_stack, open_image_stack, open_ndtiff
 from .names import natural_key, stem_of, successors, tiffs_in
 from .ome import open_ome, read_table
 from .plain import open_plain, stack_in_turn, stated_rate, stated_shape
 from .prairie import is_prairie_xml, open_prairie
-from .scanimage import open_scanimage, read_scan
+from .rates import ENOUGH, SAMPLE, confirms, correct_rate
+from .scanimage import Scan, open_scanimage, read_scan
 from .series import Series
-from .stack import Images, NotYet, Place, Stack, Watch
+from .stack import Images, NotYet, Place, Stack, held_notices
+from .strays import (
+    is_vendor_preview,
+    refuse_unread_file,
+)
 from .tiff import Page, TiffReader
+from .watch import Watch
 
 Belongs = Callable[[Path], bool]
 _MATLAB_HEADER = 512
+_MOST_PLACES = 1 << 16
 
 
 def open_stack(path: Path, axes: str | None, dataset: str | None, watch: Watch | None) -> Stack:
     """With a `watch`, raises NotYet until enough has been written."""
+    stack = _open(path, axes, dataset, watch)
+    if not 0 < stack.channels * stack.planes * stack.positions <= _MOST_PLACES:
+        raise InputError(
+            f"{path} claims {stack.channels} channels, {stack.planes} planes and "
+            f"{stack.positions} positions; a time point may have {_MOST_PLACES:,} images"
+        )
+    if stack.is_rate_final:
+        return stack
+    times = _first_times(path, axes, dataset, watch, stack.burst)
+    is_doubtful = stack.fps and stack.is_rate_a_request and not confirms(times, stack.fps)
+    if watch and is_doubtful and 0 < len(times) < 3 and watch.awaits_more(len(times)):
+        raise NotYet
+    if note := correct_rate(stack, times):
+        stack.notes.append(note)
+    stack.is_rate_final = not watch or len(times) >= ENOUGH
+    return stack
+
+
+def _first_times(
+    path: Path, axes: str | None, dataset: str | None, watch: Watch | None, burst: int
+) -> list[tuple[int, float]]:
+    """Always of the first channel and plane, so that all of a movie's readers get one rate."""
+    times = []
+    # Whatever is wrong with these frames is told when their turn comes.
+    with held_notices(), contextlib.suppress(InputError, NotYet):
+        images = _open(path, axes, dataset, watch and Watch()).images(Place())
+        for image in islice((i for i in images if i is None or i.place == Place()), SAMPLE * burst):
+            if image is None or image.seconds is None:
+                break
+            if image.time_point % burst == 0 and math.isfinite(image.seconds):
+                times.append((image.time_point, image.seconds))
+    return times
+
+
+def _open(path: Path, axes: str | None, dataset: str | None, watch: Watch | None) -> Stack:
     is_pattern = "*" in path.name and not path.exists()
     if not path.exists() and not (path.parent.is_dir() and (is_pattern or watch)):
         raise InputError(f"{path}: there is no such file or folder")
@@ -56,6 +101,7 @@ def _open_array(
         raise InputError(f"{path} cannot be followed: only TIFF files and folders of them can")
     if is_hdf5:
         return open_hdf5(path, dataset, axes)
+    refuse_unread_file(path, head)
     return open_npy(path, axes) if head.startswith(NPY_SIGNATURE) and dataset is None else None
 
 
@@ -84,11 +130,13 @@ def _open_file(path: Path, axes: str | None, watch: Watch | None) -> Stack:
         first = _first_page(reader, watch)
         if is_image_stack(first) and not axes:
             return open_image_stack(first, [path], watch)
-        scan = read_scan(first)
+        scan = _scan_of(first, axes)
         belongs = None
         if watch:
             # Files that were there before are other recordings, unless the header says otherwise.
             earlier = set() if scan and scan.rolls_over else set(tiffs_in(path.parent))
+            if watch.resumed_from is not None:
+                earlier = {file for file in earlier if file.stat().st_mtime < watch.resumed_from}
             belongs = _rolls_on_from(path, earlier)
         stack = _open_pages(first, [path], axes, watch, belongs)
     is_part = PRAIRIE_NAME.search(stem_of(path)) or (
@@ -96,7 +144,18 @@ def _open_file(path: Path, axes: str | None, watch: Watch | None) -> Stack:
     )
     if is_part and not watch:
         stack.notes.append("This file is one of a series. Name its folder to read them all.")
+    if is_vendor_preview(path):
+        stack.notes.append("This file is the microscope's preview, and not the movie.")
     return stack
+
+
+def _scan_of(first: Page, axes: str | None) -> Scan | None:
+    try:
+        return read_scan(first)
+    except InputError:
+        if axes:  # they are the way round a faulty header
+            return None
+        raise
 
 
 def _rolls_on_from(first: Path, earlier: set[Path]) -> Belongs:
@@ -116,28 +175,25 @@ def _rolls_on_from(first: Path, earlier: set[Path]) -> Belongs:
 def _open_folder(
     path: Path, folder: Path, pattern: str | None, axes: str | None, watch: Watch | None
 ) -> Stack:
-    def matches(file: Path) -> bool:
-        return pattern is None or fnmatch.fnmatch(file.name, pattern.replace("[", "[[]"))
-
-    files = list(filter(matches, tiffs_in(folder)))
-    if watch and pattern is None:
-        files = [file for file in files if pattern_of(file).count("*")] or files
-    if not files:
-        raise NotYet if watch else InputError(f"{path} holds no TIFF files")
+    listing = Listing(path, folder, pattern, is_growing=watch is not None)
+    files, notes = listing.files, listing.notes
     with TiffReader(files[0]) as reader:
         first = reader.next_page() if "MMStack" in files[0].name and not axes else None
         if first and is_image_stack(first):
-            return open_image_stack(first, files, watch)
-    notes: list[str] = []
-    files, is_of_series = (files, matches) if pattern else choose_series(files, notes)
+            stack = open_image_stack(first, files, watch)
+            stack.notes += notes
+            return stack
+    files, is_of_series = listing.series()
     with TiffReader(files[0]) as reader:
         first = _first_page(reader, watch)
         is_one_image = reader.next_page() is None
         is_z_time = is_one_image and not watch
-        speaks_for_itself = axes or read_scan(first) or _spans_files(first)
+        scan = _scan_of(first, axes)
+        speaks_for_itself = axes or (scan and scan.channels) or _spans_files(first)
         split = None if speaks_for_itself else split_by_place(files, is_z_time, notes)
-        if split and watch and is_one_image and split.is_one_time_point():
-            raise NotYet  # which may not be whole
+        is_first_time_point = split and is_one_image and split.is_one_time_point()
+        if watch and is_first_time_point and watch.awaits_more(len(files)):
+            raise NotYet  # it may not be whole
         if split and len(split.files) > 1:
             stack = _open_split(split, is_of_series, watch)
         else:
@@ -145,6 +201,7 @@ def _open_folder(
             note_gaps(files, notes)
             stack = _open_pages(first, files, axes, watch, belongs)
     stack.notes += notes
+    stack.facts += listing.facts
     return stack
 
 
@@ -183,34 +240,42 @@ def _open_split(split: Split, is_of_series: Belongs, watch: Watch | None) -> Sta
     names = tuple(map(str, values[0])) if len(values[0]) == channels > 1 else ()
     note_gaps(split.files[min(parts)], sample.notes)
     name = f"{sample.format} files, by their names"
-    return Stack(name, images, channels, planes, positions, sample.fps, names, sample.notes)
+    return Stack(
+        name, images, channels, planes, positions, sample.fps, names, sample.notes, sample.facts
+    )
 
 
 def _open_pages(
     first: Page, files: list[Path], axes: str | None, watch: Watch | None, belongs: Belongs | None
 ) -> Stack:
-    scan = read_scan(first)
     if axes:
         return _open_as_told(first, files, axes, Series(files, watch, belongs), watch is not None)
-    if scan:
-        return open_scanimage(scan, Series(files, watch, belongs))
+    if scan := read_scan(first):
+        return open_scanimage(first, scan, Series(files, watch, belongs), watch)
     # PrairieView's OME-XML describes each cycle as if it stood alone.
-    table = None if PRAIRIE_NAME.search(stem_of(first.path)) else read_table(first)
+    is_prairie = PRAIRIE_NAME.search(stem_of(first.path))
+    table = None if is_prairie else read_table(first)
     if table is None:
-        return open_plain(first, Series(files, watch, belongs))
+        stack = open_plain(first, Series(files, watch, belongs))
+        if watch and ".ome." in first.path.name and not is_prairie:
+            stack.notes.append(
+                f"{first.path.name} has no OME-XML yet, so each page is taken for a time point; "
+                "if it has channels or planes, give axes."
+            )
+        return stack
     if len(table.pages) > 1:
         listed = table.files(first.path.parent)
         present = [file for file in listed if file.is_file()]
         if len(present) < len(listed):
             table.notes.append(f"{len(listed) - len(present)} of the set's files are missing.")
         files = present + [file for file in files if file.name not in table.pages]
-    return open_ome(first, table, Series(files, watch, belongs))
+    return open_ome(first, table, Series(files, watch, belongs), watch is not None)
 
 
 def _open_as_told(
     first: Page, files: list[Path], text: str, series: Series, is_growing: bool
 ) -> Stack:
-    scan = read_scan(first)
+    scan = _scan_of(first, text)
     try:
         table = read_table(first)
     except InputError:  # the user's axes are the way round faulty XML
@@ -224,5 +289,5 @@ def _open_as_told(
     if scan and scan.frame_rate:
         stack.fps = scan.frame_rate / scan.averaged / axes.size("Z")
     else:
-        stack.fps = table.fps if table else stated_rate(first)
+        stack.fps = table.fps if table else stated_rate(first, stack.notes)
     return stack

@@ -1,5 +1,6 @@
 """What the names in a folder of TIFFs say: which files are the movie, and of what place each is."""
 
+import contextlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -10,13 +11,20 @@ from pathlib import Path
 from ranvier.pipeline import InputError
 
 from .names import natural_key, stem_of
+from .prairie import scans_volumes
+from .stack import warn
+from .strays import left_out
+from .tiff import count_pages
 
 PRAIRIE_NAME = re.compile(r"_Cycle(\d+)_(?:\w+_)?Ch(\d+)_(\d+)$")
 _WORD = r"(?<![a-z])(?:{})[_-]?(\d+)"
 _CHANNEL = re.compile(_WORD.format("c|ch|chan|channel") + r"|(?<![a-z])chan([a-d])(?![a-z])")
 _PLANE = re.compile(_WORD.format("z|plane"))
+_THOR_PLANE = re.compile(r"^chan[a-d]_\d+_\d+_(\d+)_\d+$")
 _POSITION = re.compile(_WORD.format("pos|position"))
 _MOST_PLANES = 64
+_MOST_SNAPSHOTS = 16
+"""So few pictures beside a longer stack may not be the movie."""
 
 Key = tuple[int, int, int]
 """The channel, plane and position numbers in a name."""
@@ -29,28 +37,53 @@ def pattern_of(path: Path) -> str:
 
 def choose_series(files: list[Path], notes: list[str]) -> tuple[list[Path], Callable[[Path], bool]]:
     """The files that make up the movie, and a test for those that appear later."""
-    if any(PRAIRIE_NAME.search(stem_of(path)) for path in files):
-        files = [path for path in files if PRAIRIE_NAME.search(stem_of(path))]
-    counts = Counter(map(pattern_of, files))
+    named = [path for path in files if PRAIRIE_NAME.search(stem_of(path))] or files
+    counts = Counter(map(pattern_of, named))
     numbered = [pattern for pattern, count in counts.items() if count > 1]
-    if len(files) > 1 and 2 * sum(counts[pattern] for pattern in numbered) <= len(files):
-        return files, lambda _: True
     # A writer may leave its first file without a number, and call the next one "movie_1".
     heads = {p for p in counts if any(re.fullmatch(re.escape(p) + r"[_-]\*", q) for q in counts)}
+    if len(counts) - len(heads) > 1 and 2 * sum(counts[p] for p in numbered) <= len(named):
+        return _unlike_files(files, notes), lambda _: True
     if len(numbered) > 1:
-        raise InputError(
-            f"{files[0].parent} holds several series ({', '.join(numbered[:4])}); name one by a "
-            f'pattern in quotes, as in "{files[0].parent / "NAME"}*"'
-        )
-    pattern = numbered[0] if numbered else pattern_of(files[0])
+        raise _several_series(files[0].parent, numbered)
+    pattern = numbered[0] if numbered else pattern_of(named[0])
 
     def belongs(path: Path) -> bool:
         own = pattern_of(path)
         return own == pattern or own in heads or own in (f"{pattern}_*", f"{pattern}-*")
 
-    if strays := [path.name for path in files if not belongs(path)]:
-        notes.append(f"Left out, as named unlike the series: {', '.join(strays[:5])}.")
-    return list(filter(belongs, files)), belongs
+    series = list(filter(belongs, files))
+    if strays := [path for path in files if not belongs(path)]:
+        notes.append(left_out(strays, "named unlike the series"))
+    if strays and len(series) <= _MOST_SNAPSHOTS and count_pages(series[0], 2) < 2:
+        for stray in strays:
+            with contextlib.suppress(InputError):  # a stray need not be readable
+                if count_pages(stray, _MOST_SNAPSHOTS + 1) > _MOST_SNAPSHOTS:
+                    numbered = [pattern, stray.name]
+        if len(numbered) > 1:
+            raise _several_series(files[0].parent, numbered)
+    return series, belongs
+
+
+def _several_series(folder: Path, names: list[str]) -> InputError:
+    return InputError(
+        f"{folder} holds several series ({', '.join(names[:4])}); name one by a pattern in "
+        f'quotes, as in "{folder / "NAME"}*"'
+    )
+
+
+def _unlike_files(files: list[Path], notes: list[str]) -> list[Path]:
+    """Among stacks, a single picture is a mean or a reference."""
+    stills = [path for path in files if count_pages(path, 2) == 1]
+    if 0 < len(stills) < len(files):
+        notes.append(left_out(stills, "single pictures beside a stack"))
+        files = sorted(set(files) - set(stills), key=natural_key)
+    if len(files) > 1:
+        notes.append(
+            f"The {len(files)} files are named unlike each other. They are read as one movie, in "
+            f"the order of their names, from {files[0].name} to {files[-1].name}."
+        )
+    return files
 
 
 @dataclass
@@ -73,13 +106,20 @@ class Split:
 def split_by_place(files: list[Path], may_be_z_stack: bool, notes: list[str]) -> Split:
     cycles = [found for path in files if (found := PRAIRIE_NAME.search(stem_of(path)))]
     if cycles:
-        has_planes = _cycles_are_volumes(cycles)
-        if has_planes:
+        stated = scans_volumes(files[0].parent)
+        lengths: dict[int, int] = {}
+        for name in cycles:
+            lengths[int(name[1])] = max(lengths.get(int(name[1]), 0), int(name[3]))
+        has_planes = _are_volumes(lengths) if stated is None else stated
+        if has_planes and stated is None:
             notes.append(
                 "Without PrairieView's XML, each cycle is taken for a time point and its files for "
                 "planes; give axes to read them otherwise."
             )
-        split = Split(lambda path: _prairie_key(path, has_planes))
+        is_unsure = stated is None and len(lengths) == 1
+        split = Split(
+            _doubting_key(lengths) if is_unsure else lambda p: _prairie_key(p, has_planes)
+        )
     elif may_be_z_stack and _is_one_z_stack(files):
         notes.append("The names give planes and one time point. They are read as time points.")
         split = Split(lambda path: (_worded_key(path)[0], -1, _worded_key(path)[2]))
@@ -95,10 +135,25 @@ def _is_one_z_stack(files: list[Path]) -> bool:
     return len(keys) == len(files) and len({plane for _, plane, _ in keys}) > 1
 
 
-def _cycles_are_volumes(names: list[re.Match[str]]) -> bool:
-    lengths: dict[int, int] = {}
-    for name in names:
-        lengths[int(name[1])] = max(lengths.get(int(name[1]), 0), int(name[3]))
+def _doubting_key(lengths: dict[int, int]) -> Callable[[Path], Key]:
+    """A first cycle is taken for a time series. A second that follows may show that it was none."""
+
+    def key_of(path: Path) -> Key:
+        if name := PRAIRIE_NAME.search(stem_of(path)):
+            is_second = len(lengths) == 1 and int(name[1]) not in lengths
+            lengths[int(name[1])] = max(lengths.get(int(name[1]), 0), int(name[3]))
+            if is_second and _are_volumes(lengths):
+                warn(
+                    "Without PrairieView's XML, each file is taken for a time point, but the "
+                    "cycles are as short as volumes; if they are, give axes."
+                )
+        return _prairie_key(path, False)
+
+    return key_of
+
+
+def _are_volumes(lengths: dict[int, int]) -> bool:
+    """`lengths` are those of the cycles, by number."""
     *whole, last = (lengths[cycle] for cycle in sorted(lengths))
     return len(set(whole)) == 1 and last <= whole[0] and 1 < whole[0] <= _MOST_PLANES
 
@@ -117,7 +172,7 @@ def _worded_key(path: Path) -> Key:
             return -1
         return int(found[1]) if found[1] else "abcd".index(found[2]) + 1
 
-    return number(_CHANNEL), number(_PLANE), number(_POSITION)
+    return number(_CHANNEL), max(number(_PLANE), number(_THOR_PLANE)), number(_POSITION)
 
 
 def note_gaps(files: list[Path], notes: list[str]) -> None:

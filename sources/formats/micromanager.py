@@ -16,12 +16,14 @@ from ranvier.pipeline import InputError
 
 from .names import stem_of, tiffs_in
 from .series import Series
-from .stack import Image, Images, NotYet, Place, Stack, Watch, warn
+from .stack import Image, Images, NotYet, Place, Stack, warn
 from .tiff import MICROMANAGER, Page, TiffReader
+from .watch import Watch
 
 INDEX_NAME = "NDTiff.index"
 _ENTRY = struct.Struct("<IiiiiIii")
 _PIXEL_TYPES = {0: "uint8", 1: "uint16", 3: "uint16", 4: "uint16", 5: "uint16", 6: "uint16"}
+_LONGEST_FIELD = 1 << 16
 _CONTINUATION = re.compile(r"_[1-9]\d*$")
 
 
@@ -31,7 +33,7 @@ def _number(metadata: str, key: str) -> float | None:
     return float(found[1]) if found else None
 
 
-def _seconds(metadata: str) -> float | None:
+def elapsed_seconds(metadata: str) -> float | None:
     elapsed = _number(metadata, "ElapsedTime-ms")
     return None if elapsed is None else elapsed / 1000
 
@@ -77,6 +79,7 @@ def open_image_stack(first: Page, files: list[Path], watch: Watch | None) -> Sta
         positions,
         1000 / interval if interval > 0 else None,
         tuple(summary.get("ChNames", ())),
+        is_rate_a_request=True,
     )
 
 
@@ -98,7 +101,7 @@ def _placed(page: Page, position: int | None) -> Image:
     keys = "Frame", "Channel", "Slice", "Position"
     time_point, channel, plane, stated = (int(_number(text, f"{key}Index") or 0) for key in keys)
     place = Place(channel, plane, stated if position is None else position)
-    return Image(page, time_point, place, _seconds(text))
+    return Image(page, time_point, place, elapsed_seconds(text))
 
 
 @dataclass(frozen=True)
@@ -134,7 +137,8 @@ def _entries(index: Path, watch: Watch | None) -> Iterator[_Entry | None]:
     with index.open("rb", buffering=0) as file:
         while True:
             start = file.tell()
-            axes, name = (file.read(int.from_bytes(file.read(4), "little")) for _ in range(2))
+            lengths = (int.from_bytes(file.read(4), "little") for _ in range(2))
+            axes, name = (file.read(min(length, _LONGEST_FIELD)) for length in lengths)
             numbers = file.read(_ENTRY.size).ljust(_ENTRY.size, b"\0")
             pixels_at, width, height, kind, _, metadata_at, length, _ = _ENTRY.unpack(numbers)
             is_whole = file.tell() - start == 8 + len(axes) + len(name) + _ENTRY.size
@@ -147,9 +151,12 @@ def _entries(index: Path, watch: Watch | None) -> Iterator[_Entry | None]:
                 except ValueError:
                     raise InputError(f"{index} is damaged at byte {start}") from None
                 dtype = _PIXEL_TYPES[kind]
+                size = width * height * np.dtype(dtype).itemsize
+                if length < 0 or not 0 < size <= metadata_at - pixels_at or width < 0:
+                    raise InputError(f"{index} is damaged at byte {start}")
                 yield _Entry(place, path, (height, width), dtype, pixels_at, metadata_at, length)
             elif watch is None or watch.has_expired():
-                if axes:
+                if axes and not (watch and watch.stopped_at):
                     warn(f"{index} is truncated in its last entry")
                 return
             else:
@@ -159,12 +166,14 @@ def _entries(index: Path, watch: Watch | None) -> Iterator[_Entry | None]:
 
 def open_ndtiff(index: Path, watch: Watch | None) -> Stack:
     values: dict[str, dict[Any, None]] = {key: {} for key in ("channel", "z", "position", "time")}
-    for entry in _entries(index, watch):
+    count = 0
+    for entry in _entries(index, watch and Watch()):
         if entry is None:
             break
+        count += 1
         for key, value in entry.axes.items():
             values.setdefault(key, {})[value] = None
-    if watch and len(values["time"]) < 2:
+    if watch and len(values["time"]) < 2 and watch.awaits_more(count):
         raise NotYet  # the first time point may not be whole
     for key in values.keys() - {"channel", "z", "position", "time"}:
         if len(values[key]) > 1:
@@ -179,16 +188,22 @@ def open_ndtiff(index: Path, watch: Watch | None) -> Stack:
                 yield None
                 continue
             found = zip(numbers, ("channel", "z", "position"), strict=True)
+            place = Place(*(known.get(entry.axes.get(key), -1) for known, key in found))
+            if place != wanted:
+                if watch:
+                    watch.progress()
+                continue
+            while (metadata := entry.metadata()) is None and watch:
+                watch.saw_part()
+                if watch.has_expired():
+                    break
+                yield None
             if watch:
                 watch.progress()
-            if Place(*(known.get(entry.axes.get(key), -1) for known, key in found)) != wanted:
-                continue
-            while (metadata := entry.metadata()) is None and watch and not watch.has_expired():
-                yield None
             if metadata is None:
                 warn(f"{entry.path} is truncated: it lacks images that {INDEX_NAME} lists")
                 return
-            yield Image(entry, int(entry.axes.get("time", 0)), wanted, _seconds(metadata))
+            yield Image(entry, int(entry.axes.get("time", 0)), wanted, elapsed_seconds(metadata))
 
     names = tuple(str(name) for name in orders[0] if name is not None)
     channels, planes, positions = map(len, orders)

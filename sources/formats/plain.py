@@ -13,11 +13,22 @@ from numpy.typing import NDArray
 from ranvier.pipeline import InputError
 
 from .axes import Axes, as_movie, ask_for_axes
+from .micromanager import elapsed_seconds
+from .scanimage import Clock, is_own_description
 from .series import Series
 from .stack import Image, Images, Picture, Stack
-from .tiff import ZEISS_LSM, Page
+from .tiff import MICROMANAGER, ZEISS_LSM, Page
 
-_SECONDS_IN = {"ms": 1e-3, "msec": 1e-3, "us": 1e-6, "min": 60.0, "h": 3600.0, "hr": 3600.0}
+_UNITS = {
+    "(n|nano)(s|sec|second)": 1e-9,
+    r"(u|µ|μ|\\u00b5|\\u03bc|micro)(s|sec|second)": 1e-6,
+    "(m|milli)(s|sec|second)": 1e-3,
+    "s|sec|second": 1.0,
+    "min|minute": 60.0,
+    "h|hr|hour": 3600.0,
+    "d|day": 86400.0,
+}
+"""ImageJ's unit of time is free text."""
 _IMAGEJ_NUMBERS = dict.fromkeys(("frames", "slices", "channels"), r"[1-9]\d*")
 _IMAGEJ_NUMBERS["finterval"] = r"-?\d+\.?\d*([eE][-+]?\d+)?|NaN|Infinity"
 
@@ -52,7 +63,8 @@ def pictures_of(page: Page) -> list[Picture]:
 
 def in_turn(pages: Iterator[Page | None], axes: Axes) -> Images:
     """Give each image its place by counting."""
-    number = 0
+    number, clock = 0, Clock()
+    is_timed = True
     for page in pages:
         if page is None:
             yield None
@@ -64,9 +76,17 @@ def in_turn(pages: Iterator[Page | None], axes: Axes) -> Images:
                     "told apart; read the files from there on by themselves"
                 )
             number += page.samples
+        seconds = _seconds_of(page, clock) if is_timed else None
+        is_timed = is_timed and (number > 0 or seconds is not None)
         for picture in pictures_of(page):
-            yield Image(picture, *axes.locate(number))
+            yield Image(picture, *axes.locate(number), seconds)
             number += 1
+
+
+def _seconds_of(page: Page, clock: Clock) -> float | None:
+    if MICROMANAGER in page.tags:
+        return elapsed_seconds(page.text(MICROMANAGER))
+    return clock.seconds(page.text()) if is_own_description(page.text()) else None
 
 
 def stack_in_turn(name: str, series: Series, axes: Axes) -> Stack:
@@ -83,11 +103,17 @@ def stated_shape(first: Page) -> tuple[int, ...]:
     return tuple(size for size in (*sizes, first.samples) if size > 1)
 
 
-def stated_rate(first: Page) -> float | None:
+def stated_rate(first: Page, notes: list[str]) -> float | None:
     """From ImageJ's frame interval. Its `fps` is only the speed of playback."""
     header = _imagej_header(first)
-    interval = float(header.get("finterval", 0)) * _SECONDS_IN.get(header.get("tunit", ""), 1)
-    return 1 / interval if 0 < interval < math.inf else None
+    interval, unit = float(header.get("finterval", 0)), header.get("tunit", "").strip() or "sec"
+    if not 0 < interval < math.inf:
+        return None
+    for names, seconds in _UNITS.items():
+        if re.fullmatch(rf"({names})s?\.?", unit.lower()):
+            return 1 / (interval * seconds)
+    notes.append(f"The frame interval has the unknown unit {unit!r:.20}, so it gives no rate.")
+    return None
 
 
 def open_plain(first: Page, series: Series) -> Stack:
@@ -101,9 +127,10 @@ def open_plain(first: Page, series: Series) -> Stack:
         sizes = _shaped_sizes(first, notes)
     if first.samples > 1:
         sizes["C"] = sizes.pop("C", 1) * first.samples
-        notes.append(f"The {first.samples} colour samples of a pixel are read as channels.")
     stack = stack_in_turn("ImageJ TIFF" if header else "TIFF", series, Axes(sizes))
-    stack.fps, stack.notes = stated_rate(first), notes
+    stack.fps, stack.notes = stated_rate(first, notes), notes
+    if first.samples > 1:
+        stack.facts.append(f"The {first.samples} colour samples of a pixel are read as channels.")
     return stack
 
 

@@ -1,19 +1,17 @@
 """PrairieView's folders, read by their XML, which names every frame's file."""
 
-import statistics
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 from ranvier.pipeline import InputError
 
+from .rates import usual_rate
 from .stack import Image, Images, Place, Stack, warn
 from .tiff import TiffReader
-
-_STEADY = 0.05
 
 
 class _Listed(NamedTuple):
@@ -40,8 +38,7 @@ def open_prairie(xml: Path) -> Stack:
     try:
         listed.extend(_read_xml(xml))
     except ElementTree.ParseError:
-        notes.append(f"{xml.name} is truncated. Only the frames that it lists are read.")
-        warn(f"{xml} is truncated after {len(listed)} images")
+        notes.append(f"{xml} is truncated. Only the {len(listed)} images that it lists are read.")
     except (KeyError, ValueError) as error:
         raise InputError(f"{xml} cannot be read as PrairieView's: {error!r}") from None
     if not any((xml.parent / entry.file).is_file() for entry in listed):
@@ -60,9 +57,10 @@ def open_prairie(xml: Path) -> Stack:
         lambda place: _images(xml.parent, chosen(place), place),
         len(channels),
         max(entry.plane for entry in listed) + 1,
-        fps=_rate(chosen(Place())),
+        fps=None if listed[0].is_line_scan else _rate(chosen(Place())),
         channel_names=tuple(names.values()),
         notes=notes,
+        is_rate_final=True,
     )
 
 
@@ -95,12 +93,17 @@ def _read_xml(xml: Path) -> Iterator[_Listed]:
 
 
 def _rate(entries: list[_Listed]) -> float | None:
-    """The usual step between time points, which averaging and pauses leave the frame period off."""
-    times = [e.seconds for e in entries if e.seconds is not None and not e.is_line_scan]
-    steps = [later - earlier for earlier, later in pairwise(times)]
-    usual = statistics.median(steps) if steps else 0
-    steady = [step for step in steps if abs(step - usual) <= _STEADY * usual]
-    return 1 / statistics.fmean(steady) if usual > 0 and steady else None
+    """From the times, since averaging and pauses leave the stated frame period off."""
+    return usual_rate([(e.time_point, e.seconds) for e in entries if e.seconds is not None])
+
+
+def scans_volumes(folder: Path) -> bool | None:
+    """What the start of a scan's XML says, which need not be whole. None without one."""
+    for xml in filter(is_prairie_xml, folder.glob("*.xml")):
+        with xml.open("rb") as file:
+            if found := re.search(rb'<Sequence [^>]*?type="([^"]*)"', file.read(1 << 20)):
+                return b"ZSeries" in found[1]
+    return None
 
 
 def _images(folder: Path, entries: list[_Listed], place: Place) -> Images:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from .arrivals import PATIENCE, Arrivals
-from .stack import Watch, warn
+from .stack import warn
 from .tiff import Page, TiffReader
+from .watch import SETTLING, Watch
 
 
 class Series:
@@ -33,7 +34,9 @@ class Series:
                     yield page
                 if reader.is_cut:
                     lost = True
-                    warn(f"{reader.path} is truncated after {reader.count} whole page(s)")
+                    # A writer that is still at work when we stop has damaged nothing.
+                    if not self._is_stopped() or self._waiting or self._is_stuck(reader):
+                        warn(f"{reader.path} is truncated after {reader.count} whole page(s)")
                 elif spare := reader.unlisted_bytes():
                     warn(
                         f"{reader.path} looks truncated: it lists one page and holds {spare} bytes "
@@ -46,21 +49,32 @@ class Series:
             if page := reader.next_page(is_settled=False):
                 watch.progress()
                 yield page
-            elif self._is_superseded():
+                continue
+            if reader.has_begun:
+                watch.saw_part()
+            if reader.runs_ahead():
+                watch.copied = reader.path
+            if self._is_superseded():
                 # A page may have come between the two looks.
                 while page := reader.next_page():
                     watch.progress()
                     yield page
-                if not reader.is_cut or watch.waited() > min(PATIENCE, watch.idle):
+                if not reader.is_cut or watch.waited() > PATIENCE or watch.has_expired():
                     return
-                yield None
             elif watch.has_expired():
                 self._look_for_files(is_last_look=True)
                 break
-            else:
-                yield None
-        while page := reader.next_page():
+            yield None
+        while page := reader.next_page(is_settled=not self._is_stopped() or bool(self._waiting)):
+            if watch:
+                watch.progress()
             yield page
+
+    def _is_stopped(self) -> bool:
+        return self._watch is not None and self._watch.stopped_at is not None
+
+    def _is_stuck(self, reader: TiffReader) -> bool:
+        return self._watch is not None and reader.has_begun and self._watch.waited() > SETTLING
 
     def _is_superseded(self) -> bool:
         """Whether the writer has moved on. An empty next file may only have been made ready."""

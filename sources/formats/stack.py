@@ -1,8 +1,6 @@
 """What every format is turned into: a description, and a stream of images that know their place."""
 
-import math
-import time
-import warnings
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,18 +8,42 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
+from ranvier.pipeline import InputError, Notice, notice
+from ranvier.pipeline.notices import NodeNotices, current_notices
 
-class MovieWarning(UserWarning):
-    """Part of a movie cannot be read. The rest is delivered."""
+MOST_FRAME_BYTES = 2 << 30
+
+
+class MovieWarning(Notice):
+    """Something about a movie was guessed, left out or found damaged. The rest is delivered."""
 
 
 class NotYet(Exception):
     """Too little of a followed movie is on disk to tell its layout."""
 
 
-def warn(message: str) -> None:
-    # It is about the movie, so it points at no line of code.
-    warnings.warn_explicit(message, MovieWarning, "ranvier", 0)
+def warn(message: str, topic: str | None = None) -> None:
+    notice(MovieWarning(message), topic=topic)
+
+
+@contextlib.contextmanager
+def held_notices() -> Iterator[NodeNotices]:
+    """Collects what is said inside the block, and passes none of it on."""
+    held = NodeNotices("")
+    held.announce = lambda _: None
+    outer = current_notices.set(held)
+    try:
+        yield held
+    finally:
+        current_notices.reset(outer)
+
+
+def check_frame_size(path: Path, shape: tuple[int, int], pixel_bytes: int) -> None:
+    if not 0 < shape[0] * shape[1] * pixel_bytes <= MOST_FRAME_BYTES or shape[0] < 0:
+        raise InputError(
+            f"{path} claims frames of {shape[0]}×{shape[1]}; a frame must have from 1 pixel to "
+            f"{MOST_FRAME_BYTES >> 30} GiB"
+        )
 
 
 class Picture(Protocol):
@@ -66,24 +88,12 @@ class Stack:
     fps: float | None = None
     channel_names: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
-    """What was guessed or left out, for the user to check."""
-
-
-class Watch:
-    """Decides when a followed movie has ended: after `idle` seconds of looking in vain."""
-
-    def __init__(self, idle: float | None = None) -> None:
-        self.idle = math.inf if idle is None else idle
-        self._since: float | None = None
-
-    def progress(self) -> None:
-        self._since = None
-
-    def waited(self) -> float:
-        """Seconds since the first look after the last progress. A slow reader adds nothing."""
-        if self._since is None:
-            self._since = time.monotonic()
-        return time.monotonic() - self._since
-
-    def has_expired(self) -> bool:
-        return self.waited() >= self.idle
+    """What was guessed or lost. Each becomes a notice."""
+    facts: list[str] = field(default_factory=list)
+    """What `inspect_movie` tells besides."""
+    is_rate_a_request: bool = False
+    """Whether `fps` is what the microscope was asked for, which it may not have kept."""
+    is_rate_final: bool = False
+    """Whether `fps` is already all that the timestamps have to say."""
+    burst: int = 1
+    """Time points that a plane gets in a row before the other planes have their turn."""

@@ -18,6 +18,10 @@ import tifffile
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
+from ranvier.pipeline.stamp import now
+
+from .stack import check_frame_size
+from .watch import SETTLING
 
 DESCRIPTION, SOFTWARE, MICROMANAGER, ZEISS_LSM = 270, 305, 51123, 34412
 _SUBFILE, _WIDTH, _HEIGHT, _BITS, _COMPRESSION, _FILL_ORDER = 254, 256, 257, 258, 259, 266
@@ -85,6 +89,10 @@ class TiffReader:
         self.count = 0
         self.is_cut = True
         """Whether the last look found part of a page, and not a clean end."""
+        self.has_begun = False
+        """Whether the last look found some of the next page itself."""
+        self._held: tuple[int, float] | None = None
+        """The file's size when a page was first held back, and the time."""
         self._file = path.open("rb", buffering=0)
         self._size = 0
         self._link_at: int | None = None
@@ -104,12 +112,13 @@ class TiffReader:
     def next_page(self, is_settled: bool = True) -> Page | None:
         """The next whole page, if there is one now.
 
-        Unless the file `is_settled`, a last page that looks like space yet to be filled waits too.
+        Unless the file `is_settled`, a last page that looks like space yet to be filled waits too,
+        until the next one begins or the file has kept its size for a while.
         """
         size = os.fstat(self._file.fileno()).st_size
         if size < (self._link_at or 0):
             raise InputError(f"{self.path} was overwritten while it was being read")
-        self._size, self.is_cut = size, True
+        self._size, self.is_cut, self.has_begun = size, True, False
         if self._link_at is None and not self._read_header():
             return None
         while True:
@@ -121,6 +130,7 @@ class TiffReader:
                 page = self._next_listed(link, is_settled)
             if page is None:
                 return None
+            self._held = None
             if not self.integer(page.tags, _SUBFILE, 0) & 1:  # else a thumbnail
                 page.number = self.count
                 self.count += 1
@@ -137,6 +147,13 @@ class TiffReader:
             return 0
         spare = self._size - max(first.plain_at + first.nbytes, self._end_of_values(first.tags))
         return spare if spare >= max(first.nbytes, 1024) else 0
+
+    def runs_ahead(self) -> bool:
+        """Whether frames lie unlisted after the first, as when a whole stack is saved or copied."""
+        first = self._first
+        if first is None or first.plain_at is None or self.unlisted_bytes() < 2 * first.nbytes:
+            return False
+        return any(self._read(first.plain_at + 2 * first.nbytes, min(first.nbytes, 4096)))
 
     def value(self, tag: tuple[int, int, bytes]) -> bytes:
         kind, count, inline = tag
@@ -201,11 +218,16 @@ class TiffReader:
         self.is_cut = self.count < self._stated_run
         at = first.plain_at + self.count * first.nbytes
         end = at + first.nbytes
+        self.has_begun = self.is_cut and at < self._size
         if not self.is_cut or end > self._size:
             return None
         page = Page(self, first.tags, first.directory_at, first.shape, first.dtype, 1, at)
-        is_followed = is_settled or any(self._read(end, first.nbytes))
-        return page if is_followed or self._looks_filled(page, end, end) else None
+        is_followed = is_settled or self._read(end, first.nbytes).strip(b"\0")
+        if is_followed or self._looks_filled(page, end, end):
+            return page
+        # All of a stack may be reserved at once, so a frame that is wholly blank has not come.
+        self.has_begun = bool(self._read(at, first.nbytes).strip(b"\0"))
+        return page if self.has_begun and self._has_settled() else None
 
     def _next_listed(self, link: int, is_settled: bool) -> Page | None:
         assert self._link_at is not None
@@ -217,6 +239,7 @@ class TiffReader:
             return None
         if link in self._visited:
             raise InputError(f"{self.path} is damaged: its pages form a loop")
+        self.has_begun = True
         tiled = _TILES in tags
         offsets = self._integers(tags, _TILES if tiled else _STRIPS)
         lengths = self._integers(tags, _TILE_BYTES if tiled else _STRIP_BYTES)
@@ -233,14 +256,18 @@ class TiffReader:
         if not is_settled and link < pixels_end:
             following = self._offset(self._read(next_link_at, self._word))
             end = max(pixels_end, self._end_of_values(tags))
-            if not self._read_directory(following) and not self._looks_filled(
-                page, pixels_end, end
-            ):
+            is_whole = self._read_directory(following) or self._looks_filled(page, pixels_end, end)
+            if not is_whole and (MICROMANAGER in tags or not self._has_settled()):
                 return None
         if link < self._link_at:
             self._visited.add(link)
         self._link_at = next_link_at
         return page
+
+    def _has_settled(self) -> bool:
+        if self._held is None or self._held[0] != self._size:
+            self._held = self._size, now()
+        return now() - self._held[1] >= SETTLING
 
     def _looks_filled(self, page: Page, pixels_end: int, end: int) -> bool:
         """A file's size proves nothing when its writer sets it first and fills in afterwards."""
@@ -262,6 +289,7 @@ class TiffReader:
         shape = self.integer(tags, _HEIGHT, 0), self.integer(tags, _WIDTH, 0)
         if not all(shape) or not 0 < samples <= _MOST_SAMPLES:
             raise InputError(f"{self.path} is damaged: page {self.count} has no sensible size")
+        check_frame_size(self.path, shape, samples * width // 8)
         dtype = "bool" if bits == 1 else f"{kind}{width}"
         return Page(self, tags, directory_at, shape, dtype, samples, run_at)
 
@@ -310,6 +338,14 @@ class TiffReader:
             return b""
         self._file.seek(offset)
         return self._file.read(min(length, self._size - offset))
+
+
+def count_pages(path: Path, most: int) -> int:
+    """How many whole pages a file has, up to `most`."""
+    with TiffReader(path) as reader:
+        while reader.count < most and reader.next_page():
+            pass
+        return reader.count
 
 
 def _stated_run(first: Page) -> int:

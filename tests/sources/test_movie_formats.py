@@ -1,3 +1,4 @@
+import contextlib
 import datetime
 import warnings
 
@@ -33,9 +34,8 @@ from ranvier.sources import Movie, MovieWarning, inspect_movie, read_frames
         {"rowsperstrip": 2},
         {"truncate": True},
         {"imagej": True, "truncate": True, "metadata": {"axes": "TYX"}},
-        {"imagej": True},
-        {"imagej": True, "metadata": {"axes": "ZYX"}},
-        {"ome": True},
+        {"imagej": True, "metadata": {"axes": "TYX"}},
+        {"ome": True, "metadata": {"axes": "TYX"}},
     ],
     ids=str,
 )
@@ -135,8 +135,10 @@ def fill(folder, names):
 def test_a_folder_is_read_in_natural_order_without_its_strays(tmp_path):
     fill(tmp_path, ["f_1.tif", "f_2.TIF", "f_3.tiff", "f_4.tif", "f_10.tif", "average.tif"])
     (tmp_path / "._f_1.tif").write_bytes(b"litter")
-    assert labels(tmp_path) == [1, 2, 3, 4, 5]
+    with pytest.warns(MovieWarning) as warned:
+        assert labels(tmp_path) == [1, 2, 3, 4, 5]
     notes = " ".join(inspect_movie(tmp_path).notes)
+    assert notes == " ".join(str(warning.message) for warning in warned)
     assert "average.tif" in notes and "skips files" in notes
 
 
@@ -152,13 +154,16 @@ def test_two_series_in_a_folder_need_a_pattern(tmp_path):
     [
         "img_channel00{c}_position000_time{t:09}_z00{z}.tif",
         "Chan{letter}_z{z}_{t}.tif",
+        "Chan{letter}_0001_0001_{z:04}_{t:04}.tif",
         "T-001_Cycle{t:05}_Ch{c}_{z:06}.ome.tif",
     ],
 )
 def test_names_give_channels_and_planes(tmp_path, form):
     places = [(t + 1, z + 1, c + 1) for t, z, c in np.ndindex(3, 2, 2)]
     fill(tmp_path, [form.format(t=t, z=z, c=c, letter=" AB"[c]) for t, z, c in places])
-    assert labels(tmp_path, channel=1, plane=1) == [4, 8, 12]
+    is_guess = "Cycle" in form
+    with pytest.warns(MovieWarning, match="XML") if is_guess else contextlib.nullcontext():
+        assert labels(tmp_path, channel=1, plane=1) == [4, 8, 12]
 
 
 def test_a_cut_file_in_a_folder_leaves_a_gap_or_stops_interleaved_reading(tmp_path):

@@ -65,6 +65,7 @@ def test_every_awkward_case(shared_data, tmp_path, subtests):
             check_case(tmp_path / case["path"], case)
 
 
+@pytest.mark.filterwarnings("ignore:The header says 21 planes", "ignore:Without PrairieView")
 def test_every_real_file(shared_data, subtests):
     real = shared_data / "recordings" / "real"
     listed = json.loads((real / "manifest.json").read_text(encoding="utf-8"))["datasets"]
@@ -84,6 +85,16 @@ def test_every_real_file(shared_data, subtests):
             if "timestamps_s" in entry:
                 times = [frame.time for frame in read_frames(path)]
                 assert times == pytest.approx(entry["timestamps_s"])
+
+
+def test_known_formats_that_are_not_read_are_named(shared_data):
+    more = shared_data / "recordings/more"
+    for path in "thorimage", "thorimage/Experiment.xml", "thorimage/Image_0001_0001.raw":
+        with pytest.raises(InputError, match="ThorImage raw data"):
+            inspect_movie(more / path)
+    for folder in "scanbox", "inscopix", "nikon", "zeiss", "video":
+        with pytest.raises(InputError, match=f"(?i)is an? {folder}"):
+            inspect_movie(more / folder)
 
 
 def test_a_real_scanimage_header_with_stale_settings(shared_data):
