@@ -95,7 +95,7 @@ def _demonstrate(session: Session, seconds: float, seed: int, how: Launch) -> No
             f"ΔF/F rose by {rises['targets']:.2f} in the targets, and by {rises['others']:.2f} "
             f"in the other cells. See {PICTURE}."
         )
-    else:
+    elif not session.was_stopped:
         notice("The run ended before a stimulus could be measured; give it more --seconds.")
     if session.view and session.view.has_changed_parameters:
         notice("The trigger was changed on the page, which only the report takes into account.")

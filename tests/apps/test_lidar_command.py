@@ -90,7 +90,7 @@ def test_bad_input_is_named(tmp_path):
     assert "for a live sensor" in lidar(scan, out, "--idle", 1)
     assert "not a saved point segmenter" in lidar(scan, out, "--weights", scan)
     assert "no classification field" in ranvier("train-point-segmenter", scan, "--out", out)
-    assert not list(out.iterdir())
+    assert summary(out)["ended"] == "failed" and lidar(scan, out) == 0
 
 
 def test_the_writer_stays_in_its_folder_and_overwrites_nothing(tmp_path):
@@ -101,3 +101,7 @@ def test_the_writer_stays_in_its_folder_and_overwrites_nothing(tmp_path):
         assert (tmp_path / "a.npz").exists()
         with pytest.raises(ValueError, match=r"earlier a\.npz"):
             driver.feed(clouds=cloud, tracks=tracks)
+    cloud = Cloud(cloud.points, {"origin": np.zeros(3)})
+    writer = CloudResults(tmp_path / "b", fields=("origin",))
+    with pytest.raises(ValueError, match="origin would replace"), drive(writer) as driver:
+        driver.feed(clouds=cloud, tracks=tracks)

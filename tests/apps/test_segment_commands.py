@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import json
 import os
@@ -15,6 +16,7 @@ from PIL import Image
 from ranvier.apps.frame_input import FrameInput
 from ranvier.apps.segmentation.dataset import read_examples
 from ranvier.apps.segmentation.inputs import open_input
+from ranvier.apps.shell.folder import ResultsFolder
 from ranvier.operators.calcium.seeds import read_masks
 from ranvier.operators.segmentation import (
     AttentionUNet,
@@ -24,11 +26,12 @@ from ranvier.operators.segmentation import (
     match_objects,
     measure_objects,
 )
-from ranvier.pipeline import Frame, InputError
+from ranvier.pipeline import Frame, InputError, Notice
 from ranvier.pipeline.objects import Measurements, Segmentation
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sinks import SegmentationResults
 from ranvier.sinks.segmentation.overlay import Overlay
+from ranvier.sinks.segmentation.writer import PRODUCTS
 from ranvier.sources import Movie, Pictures
 
 IMAGE, TRUTH = field()
@@ -125,7 +128,9 @@ def test_a_folder_of_unlike_pictures(no_overlay):
 )
 def test_pictures_are_told_from_movies(files, name, kind, total):
     save(files)
-    opened = open_input(FrameInput(name), None, 0, None)
+    left_out = pytest.warns(Notice, match="channel 0 of 2|1 picture.* left out")
+    with left_out if kind is Movie else contextlib.nullcontext():
+        opened = open_input(FrameInput(name), None, 0, None)
     assert (type(opened.node), opened.total) == (kind, total)
 
 
@@ -165,7 +170,8 @@ def test_bad_input_is_named_and_leaves_nothing_in_the_way(arguments, message):
     save({"a.png": IMAGE})
     Path("cut.png").write_bytes(Path("a.png").read_bytes()[:900])
     assert message in segment(*arguments)
-    assert not list(Path().glob("out/*"))
+    assert {path.name for path in Path().glob("out/*")} <= {"summary.json", "stats.json"}
+    ResultsFolder(Path("out"), "segment", PRODUCTS)  # it is free for the next try
 
 
 def test_results_are_readable_before_the_end(no_overlay):
@@ -177,6 +183,23 @@ def test_results_are_readable_before_the_end(no_overlay):
             )
         assert np.array_equal(pages(), [TRUTH * 70_000] * 2) and len(table("objects")) == 10
         assert [(row["page"], row["frame"]) for row in table("frames")] == [("0", "0"), ("1", "7")]
+
+
+def test_the_writer_overwrites_nothing_and_draws_even_after_a_failure():
+    def feed(driver, **more):
+        columns = measure_objects(TRUTH, IMAGE) | more
+        objects = Segmentation(Frame(IMAGE, 0), TRUTH)
+        driver.feed(objects=objects, measurements=Measurements(0, None, columns))
+
+    with pytest.raises(FileExistsError), drive(SegmentationResults("taken")) as driver:
+        Path("taken/labels.tif").write_text("another run's")
+        feed(driver)
+    assert Path("taken/labels.tif").read_text() == "another run's"
+    writer = SegmentationResults("out", names=(" =1+1\udcff.png",))
+    with pytest.raises(InputError, match="columns changed"), drive(writer) as driver:
+        feed(driver)
+        feed(driver, extra=np.zeros(5))
+    assert Path("out/overlay.png").exists() and table("frames")[0]["file"].startswith("./ =1+1")
 
 
 def test_masks_as_users_save_them():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
-from ranvier.pipeline import Frame, InputError
+from ranvier.pipeline import Frame, InputError, Notice
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sinks import Clip
 
@@ -20,6 +20,13 @@ def test_the_clip_keeps_colours_and_time_through_a_lost_frame(tmp_path):
         ]
     assert np.array_equal([pixels for pixels, _ in read], PICTURES[kept])
     assert sum(duration for _, duration in read) == 1000
+
+
+def test_frames_past_the_limit_get_a_notice(tmp_path, monkeypatch):
+    monkeypatch.setattr("ranvier.sinks.clip.LONGEST_CLIP", 2)
+    with pytest.warns(Notice, match="only the first 2"), drive(Clip(tmp_path / "a.gif")) as driver:
+        for index in range(3):
+            driver.feed(frames=Frame(PICTURES[index], index))
 
 
 def test_it_keeps_the_rules(tmp_path):
