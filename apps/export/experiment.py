@@ -65,6 +65,8 @@ def open_experiment(folder: Path, clock: Clock | None, scratch: Path) -> Experim
     summary = read_versioned(
         folder / SUMMARY, SUMMARY_VERSION, "the run's own account is unknown", losses
     )
+    if not (folder / SUMMARY).exists() and any((folder / n).exists() for n in (STATS, ".running")):
+        losses.of(folder / SUMMARY, "the run's own account is unknown")
     stores = {}
     for number, path in enumerate([*folder.glob(STORE), *sorted(folder.glob(f"*/{STORE}"))]):
         if store := open_store(path, scratch / f"mended{number}", losses):
@@ -140,8 +142,8 @@ def _read_commands(
         if len(entries) >= len(commands.get(name, ())) + (is_cut and name in commands):
             commands[name] = entries
     expected = summary.get("commands")
-    for name in expected if isinstance(expected, dict) else ():
-        if name not in commands and isinstance(expected[name], dict) and "log" in expected[name]:
+    for name, tally in expected.items() if isinstance(expected, dict) else ():
+        if name not in commands and isinstance(tally, dict) and "log" in tally:
             losses.add(f"The log of '{name}' is not in this folder, so its commands are left out.")
     for name, entries in commands.items():
         states = [entry for entry in entries if entry.result not in ("refused", "dry run")]

@@ -79,7 +79,8 @@ def write_nwb(experiment: Experiment, about: Metadata, path: Path) -> None:
 
     planes = [plane for plane in experiment.planes if len(plane.about["ids"])]
     if not planes:
-        raise InputError("the run found no cells, so there is nothing to put into an NWB file")
+        why = "".join(f" {text}" for text in experiment.losses)
+        raise InputError(f"there are no cells, so there is nothing to put into an NWB file.{why}")
     subject = pynwb.file.Subject(
         subject_id=about.subject, species=about.species, sex=about.sex, age=about.age
     )

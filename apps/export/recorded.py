@@ -13,7 +13,7 @@ import numpy as np
 
 from ranvier.pipeline import Activity, Cells, Frame, InputError, RanvierError, Stamp
 from ranvier.pipeline.activity import CellsUsed
-from ranvier.pipeline.recording import Recording, events
+from ranvier.pipeline.recording import Message, Recording, events
 from ranvier.pipeline.recording.rerun import recompute
 from ranvier.sinks.actuators.log import MAY_HAVE_FIRED, Command, Outcome, as_text
 from ranvier.sinks.calcium.store import Store, StoreWriter
@@ -215,7 +215,8 @@ def read_commands(recording: Recording) -> dict[str, list[Command]]:
 def _unanswered(
     recording: Recording, node: str, answers: Counter[tuple[Any, ...]]
 ) -> Iterator[Command]:
-    edges, calls = recording.graph["edges"], {}
+    edges = recording.graph["edges"]
+    calls: dict[tuple[Any, ...], events.Handled] = {}
     for event in recording._events(node):
         if not (isinstance(event, events.Handled) and (cause := event.causes[0])):
             continue
@@ -223,7 +224,7 @@ def _unanswered(
             answers[event.stamp[:3]] -= 1
             if answers[event.stamp[:3]] < 0:
                 calls[(*edges[cause[0]]["source"], cause[1])] = event
-    values = {
+    values: dict[tuple[Any, ...], Message] = {
         (sender, port, sent.serial): recording._message(sent)
         for sender, port in {key[:2] for key in calls}
         for sent in recording._sent(sender, port)

@@ -106,7 +106,7 @@ def open_store(folder: Path, scratch: Path, losses: Losses) -> Store | None:
     if results is None and (folder.parent / RESULTS).exists():
         losses.of(folder.parent / RESULTS, "only the store has the results")
     if not rows.is_file() or rows.stat().st_size < HEADER.itemsize:
-        losses.of(rows, "there are no traces")
+        losses.of(rows, "the store has no traces")
         return None
     has_cells = _read_arrays(folder / "cells.npz") is not None
     has_times = (folder / "times.bin").is_file()

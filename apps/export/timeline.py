@@ -53,7 +53,7 @@ class Timeline:
         plane = next((plane for plane in self.planes if len(plane.dated)), None)
         if plane is None:
             return time - self.start_time
-        newest = np.searchsorted(plane.dated, plane.row_at(time), "right") - 1
+        newest = int(np.searchsorted(plane.dated, plane.row_at(time), "right")) - 1
         row = plane.dated[max(newest, 0)]
         return float(plane.seconds[row] + time - plane.arrivals[row])
 

@@ -5,12 +5,13 @@ from .document import Document
 
 _ENDINGS = {
     "finished": "The run finished.",
-    "ended": "The run ended in good order.",
+    "ended": "The run came to its end, or was stopped, and no node failed.",
     "interrupted": "The run was interrupted by the user.",
     "terminated": "The run was terminated by a signal.",
     "hung up": "The run ended because its terminal was closed.",
     "failed": "The run failed.",
-    "unknown": "Nothing says how this run ended: it was killed, or is still going.",
+    "unknown": "Nothing says how this run ended: it was killed, or is still going, or was launched "
+    "from Python with no recording.",
 }
 _CLOCKS = {
     "instrument": "on the instrument's clock",
@@ -28,9 +29,8 @@ def add_overview(document: Document, experiment: Experiment) -> None:
         document.say(f"It began on {started:%Y-%m-%d at %H:%M:%S %z}.{clock}")
     ended, error = experiment.ended, str(experiment.summary.get("error") or "")
     ending = _ENDINGS.get(ended, f"The run ended: {ended}.")
-    document.say(
-        f"{ending} {error}".strip(), is_bad=ended not in ("finished", "ended", "interrupted")
-    )
+    is_bad = ended not in ("finished", "ended", "interrupted")
+    document.say(f"{ending[:-1]}: {error}" if error else ending, is_bad)
     reasons = dict(recording.failures) if recording else {}
     failed = [name for name, n in stats.nodes.items() if n.state == "failed"] if stats else []
     for name in dict.fromkeys([*reasons, *failed]):

@@ -149,9 +149,10 @@ def digest_of(parcel: Parcel) -> bytes:
 
 def earlier_digests(value: Any) -> Iterator[bytes]:
     """Those that a payload of ours had before it gained its last fields, which have defaults."""
-    if dataclasses.is_dataclass(value) and is_ours(type(value).__module__):
-        names, stem = [f.name for f in dataclasses.fields(value)], label_of(type(value))
-        while hasattr(type(value), names.pop()) and names:
+    kind: Any = type(value)
+    if dataclasses.is_dataclass(value) and is_ours(kind.__module__):
+        names, stem = [f.name for f in dataclasses.fields(value)], label_of(kind)
+        while names and hasattr(kind, names.pop()) and names:
             parcel = pack([getattr(value, name) for name in names])
             fields = dict(zip(names, with_labels(parcel.tree)[1], strict=True))
             label = f"{stem.rpartition(':')[0]}:{','.join(names)}"

@@ -246,7 +246,7 @@ class ExactPlayer(NodePlayer):
             digest = events.digest_of(pack(self._stage.recording._open(sent.value)))
         if digest == events.digest_of(parcel):
             return True
-        return digest in events.earlier_digests(parcel.unpack())
+        return any(digest == earlier for earlier in events.earlier_digests(parcel.unpack()))
 
     def _is_first(self) -> bool:
         return self._stage.difference is None

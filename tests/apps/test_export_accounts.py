@@ -188,7 +188,7 @@ def test_a_results_folder_is_reported_with_its_recording(whole, tmp_path):
     assert [row["result"] for row in table(tmp_path / "export/commands.csv")].count("failed") == 1
     assert ranvier("report", whole, "--out", tmp_path / "report.html") == 0
     text = (tmp_path / "report.html").read_text(encoding="utf-8").partition("<h2")[0]
-    assert "The run failed. cable \\x1b[2J pulled" in text
+    assert "The run failed: cable \\x1b[2J pulled" in text
     assert text.count("rate is a guess") == 1 and "picture.png is cut short" in text
 
 
