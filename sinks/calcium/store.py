@@ -193,7 +193,8 @@ class Store:
             part = getattr(latest, name)
             parts[name] = np.concatenate([part, np.array(more, part.dtype)])
         order = np.argsort(parts.get("ids", ()))
-        return dataclasses.replace(latest, **{name: part[order] for name, part in parts.items()})
+        ordered: dict[str, Any] = {name: part[order] for name, part in parts.items()}
+        return dataclasses.replace(latest, **ordered)
 
     def marks(self) -> dict[str, list[int]]:
         """The ids that fired a trigger, that were its targets, and that stay only for that."""
