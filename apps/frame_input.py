@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
-from ranvier.pipeline import Frame, Graph, InputError, launch, notice
+from ranvier.pipeline import Frame, Graph, InputError, launch
 from ranvier.sources import MicroManagerCamera, Movie, MovieInfo, ZmqSource, inspect_movie
 from ranvier.sources.formats.detect import open_stack
 from ranvier.sources.formats.stack import NotYet
@@ -114,18 +114,6 @@ class FrameInput:
                 stack = open_stack(Path(self.name), self.axes, self.dataset, Watch())
                 return stack.planes, stack.fps
             time.sleep(0.1)
-
-    def tell_of_unread(self, plane: int, read: int) -> None:
-        """After Ctrl-C with --follow, which is its ordinary end only if it had caught up."""
-        try:
-            frames = self.inspect(plane).frames
-        except InputError:  # it has not begun
-            return
-        if frames > read:
-            notice(
-                f"Plane {plane} of {self.name} has {frames} frames by now, and the run was stopped "
-                f"after {read}. To analyse them all, run it again without --follow."
-            )
 
     def _properties(self) -> dict[str, str | float]:
         properties: dict[str, str | float] = {}

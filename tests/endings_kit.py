@@ -36,6 +36,10 @@ class Aim(Node):
         if self.deed == "no setup":
             raise OSError("the port is taken")
 
+    def flush(self):
+        if self.deed == "no flush":
+            raise OSError("no frame came")
+
     @on(frames)
     def aim(self, frame):
         if frame.index == 2:

@@ -81,7 +81,7 @@ def append_ndtiff(folder, axes, label):
 
 
 @contextlib.contextmanager
-def publishing(movie, subscribers=1, period=0.0):
+def publishing(movie, subscribers=1, period=0.0, **more):
     """A plain pyzmq publisher of time × plane × row × column, from when enough have subscribed."""
     import zmq
 
@@ -91,7 +91,7 @@ def publishing(movie, subscribers=1, period=0.0):
         for index, volume in enumerate(movie):
             for plane, pixels in enumerate(volume):
                 header = {"version": 1, "dtype": pixels.dtype.name, "shape": pixels.shape}
-                header |= {"index": index, "plane": plane, "time": index / 20}
+                header |= {"index": index, "plane": plane, "time": index / 20, **more}
                 rig.send_multipart([json.dumps(header).encode(), pixels.tobytes()])
             time.sleep(period)
         rig.send_json({"version": 1, "kind": "end"})

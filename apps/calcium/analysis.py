@@ -1,5 +1,6 @@
 """What `ranvier calcium` does."""
 
+import math
 import re
 import sys
 from dataclasses import dataclass
@@ -76,12 +77,11 @@ def analyse(
             count, stated = source.await_header()
             chosen, fps = chosen or list(range(count)), _required(fps or stated, source)
             _check_planes(source, chosen, fps, masks)
-        assert fps
+            session.summary["fps"] = fps
         branches = [_Branch(n, f"plane{n} ", session.folder / f"plane{n}") for n in chosen]
         if len(chosen) == 1:
             branches = [_Branch(chosen[0], "", session.folder)]
-        graph, startup = Graph(), startup_frames(fps, decay)
-        session.summary |= {"fps": fps, "startup_frames": startup}
+        graph = Graph()
         for branch in branches:
             node = source.node(branch.plane, given_fps)
             graph.add(f"{branch.prefix}source", node, process="source")
@@ -96,7 +96,7 @@ def analyse(
                 prefix=branch.prefix,
                 **settings,
             )
-            add_stopwatch(graph, added, startup, f"{branch.prefix}stopwatch")
+            add_stopwatch(graph, added, decay, f"{branch.prefix}stopwatch")
         _run(session, graph, how, source, branches, sum(lengths) or None)
 
 
@@ -118,7 +118,11 @@ def _run(
 
     def account(_: Run, stats: Stats) -> None:
         for branch in branches:
-            results = describe(Store(branch.folder / STORE))
+            store = Store(branch.folder / STORE)
+            results = describe(store)
+            if math.isfinite(store.fps):  # a socket's frames may have been the first to tell it
+                startup = startup_frames(store.fps, session.summary["decay"])
+                session.summary |= {"fps": store.fps, "startup_frames": startup}
             parts[branch] = _count(branch, results, stats)
             if results["image"].size:
                 learned.append(branch)
@@ -137,15 +141,15 @@ def _run(
         for branch, part in parts.items():
             usable = part["frames_out"] - part["flagged"]
             has = f"{usable} usable frames and {part['flagged']} blank or NaN ones"
-            short = _too_short(source.name, has, session.summary["fps"], session.summary["decay"])
+            fps, short = session.summary["fps"], f"no frame came from {source.name}"
+            if fps and part["frames_in"]:
+                short = _too_short(source.name, has, fps, session.summary["decay"])
             if branch in learned:
                 _tell(branch, part, stats, is_timed=source.pace or source.kind() != "movie")
             elif not session.was_stopped:
                 raise InputError(short)
             elif part["frames_in"]:
                 notice(short)
-            if source.follow and session.was_stopped:
-                source.tell_of_unread(branch.plane, part["frames_in"])
         if source.follow and not session.was_stopped:
             print(f"It ended because no new frame came for --idle {source.idle:g} seconds.")
     except Exception as error:
@@ -161,8 +165,8 @@ def _survey(
     if planes is not None and not re.fullmatch(r"all|[0-9]+(, *[0-9]+)*", planes):
         raise InputError(f"--plane takes a number, a list such as 0,2, or all; not {planes!r}")
     chosen = [] if planes == "all" else sorted({int(n) for n in (planes or "0").split(",")})
-    if source.kind() != "movie" and (fps is None or not chosen):
-        needed = "--fps" if fps is None else "a list for --plane"
+    if (source.kind() == "camera" and fps is None) or (source.kind() != "movie" and not chosen):
+        needed = "--fps" if chosen else "a list for --plane"
         raise InputError(f"give {needed}; `ranvier inspect {source.name}` will tell you")
     if source.kind() != "movie" or source.follow:
         return chosen, fps, [source.frames] * len(chosen) if source.frames else []

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.operators.calcium import Trigger
-from ranvier.operators.calcium.demixer import startup_frames
 from ranvier.pipeline import Graph, GraphError, Histogram, Queue, Run, Stats, notice
 from ranvier.sinks import read_results
 from ranvier.sinks.calcium.results import RESULTS, STORE
@@ -43,7 +42,7 @@ def _demonstrate(session: Session, seconds: float, seed: int, how: Launch) -> No
     trigger = graph.add("trigger", Trigger(threshold=_NEVER, refractory=1.0), **branch.placement)
     graph.connect(branch.activity, trigger.activity)
     graph.feedback(trigger.stimuli, scope.stimuli, Queue(8))
-    add_stopwatch(graph, branch, startup_frames(_FPS, scope.decay), "stopwatch")
+    add_stopwatch(graph, branch, scope.decay, "stopwatch")
     protocol: Protocol | None = None
     results: dict[str, NDArray[Any]] = {}
     lateness, onsets = Histogram(), np.zeros(0, np.intp)

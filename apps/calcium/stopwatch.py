@@ -1,12 +1,15 @@
 """Timing the frames after the start-up batch, with the engine's own latency histogram."""
 
+from ranvier.operators.calcium.demixer import startup_frames
 from ranvier.pipeline import Activity, Graph, Input, Node, Output, on
 
 from .graph import CalciumBranch
 
 
 class AfterStartup(Node):
-    startup: int
+    startup: int | None
+    """By default, what `decay` and the rate of the activity give."""
+    decay: float = 0.5
     activity = Input[Activity]()
     ticks = Output[None]()
 
@@ -15,7 +18,7 @@ class AfterStartup(Node):
 
     @on(activity)
     def count(self, activity: Activity) -> None:
-        if self._usable >= self.startup:
+        if self._usable >= (self.startup or startup_frames(activity.fps or 1, self.decay)):
             self.ticks.send(None)
         self._usable += not activity.flagged
 
@@ -34,8 +37,8 @@ class Stopwatch(Node):
         """The engine notes each message's age."""
 
 
-def add_stopwatch(graph: Graph, branch: CalciumBranch, startup: int, name: str) -> None:
+def add_stopwatch(graph: Graph, branch: CalciumBranch, decay: float, name: str) -> None:
     """Afterwards, `stats.nodes[name].latency` runs from a frame's acquisition to its activity."""
-    gate = graph.add(f"{name} gate", AfterStartup(startup), **branch.placement)
+    gate = graph.add(f"{name} gate", AfterStartup(None, decay), **branch.placement)
     graph.connect(branch.activity, gate.activity)
     graph.connect(gate.ticks, graph.add(name, Stopwatch(), **branch.placement).ticks)

@@ -11,7 +11,7 @@ def command(
     movie: options.Input,
     fps: Annotated[
         float | None,
-        typer.Option(callback=positive, help="Frames a second.  [default: as the movie states]"),
+        typer.Option(callback=positive, help="Frames a second.  [default: as the input states]"),
     ] = None,
     cell_diameter: Annotated[float, typer.Option(min=3, max=100, help="In pixels.")] = 12,
     decay: Annotated[

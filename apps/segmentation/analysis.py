@@ -73,9 +73,6 @@ def analyse(
             _tell(**session.summary)
         elif not session.was_stopped:
             raise InputError(f"no frame came from {name}")
-        if source.followed and session.was_stopped:
-            movie, plane = source.followed
-            movie.tell_of_unread(plane, session.summary["frames_in"])
 
 
 def _build(

@@ -18,8 +18,6 @@ class Opened:
     total: int | None = None
     names: tuple[str, ...] = ()
     """Each frame's file, if each has its own."""
-    followed: tuple[FrameInput, int] | None = None
-    """With --follow, the movie and its plane."""
 
 
 def open_input(source: FrameInput, channel: int | None, plane: int, fps: float | None) -> Opened:
@@ -27,8 +25,7 @@ def open_input(source: FrameInput, channel: int | None, plane: int, fps: float |
     if fps is not None and not source.pace:
         raise InputError("--fps needs --pace")
     if source.kind() != "movie" or source.follow:
-        followed = (source, plane) if source.follow else None
-        return Opened(source.node(plane, fps), source.frames, followed=followed)
+        return Opened(source.node(plane, fps), source.frames)
     files = find_pictures(Path(source.name))
     tiffs = [file for file in files if is_tiff_name(file.name)]
     is_plain = not plane and replace(source, channel=0, pace=False) == FrameInput(source.name)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -39,7 +40,7 @@ class Session:
         self.is_complete = False
         """Whether the work came to its end, even if its pictures then did not."""
         self.was_stopped = False
-        self._claim = lambda: ResultsFolder(out, command, products)
+        self._claim = functools.partial(ResultsFolder, out, command, products)
         self._wants_view = view
         self._held = contextlib.ExitStack()
         self._failure: BaseException | None = None
@@ -102,7 +103,8 @@ class Session:
         record = how.record
         if record is None and is_fleeting and not how.no_record:
             record = self.folder / RECORDING
-            self._products += [RECORDING] * (not record.exists())
+        if record and not record.exists() and self.folder.resolve() in record.resolve().parents:
+            self._products.append(record.resolve().relative_to(self.folder.resolve()).as_posix())
         disk = DiskWatch(record or self.folder, is_recording=record is not None)
         self.stimuli = self._held.enter_context(
             contextlib.closing(StimulusLogs(graph, self.folder))

@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import pytest
+import tifffile
 from command_kit import ranvier
 from movie_kit import publishing, write_pages
 
@@ -56,6 +57,15 @@ def test_two_planes_from_a_socket(tmp_path, volumes):
     assert summary["live"] and summary["frames_in"] == 2 * FRAMES
     assert summary["frames_out"] + summary["dropped"] == 2 * FRAMES
     assert traces(tmp_path / "plane1").shape[1] == summary["planes"]["1"]["frames_out"]
+
+
+def test_a_sockets_frames_may_state_their_rate_and_are_kept(tmp_path, volumes):
+    with publishing(volumes[:, :1], period=0.002, fps=20) as address:
+        status = ranvier("calcium", address, "--out", tmp_path, "--engine", "inline")
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["fps"] == 20 and (not status or "too short" in status)  # if many were dropped
+    with tifffile.TiffFile(tmp_path / "recording/source.frames.tif") as raw:
+        assert np.array_equal([page.asarray() for page in raw.pages], volumes[:, 0])
 
 
 def test_a_camera_recorded(tmp_path, monkeypatch, capsys):

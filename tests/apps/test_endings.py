@@ -99,6 +99,12 @@ def test_a_start_that_failed_has_a_summary_and_leaves_the_folder_to_the_next():
     assert summary("o/failed-starts/2")["ended"] == "failed" and Path("o/mine.txt").exists()
 
 
+def test_a_run_that_failed_before_its_first_frame_leaves_its_recordings_folder_too():
+    options = "--record", "o/raw"
+    assert ranvier(*RUN, *options, "--set", "camera.count=0", "--set", "aim.deed=no flush")
+    assert ranvier(*RUN, *options) == 0 and Path("o/failed-starts/1/raw/run.json").exists()
+
+
 def test_ctrl_c_waits_for_the_counts(monkeypatch):
     monkeypatch.setattr(running, "_tell", lambda *_: signal.raise_signal(signal.SIGINT))
     assert ranvier(*RUN) == 0
@@ -120,13 +126,6 @@ def test_ctrl_c_during_the_pictures_and_while_waiting_for_a_header(monkeypatch):
     told = summary()
     assert (told["ended"], told["completed"], told["frames_out"]) == ("interrupted", True, 160)
     assert Path("o/results.npz").exists() and not Path("o/recording").exists()
-
-
-def test_a_followed_movie_that_was_not_caught_up_with_gets_a_notice():
-    save_movie("m.tif")
-    FrameInput("m.tif", follow=True).tell_of_unread(0, 160)
-    with pytest.warns(Notice, match="has 160 frames by now, and the run was stopped after 100"):
-        FrameInput("m.tif", follow=True).tell_of_unread(0, 100)
 
 
 def test_any_exception_and_any_value_leave_a_summary():

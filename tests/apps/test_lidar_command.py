@@ -1,4 +1,5 @@
 import json
+import signal
 import socket
 import threading
 
@@ -8,7 +9,7 @@ import pytest
 from command_kit import ranvier
 from points_kit import free_port, street, vlp16_packets, write_kitti
 
-from ranvier.operators.points import BoxTracker, fit_boxes
+from ranvier.operators.points import BoxTracker, fit_boxes, training
 from ranvier.pipeline import Cloud
 from ranvier.pipeline.testing import drive
 from ranvier.sinks import CloudResults
@@ -79,6 +80,21 @@ def test_weights_are_trained_and_then_used(tmp_path):
         found, truth = result["category"] == 0, truth[::2]
     scored = summary(model)["held_out"]["tile1"]["iou"]["ground"]
     assert scored == pytest.approx((found & truth).sum() / (found | truth).sum())
+
+
+def test_ctrl_c_ends_training_after_a_whole_step_and_keeps_the_weights(tmp_path, monkeypatch):
+    def train(*_):
+        for number in range(1, 9):
+            if number == 3:
+                signal.raise_signal(signal.SIGINT)
+            yield training.Step(number, number / 1000, 0.5)
+
+    monkeypatch.setattr(training, "train", train)
+    write_kitti(tmp_path / "a.bin", np.eye(3))
+    assert ranvier("train-point-segmenter", tmp_path / "a.bin", "--out", tmp_path) == 0
+    told = summary(tmp_path)
+    assert (told["ended"], told["completed"], told["steps"]) == ("interrupted", False, 3)
+    assert (tmp_path / "weights.npz").exists()
 
 
 def test_bad_input_is_named(tmp_path):
