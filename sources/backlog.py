@@ -15,16 +15,15 @@ class CatchUp:
     """
 
     def __init__(self) -> None:
-        self._until: float | None = None
-        self._had_room_at = 0.0
+        self._until = self._had_room_at = 0.0
+        self._is_behind = False
 
     def must_wait(self, came_at: float, has_room: bool) -> bool:
         """For the next message, which has been waiting since `came_at`."""
         at = now()
-        if at - came_at < _BACKLOG:
-            self._until = None if has_room else self._until
-        elif self._until is None:
+        was_behind, self._is_behind = self._is_behind, at - came_at >= _BACKLOG
+        if self._is_behind and not was_behind:
             self._until, self._had_room_at = at + _CATCHING_UP * (at - came_at), at
         if has_room:
             self._had_room_at = at
-        return not has_room and at < min(self._until or 0, self._had_room_at + _STUCK)
+        return not has_room and at < min(self._until, self._had_room_at + _STUCK)

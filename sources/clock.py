@@ -54,6 +54,18 @@ class SenderClock:
         self._open: deque[Dated] = deque()
         self._start_anew()
 
+    def _start_anew(self) -> None:
+        self._anchor: tuple[float, float] | None = None
+        """A time of theirs, and the same moment on our clock."""
+        self._origin = 0.0, 0.0
+        """The first anchor since the last backlog, from which the drift is measured."""
+        self._last: Dated | None = None
+        self._looked_at: Dated | None = None
+        self._has_fallen = False
+        self._settles_at: float | None = None
+        self._gain, self._gained_at, self._gaining_since = 0.0, -math.inf, math.inf
+        self._late_since = math.inf
+
     def date(self, theirs: float, earliest: float, latest: float) -> Dated:
         """For a message with this time of its own, which arrived between two times of ours."""
         self.heard_nothing(earliest)
@@ -87,7 +99,7 @@ class SenderClock:
     def heard_nothing(self, until: float) -> None:
         """Tell it that no other message came before this time, which may make dates final."""
         if self._settles_at is not None and until >= self._settles_at:
-            self._settles_at, self._gained_at = None, self._gained_at if self._open else -math.inf
+            self._settles_at = None
             self.close()
             self._gain = 0.0
 
@@ -97,24 +109,13 @@ class SenderClock:
             dated, most = self._open.popleft(), most - 1
             theirs, ours = self._anchor or (self._last.theirs, self._last.latest)
             mapped = ours - (theirs - dated.theirs)
-            if self._anchor and self._last.latest - self._gained_at >= _SETTLE / 2:
+            has_paced = self._last.latest - self._gained_at >= _SETTLE / 2
+            if self._anchor and self._settles_at is None and has_paced:
                 is_prompt = dated.latest - dated.earliest <= _PROMPT
                 dated.time = min(mapped, dated.earliest if is_prompt else dated.latest)
             else:  # more of the backlog may be to come
                 dated.time = min(mapped - min(self._gain, UNKNOWN_AGE), dated.earliest)
             dated.is_final = True
-
-    def _start_anew(self) -> None:
-        self._anchor: tuple[float, float] | None = None
-        """A time of theirs, and the same moment on our clock."""
-        self._origin = 0.0, 0.0
-        """The first anchor since the last backlog, from which the drift is measured."""
-        self._last: Dated | None = None
-        self._looked_at: Dated | None = None
-        self._has_fallen = False
-        self._settles_at: float | None = None
-        self._gain, self._gained_at, self._gaining_since = 0.0, -math.inf, math.inf
-        self._late_since = math.inf
 
     def _gains(self, dated: Dated) -> bool:
         """Whether it came sooner than it could have, unless those before it were held up."""
@@ -133,7 +134,7 @@ class SenderClock:
         self._origin, self._gained_at = (dated.theirs, at), at
         self._anchor = self._origin if is_prompt else None
         # A slow gain takes long to show again, and without an anchor the next message is awaited.
-        self._settles_at = at + (max(_SETTLE, 2 * interval) if is_prompt else 5 * _SETTLE)
+        self._settles_at = at + (max(_SETTLE, 3 * interval) if is_prompt else 5 * _SETTLE)
 
     def _follow(self, dated: Dated, is_prompt: bool) -> None:
         assert self._anchor is not None
@@ -174,7 +175,8 @@ class SenderClock:
                 "as a backlog, too old to act on. If they are live, give `time` in true seconds.",
                 topic=f"{self._name} gains",
             )
-            self._gain, self._gained_at = max(self._gain, LONGEST_HOLD), at
+            self._gain = max(self._gain, LONGEST_HOLD)
+            self._settles_at = self._gained_at + LONGEST_HOLD / 2
             self.close()
         while self._open and at - self._open[0].latest > LONGEST_HOLD:
             self.close(1)

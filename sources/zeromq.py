@@ -226,7 +226,7 @@ class ZmqSource(Node):
 
     def _count_missed(self, header: dict[str, Any], counted: int) -> None:
         """By `number`. A pushing sender loses nothing, and may share its messages out."""
-        if self.socket == "sub" and type(number := header.get("number")) in (int, float):
+        if self.socket == "sub" and isinstance(number := header.get("number"), int | float):
             sender = str(header.get("origin"))[:80] if self.bind else ""
             if 0 <= number < 2**53 and (sender in self._numbers or len(self._numbers) < 1000):
                 gap = int(number) - self._numbers.get(sender, int(number)) - counted
@@ -243,7 +243,8 @@ class ZmqSource(Node):
     def _hold(self, port: str, value: Any, times: _Times, arrival: "Arrival") -> None:
         theirs, age, host = times
         dated = Dated(0, arrival.earliest, arrival.latest, arrival.earliest, is_final=True)
-        if theirs is not None and host == CLOCK and theirs <= time.time():
+        # Two machines may have one name, so only a local address shows that the clock is ours.
+        if theirs is not None and host == CLOCK and not self.allow_remote:
             dated.time = min(now() - (time.time() - theirs), arrival.latest)
         elif theirs is not None:
             key = port if host is None else "sent"
@@ -287,6 +288,7 @@ def survey(
     from ranvier.pipeline.transport import zeromq
 
     frames: list[Frame] = []
+    clock, arrivals = SenderClock(), []
     places = {(0, 0)}
     faults: dict[str, None] = {}
     reader, ends_at = _open(source), now() + patience
@@ -301,7 +303,9 @@ def survey(
                     channel, plane = (zeromq.read_count(header, k, 0) for k in ("channel", "plane"))
                     places.add((channel, plane))
                     if (channel, plane) == (source.channel, source.plane):
+                        arrivals.append(arrival.latest)
                         at = arrival.latest if frame.time is None else frame.time
+                        clock.date(at, arrival.earliest, arrival.latest)
                         pixels = (frames or [frame])[0].pixels
                         frames.append(dataclasses.replace(frame, pixels=pixels, time=at))
             except zeromq.Malformed as error:
@@ -309,6 +313,8 @@ def survey(
     finally:
         reader.close()
     notes = list(faults)[:3]
+    if not clock.is_in_seconds:
+        frames = [dataclasses.replace(f, time=at) for f, at in zip(frames, arrivals, strict=True)]
     if not frames:
         raise InputError(" ".join([f"no frame of that plane came from {source.address}.", *notes]))
     channels, planes = (max(numbers) + 1 for numbers in zip(*places, strict=True))

@@ -19,6 +19,7 @@ _POLL_MS = 1
 _STALL = 0.02
 _SETTLE = 0.05
 _RECONNECT = 0.2  # ZeroMQ tries again every 0.1 to 0.2 s
+_START = 1.0  # a sender that connects so soon was there before us
 _SLOWEST_LINK = 500e6  # bytes a second
 
 
@@ -144,7 +145,7 @@ class Reader:
         """A sender that pushes, or that connects, saves up messages while nobody listens."""
         if not (self._is_pull or self._binds):
             return
-        if self.empty_at - self._opened_at < 2 * _RECONNECT:
+        if self.empty_at - self._opened_at < _START:
             self.empty_at = self._opened_at - UNKNOWN_AGE
         elif not self._binds:
             self.empty_at -= _RECONNECT

@@ -41,10 +41,9 @@ def explore(
     rows = []
     is_over = worlds.is_over
     while not is_over:
-        seen = [
-            a.copy() for a in (worlds.observations, worlds.present, worlds.first, worlds.truncated)
-        ]
-        observations, present, first, truncated = seen
+        observations, present = worlds.observations.copy(), worlds.present.copy()
+        first, truncated = worlds.first.copy(), worlds.truncated.copy()
+        seen = observations, present, first, truncated
         percept = minds.perceive(observations, present | truncated, first)
         chose = present & ~held_open[:, None]
         spoke = present & (~chose | (percept.urges > rng.logistic(size=present.shape)))

@@ -96,7 +96,8 @@ class Stepper:
         space = self.envs.single_observation_space
         rows = enumerate(iterate(self.envs.observation_space, observations))
         chosen = [finals[number] if ended[number] else row for number, row in rows]
-        return concatenate(space, chosen, create_empty_array(space, len(chosen)))
+        batch: Any = create_empty_array(space, len(chosen))
+        return concatenate(space, chosen, batch)
 
     def _resumable(self) -> list[Any]:
         is_plain = type(self.envs) is SyncVectorEnv and self._mode is AutoresetMode.NEXT_STEP

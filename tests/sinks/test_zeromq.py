@@ -2,14 +2,17 @@
 
 import json
 import pickle
+import re
 import socket
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 import zmq
 from graph_kit import PATIENCE, Relay, balanced, until
 
-from ranvier.pipeline import Frame, Graph, InputError, Stamp, Stimulus, launch
+from ranvier.pipeline import Frame, Graph, InputError, Notice, Stamp, Stimulus, launch
 from ranvier.pipeline.stamp import now
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sinks import ZmqActuator, ZmqSink
@@ -74,7 +77,7 @@ def test_bad_messages_are_counted_and_the_run_goes_on(engine, peer, address):
     graph.tap(source.frames)
     rig = peer(zmq.XPUB)
     rig.bind(address)
-    with launch(graph, engine=engine) as run:
+    with pytest.warns(Notice, match="refused as"), launch(graph, engine=engine) as run:
         rig.recv()
         oversized = frame(1, bytes(20_000), shape=[100, 100])
         matlab = frame(1.0, PIXELS.tobytes("F"), order="F", shape=[3.0, 4.0], time=2)
@@ -124,22 +127,49 @@ def test_a_lossless_sink_that_nobody_reads_says_so(address):
         sink.feed(inp=1)
 
 
-def test_commands_reach_a_listener_and_none_is_kept_for_a_late_one(peer, address):
+def subscriber(peer, address, actuator):
+    """One that has joined, and has been sent something."""
+    listener = peer(zmq.SUB)
+    listener.subscribe(b"")
+    listener.connect(address)
+    until(lambda: actuator.tick() or listener.poll(0))
+    return listener
+
+
+@pytest.mark.filterwarnings("ignore:.*no listener")
+def test_each_listener_is_first_told_safe_and_no_command_is_kept_for_it(peer, address):
     with drive(ZmqActuator(address=address, duration=0.01, deadline=60)) as actuator:
         actuator.feed(commands="too early")
-        assert actuator.take("outcomes")[-1].reason == "no listener"
-        listener = peer(zmq.SUB)
-        listener.subscribe(b"")
-        listener.connect(address)
-
-        def is_heard():
-            actuator.feed(commands=Stimulus(((1.0, 2.0),)))
-            return "sent" in [outcome.result for outcome in actuator.take("outcomes")]
-
-        until(is_heard)
-        command, safe = listener.recv_json(), listener.recv_json()
+        unheard = [(each.result, each.reason) for each in actuator.take("outcomes")]
+        assert unheard == [("not safe", "start: no listener"), ("refused", "no listener")]
+        first, second = (subscriber(peer, address, actuator) for _ in range(2))
+        assert first.recv_json() == second.recv_json() == {"version": 1, "kind": "safe"}
+        actuator.feed(commands=Stimulus(((1.0, 2.0),)))
+        command = next(each for each in iter(second.recv_json, None) if each["kind"] != "safe")
+        assert second.recv_json()["kind"] == "safe"
     assert (command["value"], command["duration"]) == ({"targets": [[1, 2]]}, 0.01)
-    assert safe == {"version": 1, "kind": "safe"}
+    assert command["expires"] == pytest.approx(command["sent"] - command["age"] + 60, abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*no listener")
+def test_the_manuals_subscriber_passes_over_expired_commands(peer, address, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/zeromq.md").read_text("utf-8")
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1:]:
+        exec(block, names)
+    clock = time.monotonic
+    with drive(ZmqActuator(address=address, deadline=60, silence=600, max_rate=1e9)) as actuator:
+        heard = names["messages"](peer(zmq.SUB), address)
+        assert next(heard)["kind"] == "safe"
+        actuator.feed(commands="fresh")
+        command = next(each for each in heard if each["kind"] == "command")
+        assert command["value"] == "fresh" and not names["has_expired"](command)
+        actuator.feed(commands="stale")
+        actuator.feed(commands=False)
+        with monkeypatch.context() as later:
+            later.setattr(time, "monotonic", lambda: clock() + 61)
+            later.setattr(time, "time", lambda: command["sent"] + 61)
+            assert next(heard)["kind"] == "safe" and names["has_expired"](command)
 
 
 @pytest.mark.parametrize("kind", [ZmqSource, ZmqSink, ZmqActuator])
@@ -159,6 +189,7 @@ def test_a_port_in_use_is_named(peer, address):
         pass
 
 
+@pytest.mark.filterwarnings("ignore:.*no listener")
 def test_the_nodes_keep_the_rules(peer, address):
     check_node(ZmqSource(address, bind=True), [{}] * 10, ignore=["frames", "values"])
     check_node(ZmqSink(address), [{"inp": Frame(PIXELS)}] * 20)

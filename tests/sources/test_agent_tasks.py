@@ -140,3 +140,12 @@ def test_an_action_that_the_task_cannot_take_names_the_agent():
     with drive(TeamEnvironment("secret")) as driver, pytest.raises(InputError, match="agent_1"):
         driver.tick()
         driver.feed(actions=Action("agent_1", 0, 20))
+
+
+@pytest.mark.parametrize(("max_steps", "expected"), [(None, [False, False]), (3, [True, True])])
+def test_an_agent_is_told_whether_its_episode_ended_or_was_cut_short(max_steps, expected):
+    with drive(TeamEnvironment("agents_kit", rate=1, max_steps=max_steps, max_episodes=1)) as env:
+        env.tick(8)
+        lasts = [env.take(port)[-1] for port in ("to_host", "to_late_guest")]
+    assert all(each.last for each in lasts)
+    assert [each.truncated for each in lasts] == expected

@@ -2,13 +2,15 @@ import laspy
 import numpy as np
 import pypcd4
 import pytest
+from graph_kit import run_to_end
 from points_kit import write_kitti
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 from scipy.spatial import cKDTree
 
-from ranvier.pipeline import InputError
-from ranvier.pipeline.testing import check_node
+from ranvier.pipeline import Graph, InputError, Map, Notice
+from ranvier.pipeline.testing import check_node, drive
+from ranvier.sinks import Actuator
 from ranvier.sources import CloudFiles, read_clouds
 
 XYZ = np.arange(18, dtype=np.float32).reshape(6, 3) / 4
@@ -16,6 +18,14 @@ MAP = XYZ / np.float64(25) + (770500, 6277500, 20)
 HEADER = "VERSION .7\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 1\nWIDTH 3\nHEIGHT 2\n"
 TEXT = HEADER + "POINTS 6\nDATA ascii\n" + "".join(f"{x} {y} {z}\n" for x, y, z in XYZ)
 CLOUD = "sensor_msgs/msg/PointCloud2"
+
+
+class Lamp(Actuator):
+    def apply(self, command):
+        pass
+
+    def make_safe(self):
+        pass
 
 
 def write_las(path, xyz):
@@ -173,7 +183,8 @@ def test_a_folder_plays_in_natural_order(tmp_path):
 
 
 def test_pcl_edge_cases(shared_data):
-    clouds = {cloud.name: cloud for cloud in read_clouds(shared_data / "lidar/open/pcd_cases")}
+    with pytest.warns(Notice, match="left out: intensity"):
+        clouds = {c.name: c for c in read_clouds(shared_data / "lidar/open/pcd_cases")}
     assert [len(cloud) for cloud in clouds.values()] == [8, 8, 0, 213, 8]
     for name in ("ascii_multi_count", "ascii_organized", "binary_compressed_organized"):
         assert clouds[name].points.tolist() == [list(corner) for corner in np.ndindex(2, 2, 2)]
@@ -186,3 +197,22 @@ def test_real_packets_decode_as_another_driver_decodes_them(shared_data):
     assert np.allclose(np.diff([cloud.time for cloud in clouds]), [0.1] * 3, atol=0.001)
     assert len(last) == pytest.approx(len(reference), rel=0.01)
     assert np.percentile(cKDTree(last.points).query(reference.points)[0], 99) < 0.03
+
+
+def test_paced_scans_are_timed_and_files_of_other_kinds_are_told_of(tmp_path):
+    for name in ("0.bin", "1.bin", "2.ply"):
+        write_kitti(tmp_path / name, XYZ)
+    with pytest.warns(Notice, match="2.ply"), drive(CloudFiles(tmp_path, rate=20)) as driver:
+        driver.tick(2)
+    assert [cloud.time for cloud in driver.take("clouds")] == [0, 0.05]
+
+
+def test_stored_scans_are_too_old_to_fire(tmp_path):
+    write_kitti(tmp_path / "0.bin", XYZ)
+    graph, lamp = Graph(), Lamp(log=tmp_path / "log.csv", deadline=600)
+    count = graph.add("count", Map(len))
+    graph.connect(graph.add("scans", CloudFiles(tmp_path)).clouds, count.inp)
+    graph.connect(count.out, graph.add("lamp", lamp).commands)
+    with pytest.warns(Notice):
+        _, outcomes = run_to_end(graph, "inline", lamp.outcomes)
+    assert [each.reason for each in outcomes if each.result != "safe"] == ["deadline"]

@@ -7,7 +7,7 @@ from game_kit import Cue, make_step
 from graph_kit import run_to_end
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from ranvier.pipeline import Graph, InputError, Map, Stamp
+from ranvier.pipeline import Graph, InputError, Map, Notice, Stamp
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sources.games import Environment, RandomAgent
 
@@ -48,6 +48,42 @@ def test_episode_starts_are_flagged_under_every_autoreset_mode(mode):
     assert [step.first[0] for step in steps] == list(np.diff(times, prepend=99) != 1)
     assert sum(step.terminated[0] for step in steps) == 2
     assert "odd" not in steps[1].info
+
+
+class Counter(gymnasium.Env):
+    """Shows its step's number, and is cut short after `length` steps."""
+
+    observation_space = gymnasium.spaces.Dict(n=gymnasium.spaces.Discrete(9))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, length):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        self.n = 0
+        return {"n": 0}, {"n": 0}
+
+    def step(self, action):
+        self.n += 1
+        return {"n": self.n}, 1.0, False, self.n == self.length, {"n": self.n}
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.SAME_STEP, AutoresetMode.DISABLED])
+def test_an_episodes_last_and_the_next_ones_first_observation_are_both_kept(mode):
+    makers = [lambda: Counter(2), lambda: Counter(3)]
+    with drive(Environment(lambda: SyncVectorEnv(makers, autoreset_mode=mode))) as driver:
+        driver.tick()
+        for _ in range(3):
+            driver.feed(actions=[0, 0])
+        steps, tallies = driver.take("steps"), driver.take("tally")
+    seen = [[0, 0], [1, 1], [0, 2], [1, 0]]
+    assert [step.observations["n"].tolist() for step in steps] == seen
+    assert [step.info["n"].tolist() for step in steps] == seen
+    assert [step.first.tolist() for step in steps] == np.equal(seen, 0).tolist()
+    assert [step.final_observations["n"].tolist() for step in steps[2:]] == [[2, 2], [1, 3]]
+    assert [step.truncated.tolist() for step in steps[2:]] == [[True, False], [False, True]]
+    assert not any(step.terminated.any() for step in steps)
+    assert [tally.finished for tally in tallies] == [{}, {}, {0: 2}, {1: 3}]
 
 
 def test_real_time_does_not_wait_for_a_silent_agent(engine):
@@ -122,7 +158,8 @@ def test_an_environment_that_cannot_resume_opens_new_episodes():
     with drive(Environment(Cue)) as before, drive(Environment(Cue)) as after:
         before.tick()
         before.feed(actions=0)
-        after.node.restore(before.node.snapshot())
+        with pytest.warns(Notice, match="begin anew"):
+            after.node.restore(before.node.snapshot())
         after.tick()
         (step,) = after.take("steps")
     assert (step.index, step.first[0]) == (2, True)

@@ -1,14 +1,19 @@
 import socket
+import struct
 import time
 
 import numpy as np
 import pytest
 from points_kit import free_port, vlp16_packets
 
-from ranvier.pipeline import InputError
+from ranvier.pipeline import InputError, Notice
+from ranvier.pipeline.stamp import now
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sources import Velodyne, read_clouds
-from ranvier.sources.points import bags
+from ranvier.sources.points import bags, datagrams
+
+# The packets are sent at no sensor's pace.
+pytestmark = pytest.mark.filterwarnings("ignore:.*The sensor's")
 
 
 def replay(packets, **parameters):
@@ -38,16 +43,22 @@ def test_lost_packets_and_turns_are_counted_across_the_hour():
     packets = list(vlp16_packets(5, began=3_599_850_000))
     del packets[150:225], packets[30:33]
     packets[5:5] = [b"hello", bytes(1206), bytes(512)]
-    clouds, totals = replay(packets)
+    with pytest.warns(Notice, match="5 bytes"), pytest.warns(Notice, match="78 of the"):
+        clouds, totals = replay(packets)
     assert totals == {"received": 297, "lost": 78, "malformed": 2}
     assert [(c.index, len(c) // 384) for c in clouds] == [(0, 72), (1, 75), (3, 75), (4, 75)]
     assert np.allclose(np.diff([cloud.time for cloud in clouds]), [0.1, 0.2, 0.1])
+    for cloud in clouds:  # from the cloud's own time, also where the hour ends within it
+        assert [cloud.fields["time"].min(), cloud.fields["time"].max()] == pytest.approx(
+            [0, 0.1], abs=0.002
+        )
     assert np.allclose(np.linalg.norm(clouds[0].points, axis=1), 10, atol=0.02)
 
 
 def test_a_gap_that_hides_the_turns_end_still_ends_it():
     packets = list(vlp16_packets(2))
-    clouds, totals = replay(packets[:20] + packets[110:])
+    with pytest.warns(Notice, match="90 of the"):
+        clouds, totals = replay(packets[:20] + packets[110:])
     assert [(c.index, len(c) // 384) for c in clouds] == [(0, 20), (1, 40)]
     assert totals["lost"] == 90
 
@@ -56,10 +67,10 @@ def test_it_ends_after_so_many_scans():
     assert len(replay(vlp16_packets(4), scans=2)[0]) == 2
 
 
-def test_an_unknown_sensor_is_told_of(caplog):
-    clouds, _ = replay(packet[:-1] + b"\x77" for packet in vlp16_packets(1))
+def test_an_unknown_sensor_is_told_of():
+    with pytest.warns(Notice, match="give the sensor's model"):
+        clouds, _ = replay(packet[:-1] + b"\x77" for packet in vlp16_packets(1))
     assert not clouds
-    assert "give the sensor's model" in caplog.text
     with pytest.raises(InputError, match="Did you mean 'VLP16'"):
         replay([], model="VLP-16")
 
@@ -83,3 +94,35 @@ def test_it_holds_a_loopback_port_and_ends_when_idle():
 
 def test_it_conforms_while_the_sensor_is_silent():
     check_node(Velodyne(port=free_port()), [{}] * 4, ignore=["clouds", "packets"])
+
+
+def test_returns_from_beyond_200_metres_are_kept():
+    near, far = struct.pack("<HB", 5000, 9), struct.pack("<HB", 60000, 9)
+    as_vlp32 = (packet.replace(near, far)[:-1] + b"\x28" for packet in vlp16_packets(1))
+    (cloud,), _ = replay(as_vlp32)
+    assert len(cloud) == 75 * 384
+    assert np.allclose(np.linalg.norm(cloud.points, axis=1), 240, atol=0.1)
+
+
+@pytest.mark.parametrize("in_view", [range(10, 40), [*range(20), *range(55, 75)]])
+def test_what_lies_outside_a_narrow_field_of_view_is_not_lost(in_view):
+    clouds, totals = replay(p for n, p in enumerate(vlp16_packets(4)) if n % 75 in in_view)
+    assert (len(clouds), totals["lost"]) == (4, 0)
+
+
+@pytest.mark.parametrize("has_kernel_times", [True, False])
+def test_packets_that_waited_are_as_old_as_they_are(has_kernel_times, monkeypatch):
+    if not has_kernel_times:
+        monkeypatch.setattr(datagrams, "_SO_TIMESTAMP", None)
+    port = free_port()
+    with drive(Velodyne(port=port)) as driver, socket.socket(type=socket.SOCK_DGRAM) as sensor:
+        time.sleep(0.05)
+        began = now()
+        for packet in list(vlp16_packets(2))[65:77]:
+            sensor.sendto(packet, ("127.0.0.1", port))
+        ended = now()
+        time.sleep(0.05)
+        driver.tick()
+        stamp = driver._outputs["clouds"].peek()
+    assert stamp.time < ended
+    assert (stamp.time > began - 0.001) == has_kernel_times

@@ -1,7 +1,10 @@
+import time
+
 import numpy as np
 import pytest
 
 from ranvier.pipeline import InputError, Stimulus
+from ranvier.pipeline.stamp import now
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sources import VirtualMicroscope, VirtualTissue
 
@@ -53,3 +56,16 @@ def test_bending_has_the_stated_size_and_a_stimulus_must_follow_it():
 def test_impossible_extras_are_refused(extra):
     with pytest.raises(InputError, match="must be from 0"):
         VirtualMicroscope(**extra)
+
+
+def test_frames_that_were_due_during_a_stall_are_old():
+    with drive(VirtualMicroscope(size=64, cells=3, fps=100)) as driver:
+        driver.tick()
+        before = now()
+        time.sleep(0.1)
+        driver.tick(2)
+        stamps = [stamp for stamp, _ in driver._outputs["frames"].queue]
+        frames = driver.take("frames")
+    assert [stamp.seq for stamp in stamps] == [0, 1, 2]
+    assert stamps[2].time <= before + 0.03
+    assert [(frame.time, frame.fps) for frame in frames] == [(n / 100, 100) for n in range(3)]

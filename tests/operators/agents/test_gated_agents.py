@@ -3,7 +3,7 @@ import functools
 import numpy as np
 import pytest
 import torch
-from agents_kit import random_weights
+from agents_kit import Shifts, random_weights
 
 from ranvier.operators import archive
 from ranvier.operators.agents import (
@@ -18,7 +18,7 @@ from ranvier.operators.agents.agent import Turn
 from ranvier.operators.agents.model import KIND, MESSAGE, Minds, who_hears
 from ranvier.operators.agents.network import TeamNetwork
 from ranvier.operators.agents.recipe import Recipe
-from ranvier.operators.agents.rollout import explore
+from ranvier.operators.agents.rollout import advantages, explore
 from ranvier.operators.agents.trainer import Trainer
 from ranvier.pipeline import InputError
 from ranvier.pipeline.agents import Message, Observation, Scene
@@ -160,3 +160,23 @@ def test_weights_that_do_not_fit_are_refused(tmp_path):
             driver.feed(weights=random_weights("junction-easy"))
         with pytest.raises(InputError, match="threshold must be from 0 to 1"):
             driver.set(threshold=1.5)
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_an_agent_that_is_cut_short_is_credited_with_its_final_state(is_cut):
+    class Timed(Shifts):
+        def step(self, actions):
+            seen, rewards, ended, cut, infos = super().step(actions)
+            return (
+                (seen, rewards, cut, ended, infos) if is_cut else (seen, rewards, ended, cut, infos)
+            )
+
+    worlds = open_worlds(Timed, 1)
+    worlds.reset(0)
+    played = explore(random_weights(Timed), worlds, np.zeros(1, bool), np.random.default_rng(0))
+    assert np.argwhere(played.truncated[:, 0]).tolist() == [[4, 1], [6, 0]] * is_cut
+    assert played.states[played.truncated].any(axis=1).all()
+    values = np.full_like(played.rewards, 10)
+    gains = advantages(played, 0 * values, values, 0.9, 1)
+    assert [gains[5, 0, 0], gains[3, 0, 1]] == pytest.approx([-1 if is_cut else -10] * 2)
+    assert Trainer(worlds, Recipe(cost=0.1)).update(0).steps == 6

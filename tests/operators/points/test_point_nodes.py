@@ -14,7 +14,7 @@ from ranvier.operators.points import (
 )
 from ranvier.operators.points.segmenter import PointSegmenter
 from ranvier.operators.points.training import class_ious, true_labels
-from ranvier.pipeline import Cloud, InputError
+from ranvier.pipeline import Cloud, InputError, Notice
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sources import read_clouds
 
@@ -40,7 +40,9 @@ def test_nodes_conform_and_pass_empty_scans(node):
 
 def test_the_tracking_node_conforms():
     steps = [{"boxes": fit_boxes(cloud, (cloud.points[:, 2] > 0.2) - 1)} for cloud in scans()]
-    check_node(TrackBoxes(), steps)
+    check_node(TrackBoxes(10), steps)
+    with pytest.warns(Notice, match="assume 10 a second"):
+        check_node(TrackBoxes(), steps)
 
 
 def test_fields_follow_their_points():

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from game_kit import Cue, make_step
@@ -40,6 +42,17 @@ def test_advantages_stop_at_an_end_and_at_a_gap():
     values = np.full((6, 1), 2, np.float32)
     found = advantages(Rollout(None, None, None, rewards, terminated, follows), values)
     np.testing.assert_allclose(found[:, 0], [0.94 + 0.8 * 0.97 * -1, -1, 0, 0.94, 0], atol=1e-6)
+
+
+def test_an_episode_that_is_cut_short_is_not_learned_as_ended():
+    with drive(PolicyLearner(3)) as driver:
+        for message in decisions(2, 1):
+            decision = message["decisions"]
+            ends = {"terminated": np.array([True, False]), "truncated": np.array([False, True])}
+            step = replace(decision.step, first=np.ones(2, bool), **ends)
+            driver.feed(decisions=replace(decision, step=step))
+        row = driver.node._rows[-1]
+    assert (row.terminated.tolist(), row.follows.tolist()) == ([True, False], [True, False])
 
 
 def decisions(count, applied):
