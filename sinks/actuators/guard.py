@@ -93,8 +93,9 @@ class Guard:
             self._duty.add(now() - self._duty.window, now())
 
     def close(self) -> None:
-        self._closed.set()
         with self._changed:
+            self._changed.wait_for(lambda: not self.is_making_safe or self._is_stuck())
+            self._closed.set()
             self._changed.notify_all()
 
     def keep_fault(self, error: BaseException) -> None:
