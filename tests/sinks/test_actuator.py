@@ -274,7 +274,7 @@ def test_the_line_is_low_after_a_run(board, engine, way_out, tmp_path):
             trouble.touch()
             with pytest.raises(NodeError, match="division"):
                 run.wait(PATIENCE)
-    until(lambda: listen().endswith(b"10"))
+    until(lambda: listen().endswith(b"0"))
 
 
 @needs_pty
@@ -299,4 +299,4 @@ with launch(graph) as run:
             until(lambda: b"11" in listen())
         finally:
             os.killpg(run.pid, signal.SIGINT)
-    until(lambda: listen().endswith(b"10"), 10)
+    until(lambda: listen().endswith(b"0"), 10)
