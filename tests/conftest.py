@@ -12,8 +12,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # The slowest files go first, so that no worker is left with one at the end. The first two need
 # different kernels, so two workers do not compile the same ones at once.
 SLOW_FILES = """
-    calcium_command game_commands cluster signals resources restarts lifecycle edges payloads random_graphs
-    view_in_a_browser agents_command manual package objectives encoder_learner recording
+    calcium_command game_commands cluster signals resources restarts lifecycle edges payloads
+    random_graphs view_in_a_browser agents_command manual package objectives encoder_learner
+    recording
 """.split()
 
 
