@@ -16,6 +16,7 @@ class Clip(Node):
     """Keeps the first 9,000 frames, grey or RGB bytes, and writes them when the stream ends.
 
     A frame stays on screen through any that were lost after it, so the clip keeps real time.
+    It refuses a file that is there already.
     """
 
     path: Path | str
@@ -32,6 +33,8 @@ class Clip(Node):
     def setup(self) -> None:
         if Path(self.path).is_dir() or not Path(self.path).parent.is_dir():
             raise InputError(f"{self.path} must name a file in a folder that exists")
+        if Path(self.path).exists() and not self._running.life:  # after a restart, it is its own
+            raise InputError(f"{self.path} is there already; choose another file")
         self._pictures: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]] = []
         """Each one's colour numbers and palette."""
         self._starts: list[int] = []

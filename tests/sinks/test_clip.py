@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
-from ranvier.pipeline import Frame, InputError, Notice
+from ranvier.pipeline import Frame, Graph, InputError, Items, Notice, launch
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sinks import Clip
 
@@ -30,7 +30,24 @@ def test_frames_past_the_limit_get_a_notice(tmp_path, monkeypatch):
 
 
 def test_it_keeps_the_rules(tmp_path):
-    check_node(Clip(tmp_path / "clip.gif"), [{"frames": Frame(p[..., 0])} for p in PICTURES])
+    class InNewFile(Clip):
+        def setup(self):
+            self.path = tmp_path / f"{len([*tmp_path.iterdir()])}.gif"
+            super().setup()
+
+    check_node(InNewFile(tmp_path), [{"frames": Frame(p[..., 0])} for p in PICTURES])
+
+
+def test_it_replaces_no_file_but_the_one_from_before_its_restart(tmp_path):
+    frames = [Frame(PICTURES[0], 0), Frame(np.zeros((6, 8), np.uint16), 1), Frame(PICTURES[2], 2)]
+    graph, path = Graph(), tmp_path / "clip.gif"
+    graph.chain(graph.add("frames", Items(frames)), graph.add("clip", Clip(path), restarts=1))
+    with pytest.warns(Notice, match="Restart 1"), launch(graph, engine="inline") as run:
+        run.wait()
+    written = path.read_bytes()
+    with pytest.raises(InputError, match="there already"), drive(Clip(path)):
+        pass
+    assert path.read_bytes() == written
 
 
 def test_what_a_gif_cannot_hold_is_refused(tmp_path):
