@@ -1,6 +1,7 @@
 """What `ranvier demo` does: a closed-loop experiment on the virtual microscope."""
 
 import contextlib
+import math
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,6 @@ from .stopwatch import add_stopwatch
 _FPS = 30.0
 _WATCHING = 8.0  # seconds before the loop closes
 _TARGETS = 3
-_NEVER = 1e9
 _STIMULI = "scope.commands.csv"
 _FRAMES = "scope.frames->extract.frames"
 
@@ -39,7 +39,7 @@ def _demonstrate(session: Session, seconds: float, seed: int, how: Launch) -> No
     graph, folder, summary = Graph(), session.folder, session.summary
     scope = graph.add("scope", VirtualMicroscope(fps=_FPS, seconds=seconds, seed=seed))
     branch = add_calcium(graph, scope.frames, fps=_FPS, out=folder)
-    trigger = graph.add("trigger", Trigger(threshold=_NEVER, refractory=1.0), **branch.placement)
+    trigger = graph.add("trigger", Trigger(threshold=math.inf, refractory=1.0), **branch.placement)
     graph.connect(branch.activity, trigger.activity)
     graph.feedback(trigger.stimuli, scope.stimuli, Queue(8))
     add_stopwatch(graph, branch, scope.decay, "stopwatch")
@@ -91,7 +91,7 @@ def _demonstrate(session: Session, seconds: float, seed: int, how: Launch) -> No
             f"{', '.join(map(str, protocol.targets))}. They came "
             f"{1e3 * lateness.percentile(50):.1f} ms after the frame, at worst "
             f"{1e3 * lateness.max:.1f} ms; a frame lasts {1e3 / _FPS:.1f} ms.\n"
-            f"ΔF/F rose by {rises['targets']:.2f} in the targets, and by {rises['others']:.2f} "
+            f"ΔF/F rose by {rises['targets']:.2f} in the targets, and by {rises['others']:z.2f} "
             f"in the other cells. See {PICTURE}."
         )
     elif not session.was_stopped:

@@ -1,5 +1,6 @@
 """Putting a report together."""
 
+import contextlib
 import json
 import os
 import tempfile
@@ -14,12 +15,12 @@ from ..calcium import demo_picture, picture
 from ..export.experiment import Experiment, open_experiment
 from ..export.recorded import outputs_of
 from ..export.timeline import Plane
+from ..shell.folder import REPORT
 from . import accounts, imaging
 from .document import OPENING, Document
 from .overview import add_overview
 from .responses import add_responses, find_trials
 
-REPORT = "report.html"
 _REDRAWN = picture.PICTURE, demo_picture.PICTURE
 _MOST_PICTURES = 8
 _END_OF_PNG = b"IEND\xaeB`\x82"
@@ -40,6 +41,19 @@ def write_report(folder: Path, out: Path | None) -> Path:
                 if file.read(len(OPENING)) != OPENING:
                     raise InputError(f"{path} is there already, and is no report; give --out")
         text = str(_compose(folder, experiment))
+    try:
+        _write(path, text)
+    except InputError:
+        if out:
+            raise
+        _write(path := Path(tempfile.mkdtemp(prefix="ranvier-"), REPORT), text)
+        notice(f"{folder} cannot take the report, so it goes to a temporary folder.")
+    for loss in experiment.losses:
+        notice(loss)
+    return path
+
+
+def _write(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.partial")
     try:
@@ -48,10 +62,8 @@ def write_report(folder: Path, out: Path | None) -> Path:
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}; give another --out") from None
     finally:
-        partial.unlink(missing_ok=True)
-    for loss in experiment.losses:
-        notice(loss)
-    return path
+        with contextlib.suppress(OSError):  # a read-only disk refuses even this
+            partial.unlink()
 
 
 def _stimuli(experiment: Experiment) -> dict[str, list[Command]]:

@@ -12,7 +12,7 @@ from ranvier.pipeline import EdgeStats, InputError, Stats
 from ranvier.pipeline.stored_stats import stats_to_plain
 
 SUMMARY_VERSION = 1
-SUMMARY, STATS = "summary.json", "stats.json"
+SUMMARY, STATS, REPORT = "summary.json", "stats.json", "report.html"
 FAILED_STARTS = "failed-starts"
 _RUNNING = ".running"
 _DRAFTS = {name: f".{name}.part" for name in (SUMMARY, STATS)}
@@ -82,7 +82,7 @@ class ResultsFolder:
             return
         places = (self.path / FAILED_STARTS / str(number) for number in itertools.count(1))
         aside = next(place for place in places if not place.exists())
-        for name in (*map(str, left), STATS, SUMMARY):
+        for name in (*map(str, left), REPORT, STATS, SUMMARY):
             source = self.path / name
             if source.exists() and self.path.resolve() in source.resolve().parents:
                 (aside / name).parent.mkdir(parents=True, exist_ok=True)

@@ -48,6 +48,7 @@ class Trigger(Node):
 
     cells: Ids = live(0)
     threshold: float = live(0.3)
+    """At infinity the trigger is off, and raises no notice."""
     refractory: float = live(0.5)
     """In seconds of `Activity.time`."""
     targets: Ids = live(())
@@ -79,10 +80,11 @@ class Trigger(Node):
         time, self._last = self._time_of(activity), activity
         if not activity.flagged and max(cells + targets) < len(activity.dff):
             self._fire_if_due(activity, time, cells, targets)
-        self._obstacles.watch(activity, time, cells + targets, self._crossed._armed)
+        if self.threshold < math.inf:
+            self._obstacles.watch(activity, time, cells + targets, self._crossed._armed)
 
     def flush(self) -> None:
-        if self._last is not None:
+        if self._last is not None and self.threshold < math.inf:
             tell_at_the_end(self._last, _as_list(self.cells) + _as_list(self.targets))
 
     def _time_of(self, activity: Activity) -> float:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import shlex
 import shutil
 import signal
 import subprocess
@@ -20,7 +21,7 @@ import tifffile
 from command_kit import ranvier
 from graph_kit import PATIENCE, until
 
-from ranvier.apps.calcium import analysis
+from ranvier.apps.calcium import analysis, demo
 from ranvier.apps.frame_input import FrameInput
 from ranvier.apps.graph_files import running
 from ranvier.apps.shell.folder import ResultsFolder, write_summary
@@ -92,11 +93,12 @@ def test_a_start_that_failed_has_a_summary_and_leaves_the_folder_to_the_next():
     for _ in range(2):
         assert ranvier(*RUN, "--set", "aim.deed=no setup") == "ranvier: the port is taken"
         assert summary()["ended"] == "failed" and "the port is taken" in summary()["error"]
-    assert ranvier("report", "o", "--out", "r.html") == 0
+    assert ranvier("report", "o") == 0
     Path("o/mine.txt").touch()
     assert ranvier(*RUN) == 0
     assert (summary()["ended"], summary()["completed"], stimuli()) == ("finished", True, 5)
     assert summary("o/failed-starts/2")["ended"] == "failed" and Path("o/mine.txt").exists()
+    assert [*Path("o").rglob("*.html")] == [Path("o/failed-starts/2/report.html")]
 
 
 def test_a_run_that_failed_before_its_first_frame_leaves_its_recordings_folder_too():
@@ -126,6 +128,18 @@ def test_ctrl_c_during_the_pictures_and_while_waiting_for_a_header(monkeypatch):
     told = summary()
     assert (told["ended"], told["completed"], told["frames_out"]) == ("interrupted", True, 160)
     assert Path("o/results.npz").exists() and not Path("o/recording").exists()
+
+
+def test_a_demo_that_is_stopped_before_its_loop_closes_misses_no_cell(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(demo, "_WATCHING", 0.1)
+    monkeypatch.setattr(demo, "_close_loop", interrupt)
+    assert ranvier(*"demo --engine inline --no-view --out o --record r".split()) == 0
+    assert summary()["ended"] == "interrupted" and summary()["frames_out"]
+    assert "trigger" not in [each["node"] for each in summary()["notices"]]
+    assert ranvier("replay", "r") == 0
 
 
 def test_any_exception_and_any_value_leave_a_summary():
@@ -212,11 +226,13 @@ def test_a_full_disk_leaves_a_summary_and_a_folder_that_report_opens():
     if not shutil.which("unshare") or subprocess.run([*mount, small]).returncode:
         pytest.skip("needs mount namespaces")
     options = [*RUN, *ENDLESS, "--set", "camera.side=64"]
-    script = f'{small} && "$@"; cp -r o copy'
+    report = f"cat /dev/zero > o/rest; TMPDIR=$PWD {shlex.join(COMMAND)} report o"
+    script = f'{small} && "$@"; cp -r o copy; {report}'
     said = subprocess.run([*mount, script, "sh", *COMMAND, *options], capture_output=True).stderr
     assert b"Failed. Results are in o" in said and b"Traceback" not in said
     assert "No space left" in summary("copy")["error"] and Path("copy/stats.json").exists()
-    assert ranvier("report", "copy") == 0
+    (elsewhere,) = Path().glob("ranvier-*/report.html")
+    assert "No space left" in elsewhere.read_text() and b"goes to a temporary folder" in said
 
 
 @pytest.mark.parametrize(
