@@ -12,7 +12,11 @@ LONGEST_HOLD = 2.0
 _PROMPT = 0.025  # an arrival that is known this closely shows where the clocks stand
 _JITTER = 0.01
 _STEP = 0.05  # a message that is this much later than its time foretells was held up
-_MOST_DRIFT = 0.05  # a sender may count frames at a nominal rate
+_MOST_DRIFT = 0.05  # by which their times may gain on ours, or lag before their kind is known
+_MOST_CLOCK_LAG = 0.01
+_MOST_COUNT_LAG = 0.3  # times may be index / fps, from a loop that sleeps 1 / fps and also works
+_SAME_STEP = 5e-7  # more than Unix time's rounding, and less than a camera's microsecond
+_LONGEST_HICCUP = 0.5
 _CRYSTAL = 2e-4
 _SETTLE = 0.05
 _LOOKS = 4
@@ -34,9 +38,10 @@ class SenderClock:
     """Dates a stream's messages by their own times, and by when they can have arrived.
 
     The quickest messages give the offset, so a delay that every message has cannot be seen. The
-    offset follows a drift of up to 5%, but no sudden delay. Messages that gain on our clock are a
-    backlog, and their dates stay open until the stream keeps pace. If messages come `in_order`, a
-    time that falls is a reset. Otherwise it takes two.
+    offset follows a steady drift, and more of one if the times are a count in equal steps, but no
+    sudden delay. Messages that gain on our clock are a backlog, and their dates stay open until the
+    stream keeps pace. If messages come `in_order`, a time that falls is a reset. Otherwise it takes
+    two.
 
     >>> clock = SenderClock()
     >>> for n in range(30):
@@ -51,6 +56,7 @@ class SenderClock:
         self._name, self._in_order = name, in_order
         self._looks: deque[float] = deque(maxlen=_LOOKS)
         self._has_kept_pace = False
+        self._step, self._most_lag = 0.0, _MOST_DRIFT
         self._open: deque[Dated] = deque()
         self._start_anew()
 
@@ -65,6 +71,7 @@ class SenderClock:
         self._settles_at: float | None = None
         self._gain, self._gained_at, self._gaining_since = 0.0, -math.inf, math.inf
         self._late_since = math.inf
+        self._lag, self._lags_so_since = 0.0, math.inf
 
     def date(self, theirs: float, earliest: float, latest: float) -> Dated:
         """For a message with this time of its own, which arrived between two times of ours."""
@@ -84,6 +91,8 @@ class SenderClock:
         if not self.is_in_seconds:
             dated.is_final = True
             return dated
+        if self._last and theirs > self._last.theirs:
+            self._check_step(theirs - self._last.theirs)
         if self._anchor is None or self._gains(dated):
             self._take_anchor(dated, is_prompt)
         else:
@@ -141,16 +150,18 @@ class SenderClock:
         theirs, ours = self._anchor
         span, step = max(theirs - self._origin[0], 1e-3), dated.theirs - theirs
         measured = (ours - self._origin[1]) / span - 1
-        drift = math.copysign(
-            min(max(abs(measured) - _JITTER / 2 / span, 0), _MOST_DRIFT), measured
-        )
+        drift = math.copysign(max(abs(measured) - _JITTER / 2 / span, 0), measured)
+        drift = min(max(drift, -_MOST_DRIFT), self._most_lag)
         doubt = _CRYSTAL + 2 * abs(drift) + 2 * _JITTER / span
         expected = ours + step * (1 + drift)
         if not is_prompt:
             dated.time = min(dated.latest, ours + step * (1 + max(drift - doubt, -_MOST_DRIFT)))
             return
-        allowed = ours + step * (1 + min(drift + doubt, _MOST_DRIFT))
+        allowed = ours + step * (1 + min(drift + doubt, self._most_lag))
         is_held_up = dated.latest > allowed + _STEP
+        if self._was_hiccup(dated.latest - expected if is_held_up else 0, dated.latest, drift):
+            self._origin = self._origin[0], self._origin[1] + dated.latest - expected
+            is_held_up, allowed = False, dated.latest
         self._anchor = dated.theirs, expected if is_held_up else min(dated.latest, allowed)
         dated.time = min(self._anchor[1], dated.earliest)
         self._late_since = min(self._late_since, dated.latest) if is_held_up else math.inf
@@ -161,12 +172,30 @@ class SenderClock:
                 "`time` stood still in a pause, which a clock must not.",
                 topic=f"{self._name} is late",
             )
-        elif span > 10 and abs(drift) > _MOST_DRIFT / 2:
+        elif span > 10 and abs(drift) > min(self._most_lag, _MOST_DRIFT) / 2:
             notice(
                 f"{self._name}'s clock drifts by {abs(drift):.0%} against this machine's. That is "
                 "allowed for, so if it is in truth falling behind, ages are too low.",
                 topic=f"{self._name} drifts",
             )
+
+    def _was_hiccup(self, lag: float, at: float, drift: float) -> bool:
+        """A loop that sleeps, as its count's drift shows, never makes up for a short delay.
+
+        A backlog would shrink or grow, but this lag stays as it is.
+        """
+        if not lag or abs(lag - self._lag) > _STEP / 2:
+            self._lag, self._lags_so_since = lag, at
+        sleeps = self._most_lag == _MOST_COUNT_LAG and drift > 5 * _CRYSTAL
+        return sleeps and lag < _LONGEST_HICCUP and at - self._lags_so_since > _LONGEST_HICCUP
+
+    def _check_step(self, step: float) -> None:
+        """One step that is no multiple of the others shows that the times are read off a clock."""
+        least, most = sorted((step, self._step))
+        if least and self._most_lag != _MOST_CLOCK_LAG:
+            is_multiple = abs(math.remainder(most, least)) < _SAME_STEP * most / least
+            self._most_lag = _MOST_COUNT_LAG if is_multiple else _MOST_CLOCK_LAG
+        self._step = least or most
 
     def _limit_hold(self, at: float) -> None:
         if self._gained_at - self._gaining_since > LONGEST_HOLD:

@@ -59,6 +59,24 @@ def test_a_backlog_that_drains_slowly_is_too_old_to_act_on(speed):
     assert (ages > np.minimum(arrived - TAKEN, 1) - 0.1)[2:].all() and ages[-100:].max() < 0.01
 
 
+@pytest.mark.filterwarnings("ignore:.*clock drifts")
+@pytest.mark.parametrize("work", [0.0003, 0.004, 0.008])
+def test_a_sender_that_counts_frames_and_sleeps_stays_fresh(work):
+    taken = np.cumsum(1 / 30 + work * np.random.default_rng(1).uniform(0.7, 1.3, len(TAKEN)))
+    assert np.abs(errors(1.8e9 + TAKEN, taken, taken=taken)).max() < 0.03
+    backlog = np.where(taken < 10, taken, np.maximum(taken, 12 + (taken - 10) / 3))
+    assert np.abs(errors(TAKEN, backlog, taken=taken)).max() < 0.03
+    taken += 0.2 * (TAKEN > 10)  # it was kept waiting once
+    found = errors(TAKEN, taken, taken=taken)
+    assert found.max() < 0.01 and found[TAKEN > 11].min() > -0.03
+
+
+def test_a_true_clock_shows_a_sender_that_is_too_slow_from_the_start():
+    taken = TAKEN + np.random.default_rng(1).uniform(0, 1e-4, len(TAKEN))
+    with pytest.warns(Notice, match="later than their times"):
+        assert errors(taken, 1.04 * taken, taken=taken).max() < 0.35  # of 1.2 s
+
+
 def test_a_delay_that_stays_is_not_taken_for_drift():
     with pytest.warns(Notice, match="later than their times"):
         assert np.abs(errors(TAKEN, TAKEN + 0.3 * (TAKEN > 5))).max() < 0.03
