@@ -107,12 +107,12 @@ class FrameInput:
             return _describe("ZeroMQ stream", frames, channels, planes, notes)
         return _describe("Micro-Manager camera", _watch(node), 1, 1, [])
 
-    def await_header(self) -> tuple[int, float | None]:
-        """The number of planes and the rate of a movie that may not have begun yet."""
+    def await_planes(self) -> int:
+        """The number of planes of a movie that may not have begun yet."""
+        watch = Watch(self.idle)
         while True:
             with contextlib.suppress(NotYet):
-                stack = open_stack(Path(self.name), self.axes, self.dataset, Watch())
-                return stack.planes, stack.fps
+                return open_stack(Path(self.name), self.axes, self.dataset, watch).planes
             time.sleep(0.1)
 
     def _properties(self) -> dict[str, str | float]:

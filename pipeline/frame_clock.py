@@ -28,7 +28,7 @@ def choose_rate(stated: float | None, own: float | None, may_come: bool = False)
     if fps is None:
         raise InputError(
             "fps is missing: the frames do not state their rate, so give fps to the source or to "
-            "any one node of the analysis"
+            "any one node of the analysis, or --fps to `ranvier calcium`"
         )
     require_positive(fps=fps)
     return float(fps)

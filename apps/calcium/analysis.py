@@ -72,12 +72,10 @@ def analyse(
     with Session("calcium", out, *_PRODUCTS, view=view) as session:
         session.summary |= {"input": source.name, "fps": fps, **settings}
         session.summary |= {"live": source.kind() != "movie", "notes": session.notes.texts}
-        if source.follow and not (fps and chosen):
-            print(f"Waiting for {source.name}, to read its header.", file=sys.stderr)
-            count, stated = source.await_header()
-            chosen, fps = chosen or list(range(count)), _required(fps or stated, source)
+        if not chosen:
+            print(f"Waiting for {source.name}, to count its planes.", file=sys.stderr)
+            chosen = list(range(source.await_planes()))
             _check_planes(source, chosen, fps, masks)
-            session.summary["fps"] = fps
         branches = [_Branch(n, f"plane{n} ", session.folder / f"plane{n}") for n in chosen]
         if len(chosen) == 1:
             branches = [_Branch(chosen[0], "", session.folder)]
@@ -120,7 +118,7 @@ def _run(
         for branch in branches:
             store = Store(branch.folder / STORE)
             results = describe(store)
-            if math.isfinite(store.fps):  # a socket's frames may have been the first to tell it
+            if math.isfinite(store.fps):  # the frames may have been the first to tell it
                 startup = startup_frames(store.fps, session.summary["decay"])
                 session.summary |= {"fps": store.fps, "startup_frames": startup}
             parts[branch] = _count(branch, results, stats)
@@ -136,8 +134,12 @@ def _run(
             if not (branch.folder / RESULTS).exists():  # the writer's process was killed
                 write_results(branch.folder)
 
+    def announce() -> None:
+        if source.follow or source.kind() == "socket":
+            print(f"Waiting for frames from {source.name}. Ctrl-C ends it.", file=sys.stderr)
+
     try:
-        stats = session.run(graph, how, "frames", status, account).stats()
+        stats = session.run(graph, how, "frames", status, account, announce).stats()
         for branch, part in parts.items():
             usable = part["frames_out"] - part["flagged"]
             has = f"{usable} usable frames and {part['flagged']} blank or NaN ones"
@@ -176,13 +178,9 @@ def _survey(
     infos = [first, *map(source.inspect, chosen[1:])]
     if first.planes > 1 and not planes:
         notice(f"This is plane 0 of {first.planes}; --plane all analyses each.")
-    return chosen, _required(fps or first.fps, source), [info.frames for info in infos]
-
-
-def _required(fps: float | None, source: FrameInput) -> float:
-    if fps is None:
+    if not (fps := fps or first.fps):
         raise InputError(f"{source.name} does not state its frame rate; give --fps")
-    return fps
+    return chosen, fps, [info.frames for info in infos]
 
 
 def _check_planes(

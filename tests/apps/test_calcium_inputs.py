@@ -2,11 +2,13 @@
 
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tifffile
 from command_kit import ranvier
+from graph_kit import until
 from movie_kit import publishing, write_pages
 
 from ranvier.sources.virtual.tissue import VirtualTissue
@@ -49,6 +51,24 @@ def test_each_plane_has_a_branch_and_following_changes_nothing(tmp_path, volumes
     for folder in (tmp_path / "both", tmp_path / "r"):
         assert ranvier("export", folder) == 0
         assert (folder / "export/plane1/dff.csv").is_file()
+
+
+def test_following_begins_before_the_scan_and_takes_the_rate_from_its_frames(tmp_path, volumes):
+    def scan():
+        try:
+            until((tmp_path / "o/store").exists)
+        finally:
+            header = {"axes": "TYX", "finterval": 0.05}
+            tifffile.imwrite(tmp_path / "a.tif", volumes[:, 0], imagej=True, metadata=header)
+            (tmp_path / "a.tif").rename(tmp_path / "live.tif")
+
+    options = "--follow", "--idle", 0.2, "--engine", "inline", "--out", tmp_path / "o"
+    with ThreadPoolExecutor() as pool:
+        scanning = pool.submit(scan)
+        assert ranvier("calcium", tmp_path / "live.tif", *options) == 0
+        scanning.result()
+    summary = json.loads((tmp_path / "o/summary.json").read_text())
+    assert (summary["fps"], summary["frames_out"]) == (20, FRAMES)
 
 
 def test_two_planes_from_a_socket(tmp_path, volumes):

@@ -118,10 +118,10 @@ def test_ctrl_c_during_the_pictures_and_while_waiting_for_a_header(monkeypatch):
     def interrupt(*_):
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(FrameInput, "await_header", interrupt)
+    monkeypatch.setattr(FrameInput, "await_planes", interrupt)
     monkeypatch.setattr(analysis, "draw_results", interrupt)
     command = "calcium m.tif --engine inline --out o".split()
-    assert ranvier(*command, "--follow") == 130
+    assert ranvier(*command, "--follow", "--plane", "all") == 130
     assert (summary()["ended"], summary()["completed"]) == ("interrupted", False)
     save_movie("m.tif")
     assert ranvier(*command, "--fps", 30) == 0
