@@ -6,6 +6,7 @@ import re
 import socket
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -157,15 +158,25 @@ def test_the_manuals_subscriber_passes_over_expired_commands(peer, address, monk
     names = {}
     for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1:]:
         exec(block, names)
-    clock = time.monotonic
+    clock, listener, give_up = time.monotonic, peer(zmq.SUB), now() + PATIENCE
+    monkeypatch.setattr("ranvier.sinks.actuators.base._LOG_PATIENCE", PATIENCE)  # a busy disk
+
+    def poll(ms):
+        """The manual's loop waits for ever, also for a command that was refused."""
+        assert now() < give_up, actuator.take("outcomes")
+        actuator.tick()
+        return listener.poll(ms)
+
+    uses = {name: getattr(listener, name) for name in ("subscribe", "connect", "recv_multipart")}
     with drive(ZmqActuator(address=address, deadline=60, silence=600, max_rate=1e9)) as actuator:
-        heard = names["messages"](peer(zmq.SUB), address)
+        heard = names["messages"](SimpleNamespace(poll=poll, **uses), address)
         assert next(heard)["kind"] == "safe"
         actuator.feed(commands="fresh")
         command = next(each for each in heard if each["kind"] == "command")
         assert command["value"] == "fresh" and not names["has_expired"](command)
         actuator.feed(commands="stale")
         actuator.feed(commands=False)
+        until(lambda: listener.poll(0))  # or the socket would be seen empty after the leap
         with monkeypatch.context() as later:
             later.setattr(time, "monotonic", lambda: clock() + 61)
             later.setattr(time, "time", lambda: command["sent"] + 61)
