@@ -1,6 +1,7 @@
 """A run's processes: starting them, replacing one, and letting them go."""
 
 import concurrent.futures
+import contextlib
 import itertools
 import threading
 from collections.abc import Mapping
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .engines.handle import Engine, Handle, in_thread
 from .errors import GraphError, NodeError
+from .notices import Notice, warn
 from .plan import Endpoint, Plan
 from .runtime.reports import Life
 from .runtime.worker import Orders
@@ -17,7 +19,7 @@ from .tap import Tap
 if TYPE_CHECKING:
     from .recording.files import Files
 
-_HOLD_TIMEOUT = 2.0
+_HOLD_TIMEOUT = 3.5
 
 
 class Crew:
@@ -65,6 +67,7 @@ class Crew:
         for handle in handles.values():
             self._repeat_holds(handle)
         for failure in filter(None, self._ask_all("setup")):
+            self._warn_of_notices()
             raise failure.as_error()
         self.live = {name for report in self._ask_all("report") for name in report.live}
         self._ask_all("start", self.live)
@@ -112,6 +115,13 @@ class Crew:
         finally:
             for _, tap in self._taps:
                 tap._end()
+
+    def _warn_of_notices(self) -> None:
+        """No supervisor will, after a failed launch, and a guess may be what explains it."""
+        for report in concurrent.futures.wait(self.tell_all("report"), _HOLD_TIMEOUT).done:
+            for raised in () if report.exception() else report.result().notices:
+                with contextlib.suppress(Notice):  # as an error, it would hide the failure
+                    warn(raised)
 
     def _repeat_holds(self, handle: Handle) -> None:
         for reason in self._holds.copy():

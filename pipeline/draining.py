@@ -19,7 +19,8 @@ Late = Mapping[str, tuple[str, float]]
 
 def is_device(node: Node) -> bool:
     """Whether it says that it touches the world. A sink that says nothing may be a writer."""
-    return type(node).is_external is not Node.is_external and node.is_external()
+    says_so = type(node).is_external is not Node.is_external and node.is_external()
+    return says_so and not node.is_background()
 
 
 class Drain:
@@ -28,8 +29,7 @@ class Drain:
     def __init__(self, plan: Plan) -> None:
         self.began = self._moved_at = now()
         self._plan = plan
-        self._fewest_waiting = math.inf
-        self._progress: object = None
+        self._fewest_late = self._fewest_waiting = self._delivered = math.inf
 
     def losers(self, late: Late) -> list[str]:
         """Those whose results would be incomplete if they were ended now."""
@@ -45,12 +45,13 @@ class Drain:
             for edge in self._plan.edges
             if not edge.feedback
         ]
-        self._fewest_waiting = min(self._fewest_waiting, sum(e.waiting for _, e in edges))
+        waiting = sum(counts.waiting for _, counts in edges)
         delivered = sum(counts.delivered for is_behind, counts in edges if not is_behind)
-        progress = len(late), self._fewest_waiting, delivered
-        if self._progress not in (None, progress):
+        has_shrunk = len(late) < self._fewest_late or waiting < self._fewest_waiting
+        if has_shrunk or delivered > self._delivered:
             self._moved_at = now()
-        self._progress = progress
+        self._fewest_late, self._delivered = min(self._fewest_late, len(late)), delivered
+        self._fewest_waiting = min(self._fewest_waiting, waiting)
         still = now() - self._moved_at
         if not (self.losers(late) or any(method == "flush" for method, _ in late.values())):
             return False

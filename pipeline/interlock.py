@@ -10,7 +10,7 @@ class Interlocked(Protocol):
     def hold(self, reason: str) -> None:
         """Go safe, and refuse commands for this reason until `release`.
 
-        Returns once the output is safe and that is logged, or after about a second at most.
+        Returns once the output is safe and that is logged, or after 3 s at most.
         """
 
     def release(self) -> None:

@@ -151,10 +151,7 @@ class Run:
             raise
         if not ended:
             raise TimeoutError(f"the run is still going after {timeout} s")
-        is_news = not (self._has_reported or self._relay.signal_name)
         self._report()
-        if is_news and (name := self._supervisor.signal_name):  # it went to a worker
-            raise signals.Terminated(name)
 
     def stop(self, timeout: float | None = None) -> None:
         """End the sources, and wait for the rest for as long as it makes progress.
@@ -234,10 +231,12 @@ class Run:
             else:
                 self._supervisor.cut_short()
             raise
+        signals.unsubscribe(self._relay)  # also where KeyboardInterrupt takes the report's place
 
     def _report(self) -> None:
         supervisor = self._supervisor
         signals.unsubscribe(self._relay)
+        is_news = not (self._has_reported or self._relay.signal_name)
         self._has_reported = True
         _unreported.discard(self)
         if supervisor.failures:
@@ -248,6 +247,8 @@ class Run:
             raise error
         if supervisor.escalated:
             raise supervisor.escalated[0]
+        if is_news and supervisor.signal_name:  # it went to a worker
+            raise signals.Terminated(supervisor.signal_name)
 
 
 _unreported: set[Run] = set()

@@ -23,7 +23,7 @@ _ENDING = _numbers("SIGTERM", "SIGHUP", "SIGBREAK")
 _SUSPEND, _CONTINUE, _QUIT = _numbers("SIGTSTP"), _numbers("SIGCONT"), _numbers("SIGQUIT")
 HANDLED = _ENDING | _SUSPEND | _CONTINUE | _QUIT
 _SUSPENDED = "suspended"
-_SAFE_TIMEOUT = 3.0
+_SAFE_TIMEOUT = 4.0
 
 
 class Terminated(KeyboardInterrupt):

@@ -416,6 +416,7 @@ class Supervisor:
 
     def _fail(self, failure: Failure) -> None:
         self.failures.append(failure)
+        self._crew.hold("run failed", waits=False)
         self._stop(None)
 
     def _update_life(self, name: str, **changes: Any) -> None:

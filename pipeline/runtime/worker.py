@@ -181,7 +181,9 @@ class Worker:
     def leave(self, timeout: float) -> None:
         """Tear the nodes down, but look to everyone else as if the process had died."""
         self._scheduler.is_leaving = True
-        self.hold("launcher lost")
+        holding = threading.Thread(target=self.hold, args=["launcher lost"], daemon=True)
+        holding.start()
+        holding.join(timeout / 4)  # a stuck output must not cost the others their teardown
         self.close(timeout)
 
     def _between_handlers(self, command: Callable[[], T]) -> T:

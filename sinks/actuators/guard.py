@@ -68,7 +68,7 @@ class Guard:
         with self._changed:
             self._held_for = reason
             self.hold_reasons.add(reason)
-            self.go_safe(reason, timeout=0.6)
+            self.go_safe(reason, timeout=SAFE_PATIENCE + 3 * _TICK)
             self._changed.wait_for(lambda: not self.is_applying, 0.2)
             self._resolve("failed", "blocked")
         self._log.wait(0.2)
@@ -145,6 +145,10 @@ class Guard:
                 self._on_since = at
             allowed = self._duty.allowance(at, max_duty)
             if allowed < least:
+                if self._duty.is_empty():
+                    needs = f"{least:g} s" if length else f"1 / max_rate, or {least:g} s"
+                    text = f"A command needs {needs}, and max_duty never allows over {allowed:g} s."
+                    self._tell(text, "never fits")
                 raise Refusal("duty")
             # Going safe takes time too. Alone in its window a pulse may run, or none ever could.
             spare = allowed - self._duty.overrun(at)
@@ -329,6 +333,8 @@ class Guard:
             error.__cause__ = cause or self._fault
             self._fault = error
             self._fail_run(error)
+            # The run's error comes only once the other nodes have ended.
+            self._tell(f"Its output could not be made safe, so the device may be on: {why}", "on")
 
     def _keep_watch(self) -> None:
         while not self._closed.wait(_TICK):
@@ -348,7 +354,7 @@ class Guard:
         if self._on_since is not None and not (self.is_applying and self._was_overtaken):
             self._plan_off(now(), "blocked")
         self._tell(
-            f"A call to its device has not returned for {CALL_PATIENCE:g} s. The output is made "
-            "safe, and no command is taken until the call returns.",
+            f"A call to its device has not returned for {CALL_PATIENCE:g} s. The output is told to "
+            "go safe, and no command is taken until the call returns.",
             "blocked",
         )

@@ -70,7 +70,8 @@ class Board:
     ) -> None:
         self.health = self._monitor.assess(stats, deadlines, time=time, whole_run=has_ended)
         state = "failed" if failures else "ended" if has_ended else "running"
-        notices = [*map(str, stats.notices)]
+        # A restart's traceback would push every other notice out of sight.
+        notices = [str(raised).partition("\nTraceback ")[0] for raised in stats.notices]
         news = {"state": state, "progress": progress, "errors": failures, "notices": notices}
         self._post("health", news | _describe(self.health))
 

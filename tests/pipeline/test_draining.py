@@ -66,6 +66,17 @@ def test_a_slow_writer_is_waited_for_and_a_device_is_not(impatient, tmp_path):
     assert edges["source.out->device.inp"].reasons["stopped"]
 
 
+def test_a_writer_that_touches_the_world_is_no_device():
+    class Uploader(Relay):
+        def is_external(self):
+            return True
+
+        def is_background(self):
+            return True
+
+    assert not draining.is_device(Uploader())
+
+
 def test_a_stuck_writer_is_cut_short_with_an_error(impatient, monkeypatch):
     for name in "DRAIN_TIMEOUT", "_WRITER_PATIENCE":
         monkeypatch.setattr(draining, name, 0.1)
@@ -106,6 +117,13 @@ def test_a_timer_behind_a_stuck_node_is_no_progress(monkeypatch):
 
     assert is_moving_after_a_minute(("relay", 0.1))
     assert not is_moving_after_a_minute(("relay", 60))
+
+    drain, stats = draining.Drain(graph._plan()), run.stats()
+    stats.edges["ticker.out->map.inp"].delivered = 5
+    for seconds in range(12):  # that a node turns out to be stuck is no progress either
+        clock[0] += 1
+        verdict = drain.is_moving({"relay": ("relay", seconds), "map": ("", 0)}, stats)
+    assert not verdict
 
 
 def test_a_declared_tap_keeps_every_message(engine):

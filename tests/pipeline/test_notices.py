@@ -5,7 +5,7 @@ import warnings
 import pytest
 from graph_kit import PATIENCE, Count, Relay, until
 
-from ranvier.pipeline import Graph, Notice, launch, notice
+from ranvier.pipeline import Graph, NodeError, Notice, launch, notice
 from ranvier.pipeline.notices import MOST_NOTICES
 from ranvier.pipeline.stored_stats import stats_from_plain, stats_to_plain
 from ranvier.pipeline.testing import drive
@@ -39,6 +39,18 @@ def test_a_filter_that_makes_it_an_error_does_not_end_the_experiment():
     with pytest.raises(Notice, match="axes"):
         run.wait(PATIENCE)
     assert run.stats().edges["count.out->guesser.inp"].delivered == 50
+
+
+def test_a_launch_that_fails_still_gives_its_notices():
+    class Misled(Guesser):
+        def setup(self):
+            super().setup()
+            raise ValueError("too few frames")
+
+    graph = Graph()
+    graph.chain(Count(1), Misled())
+    with pytest.warns(Notice, match="axes"), pytest.raises(NodeError, match="too few"):
+        launch(graph, engine="inline")
 
 
 def test_a_flood_of_notices_is_cut_off_and_says_so():

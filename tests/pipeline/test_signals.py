@@ -165,6 +165,31 @@ def test_the_callers_handlers_are_called_and_put_back():
         signal.signal(signal.SIGTERM, before)
 
 
+def test_sigterm_works_again_after_a_wait_that_it_ended(monkeypatch):
+    before, graph = signal.getsignal(signal.SIGTERM), Graph()
+    graph.add("count", Count(period=0.01))
+    run = launch(graph, engine="inline")
+    ended = run._supervisor.ended
+
+    def wait(timeout):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(ended, "wait", wait)
+    with pytest.raises(KeyboardInterrupt, match="SIGTERM"):
+        run.wait(PATIENCE)
+    assert ended.is_set() and signal.getsignal(signal.SIGTERM) == before
+    run.stop()
+
+
+def test_a_workers_signal_is_raised_also_for_a_caller_that_never_waits():
+    graph = Graph()
+    count = graph.add("count", Count(period=0.01))
+    with pytest.raises(KeyboardInterrupt, match="SIGTERM"), launch(graph, engine="inline") as run:
+        run._supervisor._crew.tell_all("end", "SIGTERM")
+        list(run.tap(count.out))
+
+
 def test_a_second_hangup_and_a_forked_childs_signal_end_nothing():
     program = """
 import os, signal, time

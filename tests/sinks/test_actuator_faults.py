@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graph_kit import PATIENCE, Count, until
+from graph_kit import PATIENCE, Count, Relay, until
 
-from ranvier.pipeline import Graph, InputError, NodeError, Notice, Stamp, launch
+from ranvier.pipeline import Graph, InputError, Map, NodeError, Notice, Stamp, launch
 from ranvier.pipeline.stamp import now
 from ranvier.pipeline.testing import drive
 from ranvier.sinks import Actuator, Refusal
@@ -199,10 +199,26 @@ def test_an_output_that_cannot_be_made_safe_fails_the_run_at_once(monkeypatch, t
     with pytest.raises(NodeError, match="may be on"), launch(graph, engine="inline") as run:
         try:
             until(lambda: run.stats().nodes["lamp"].state == "failed")
+            until(lambda: any("may be on" in each.text for each in run.stats().notices))
         finally:
             resumed.set()
         run.wait(PATIENCE)
     assert "not safe" in dict(told()) and ("safe", "restart") not in told()
+
+
+def test_a_failure_turns_a_held_output_off_while_a_writer_is_still_at_work():
+    class Writer(Relay):
+        def teardown(self):  # on the lamp's thread, and before it
+            until(lambda: ("safe", "run failed") in told())
+
+    graph = Graph()
+    count = graph.add("count", Count(period=0.01))
+    graph.connect(count.out, graph.add("writer", Writer()).inp)
+    graph.connect(count.out, graph.add("lamp", Lamp()).commands)
+    graph.connect(count.out, graph.add("faulty", Map(lambda number: 1 / (3 - number))).inp)
+    with pytest.raises(NodeError, match="division"), launch(graph, engine="inline") as run:
+        run.wait(PATIENCE)
+    assert ("sent", "") in told() and ("safe", "run failed") in told()
 
 
 def test_a_held_interlock_keeps_the_output_safe_and_says_why():
@@ -218,6 +234,22 @@ def test_a_held_interlock_keeps_the_output_safe_and_says_why():
         lamp.feed(commands=3)
     interlock.hold("too late")
     assert told()[2:] == [("refused", "suspended")] * 6 + [("sent", ""), ("safe", "end")]
+
+
+def test_a_hold_waits_for_a_device_that_is_slow_to_go_safe(monkeypatch):
+    monkeypatch.setattr(guard, "SAFE_PATIENCE", PATIENCE)
+    with drive(Lamp()) as lamp:
+        lamp.feed(commands=1)
+        lamp.node.before["off"] = lambda: time.sleep(1.2)
+        lamp._runner.interlock.hold("suspended")  # after which Ctrl-Z stops the process
+        lamp.node.before.clear()
+        assert lamp.node.history == ["off", "on", "off"]
+
+
+def test_limits_that_no_command_can_meet_raise_a_notice():
+    with drive(Lamp(max_rate=0.1, max_duty=0.5)) as lamp:
+        lamp.feed(commands=1)
+    assert told()[0] == ("refused", "duty") and "never allows over 5 s" in notices(lamp)
 
 
 def test_a_safe_state_that_nobody_hears_is_repeated_and_not_logged_as_done():

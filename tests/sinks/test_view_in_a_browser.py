@@ -17,6 +17,7 @@ from ranvier.pipeline import (
     Graph,
     Node,
     NodeError,
+    Notice,
     Output,
     every,
     launch,
@@ -201,6 +202,16 @@ def test_every_kind_of_panel_is_drawn_and_names_and_errors_stay_text(browser):
         assert page.locator("img, #injected").count() == 0
         with pytest.raises(NodeError):
             run.wait(PATIENCE)
+
+
+@pytest.mark.filterwarnings("ignore::ranvier.pipeline.Notice")
+def test_notices_stay_text_and_the_newest_is_first_without_its_traceback(browser):
+    graph = Graph()
+    graph.add("rig", Rig())
+    with watching(browser, graph) as (_, page, run):
+        run._add_notice(Notice(MARKUP))
+        run._add_notice(Notice("It failed.\nTraceback (most recent call last):\n  File", "rig"))
+        expect(page.locator("#notices p")).to_have_text(["'rig': It failed.", MARKUP])
 
 
 def test_stop_ends_the_run_and_the_page_says_so(loop):
