@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ranvier.pipeline import Activity, notice
 
 _PATIENCE = {"start-up": 30, "missing": 10, "lost": 1, "retired": 3, "flagged": 10, "above": 30}
-"""In seconds of the stream. A retired cell is often accepted again in the next rounds."""
+"""In seconds of the stream, without its pauses. A retired cell is often accepted again soon."""
 _CHECK_EVERY = 0.5
 _NOT_FOUND = "Cell {} has not been found, so the trigger cannot fire."
 _TEXTS = {
@@ -24,9 +24,15 @@ _TEXTS = {
 class Obstacles:
     _since: dict[tuple[str, int], float] = field(default_factory=dict)
     _due: float = -math.inf
+    _last: float = math.inf
+    _paused: float = 0.0
 
     def watch(self, activity: Activity, time: float, ids: list[int], is_armed: bool) -> None:
         """Call it with every frame."""
+        period = 1 / (activity.fps or 1)
+        if time - self._last > max(period, _CHECK_EVERY):
+            self._paused += time - self._last - period
+        self._last, time = time, time - self._paused
         if self._since:
             if is_armed:
                 self._since.pop(("above", 0), None)

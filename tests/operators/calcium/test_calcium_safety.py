@@ -235,6 +235,13 @@ def test_a_trigger_tells_what_has_long_kept_it_from_firing(patience, dff, fields
         feed(driver, 1, [0, 0], 99)
 
 
+@pytest.mark.parametrize(("dff", "fields"), [([9], {}), ([0], {"flagged": True})])
+def test_a_pause_between_trials_does_not_count_against_a_trigger(dff, fields):
+    with drive(Trigger(0)) as driver:
+        for trial in range(3):
+            feed(driver, 2, dff, 100 * trial, **fields)
+
+
 def test_a_missing_cell_is_told_after_a_live_change_and_at_the_end_of_a_short_run():
     with pytest.warns(Notice, match="Cell 7 has not been"), drive(Trigger(0)) as driver:
         feed(driver, 50, [0])
