@@ -76,7 +76,7 @@ def open_experiment(folder: Path, clock: Clock | None, scratch: Path) -> Experim
     for path in *folder.glob(RESULTS), *folder.glob(f"*/{RESULTS}"):
         if not (path.parent / STORE).exists():
             losses.of(path.parent / STORE, f"the traces of {RESULTS} cannot be read from it")
-    is_live = summary.get("live", recorded.is_live(recording) if recording else None)
+    is_live = summary.get("live", recording._is_realtime() if recording else None)
     planes = make_planes(stores, clock, is_live, recording.started if recording else None, losses)
     commands = _read_commands(folder, recording, summary, losses)
     times = [entries[0].time for entries in commands.values() if entries]

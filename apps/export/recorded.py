@@ -20,19 +20,16 @@ from ranvier.sinks.calcium.store import Store, StoreWriter
 
 from .salvage import Losses, SalvagedRecording, with_unknown_cells
 
-_FILES = "ranvier.sources.movie:Movie", "ranvier.sources.pictures:Pictures"
-
 
 def outputs_of(recording: Recording, kind: type) -> list[str]:
     return [output for output, name in recording.outputs.items() if name == kind.__name__]
 
 
-def is_live(recording: Recording, nodes: list[str] | None = None) -> bool:
-    described = recording.graph["nodes"]
-    told = [node["parameters"].get("realtime") for node in described.values()]
-    if len(stated := {answer for answer in told if isinstance(answer, bool)}) == 1:
-        return stated.pop()
-    return not any(described[name]["class"] in _FILES for name in nodes or described)
+def actuators_outputs(recording: Recording) -> list[str]:
+    """A user's own class, such as a trial's result, may be called Outcome too."""
+    nodes, needed = recording.graph["nodes"], {"deadline", "dry_run", "max_duty"}
+    found = outputs_of(recording, Outcome)
+    return [output for output in found if needed <= nodes[_node_of(output)]["parameters"].keys()]
 
 
 def fill_stores(recording: SalvagedRecording, scratch: Path, losses: Losses) -> dict[str, Store]:
@@ -177,7 +174,7 @@ class _Filler:
             next_due = (self._last.time or 0) + 1 / fps if self._last else 0.0
             time = self._frame_times.get(stamp[:2], next_due)
             return dataclasses.replace(activity, fps=fps, clock="instrument", time=time)
-        if is_live(self._recording, self._near):
+        if self._recording._is_realtime(self._near):
             return dataclasses.replace(activity, fps=fps, clock="stamp", time=stamp.time)
         return dataclasses.replace(activity, fps=fps, clock="index", time=activity.index / fps)
 
@@ -196,7 +193,7 @@ class _Filler:
 def read_commands(recording: Recording) -> dict[str, list[Command]]:
     """By actuator. A command that one took up and never answered may have fired."""
     commands = {}
-    for output in outputs_of(recording, Outcome):
+    for output in actuators_outputs(recording):
         node, found = _node_of(output), []
         answers = Counter[tuple[Any, ...]]()
         for _, stamp, outcome, _ in recording.messages(output):

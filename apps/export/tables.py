@@ -13,6 +13,7 @@ from ranvier.sinks.actuators.log import as_text
 from ranvier.sinks.calcium.results import columns
 
 from .experiment import Experiment
+from .recorded import actuators_outputs
 from .salvage import SalvagedRecording
 from .timeline import Plane
 
@@ -73,9 +74,10 @@ def _write_plane(plane: Plane, folder: Path) -> None:
 
 def _events(experiment: Experiment, recording: SalvagedRecording) -> Iterable[tuple[Any, ...]]:
     """The messages that hold no array, such as stimuli, and what frames say of themselves."""
+    logged = actuators_outputs(recording)
     for output, kind in recording.outputs.items():
         node, port = output.rsplit(".", 1)
-        is_listed = kind not in ("Outcome", "None") and not port.startswith("_")
+        is_listed = output not in logged and kind != "NoneType" and not port.startswith("_")
         for sent in recording._sent(node, port) if is_listed else ():
             if sent.value is None:
                 continue

@@ -143,7 +143,8 @@ def _guess_clock(
     clock: Clock = "arrival" if 0.75 < pace < 1.25 else "frames"
     if pace > 0.5:  # or they came too fast for a live source
         losses.add(
-            f"The results do not say whether the frames came live. They came {1 / pace:.2g} times "
-            f"as fast as the stated rate, so the clock is '{clock}'; export's --clock sets another."
+            f"The results do not say whether the frames came live. {store.fps / pace:.3g} came a "
+            f"second, and fps is {store.fps:g}, so the clock is '{clock}'; export's --clock sets "
+            "another."
         )
     return clock

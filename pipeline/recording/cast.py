@@ -16,6 +16,7 @@ from ..plan import Edge, Endpoint
 from ..policies import Queue
 from ..run import GraphFound
 from .declaration import (
+    always_declares,
     is_data,
     is_declared,
     is_plain_data,
@@ -139,6 +140,9 @@ def make_node(
             parameters = {k: from_plain(v, is_users) for k, v in recorded if k not in changed}
         except RecordingError as error:
             raise _needs_script(recording, name, error) from None
+        for key, parameter in kind._layout.parameters.items():
+            if parameter.ask and key not in parameters:  # it is newer than the recording
+                parameters[key] = recording._is_realtime(recording._upstream(name))
     parameters |= _moved_paths(recording, description, parameters, out) | dict(changed)
     try:
         Node.__init__(node, **parameters)
@@ -184,7 +188,7 @@ def _is_declared_by_now(description: dict[str, Any]) -> bool:
         is_in_script = description["class"].startswith("__main__:")
         root = description.get("import_root")
         return not is_in_script and source_declares(description["class"], root)
-    return isinstance(kind, type) and issubclass(kind, Node) and is_declared(kind)
+    return isinstance(kind, type) and issubclass(kind, Node) and always_declares(kind)
 
 
 def _import_class(description: dict[str, Any]) -> type[Node]:

@@ -53,15 +53,24 @@ def is_declared(kind: type[Node]) -> bool:
     return not any(inspect.isroutine(m) or isinstance(m, property) for ms in added for m in ms)
 
 
+def always_declares(kind: type[Node]) -> bool:
+    """For a class that gained its `is_external` after the run, perhaps to say that it is."""
+    with contextlib.suppress(AttributeError):  # the answer depends on what `__init__` sets
+        return is_declared(kind) and not kind.is_external(object.__new__(kind))
+    return False
+
+
 def source_declares(name: str, import_root: str | None) -> bool:
-    """Whether the named class has come to define `is_external`. Its file is read, and not run."""
+    """Whether the named class has come to say `return False`. Its file is read, and not run."""
     module, _, title = name.partition(":")
     for root in [*sys.path, import_root or ""]:
         stem = Path(root, *module.split("."))
         for file in stem / "__init__.py", Path(f"{stem}.py"):
             with contextlib.suppress(OSError, SyntaxError, ValueError):
                 return any(
-                    isinstance(member, ast.FunctionDef) and member.name == "is_external"
+                    isinstance(member, ast.FunctionDef)
+                    and member.name == "is_external"
+                    and ast.unparse(member.body[-1]) == "return False"
                     for found in ast.parse(file.read_bytes()).body
                     if isinstance(found, ast.ClassDef) and found.name == title
                     for member in found.body

@@ -22,6 +22,7 @@ from .manifest import FORMAT, FORMAT_VERSION
 from .notice_file import read_notices
 
 E = TypeVar("E", bound=events.Entry)
+_FILES = "ranvier.sources.movie:Movie", "ranvier.sources.pictures:Pictures"
 
 
 class Message(NamedTuple):
@@ -134,6 +135,14 @@ class Recording:
                 if edge["target"][0] == receiver and edge["source"][0] not in found:
                     found.append(edge["source"][0])
         return found
+
+    def _is_realtime(self, nodes: list[str] | None = None) -> bool:
+        """Whether these nodes' data were stamped as they were taken. Not every run has said."""
+        described = self.graph["nodes"]
+        told = [node["parameters"].get("realtime") for node in described.values()]
+        if len(stated := {answer for answer in told if isinstance(answer, bool)}) == 1:
+            return stated.pop()
+        return not any(described[name]["class"] in _FILES for name in nodes or described)
 
     def _all(self, kind: type[E]) -> Iterator[tuple[str, E]]:
         found = [

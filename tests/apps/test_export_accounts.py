@@ -4,13 +4,13 @@ import datetime
 import json
 import os
 import shutil
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pynwb
 import pytest
 from command_kit import ranvier
-from graph_kit import PATIENCE, Relay
+from graph_kit import PATIENCE, Count, Relay
 from test_export_command import ANIMAL, table
 from view_kit import CENTRES, activity, cells
 
@@ -190,6 +190,31 @@ def test_a_results_folder_is_reported_with_its_recording(whole, tmp_path):
     text = (tmp_path / "report.html").read_text(encoding="utf-8").partition("<h2")[0]
     assert "The run failed: cable \\x1b[2J pulled" in text
     assert text.count("rate is a guess") == 1 and "picture.png is cut short" in text
+
+
+class Task(Node):
+    """Its results share only their name with an actuator's."""
+
+    @dataclass
+    class Outcome:
+        is_hit: bool
+
+    commands = Input[int]()
+    results = Output[Outcome]()
+
+    @on(commands)
+    def judge(self, trial):
+        self.results.send(self.Outcome(trial == 1))
+
+
+def test_a_users_outcome_is_a_message_and_no_doubtful_pulse(tmp_path):
+    graph = Graph()
+    graph.chain(Count(2), Task())
+    with launch(graph, engine="inline", record=tmp_path) as run:
+        run.wait(PATIENCE)
+    assert ranvier("export", tmp_path) == 0
+    assert not (tmp_path / "export/commands.csv").exists()
+    assert "is_hit=True" in table(tmp_path / "export/messages.csv")[-1]["value"]
 
 
 class Denoise(Relay):

@@ -7,17 +7,32 @@ import os
 import sys
 import threading
 
+import numpy as np
 import pytest
 import tifffile
 from command_kit import ranvier
 from graph_kit import PATIENCE, Count, Relay, until
 
+from ranvier.apps.calcium import add_calcium
 from ranvier.operators.calcium import Trigger
-from ranvier.pipeline import Graph, InputError, Items, Map, Node, NodeError, Notice, launch, notice
+from ranvier.pipeline import (
+    Frame,
+    Graph,
+    InputError,
+    Items,
+    Map,
+    Node,
+    NodeError,
+    Notice,
+    Output,
+    every,
+    launch,
+    notice,
+)
 from ranvier.pipeline.recording import Recording, journal, replay, syncing
 from ranvier.pipeline.recording.declaration import may_run
 from ranvier.pipeline.run import GraphFound
-from ranvier.sinks import CalciumResults, Clip, SerialTtl, ZmqSink
+from ranvier.sinks import CalciumResults, Clip, SerialTtl, ZmqSink, read_results
 from ranvier.sources import VirtualMicroscope
 
 RIG = """
@@ -97,6 +112,41 @@ def test_a_node_that_is_declared_after_the_run_is_replayed_and_compared(rig, tmp
     sys.modules.pop("my_rig")
     (tmp_path / "my_rig.py").write_text(DECLARED.replace("number, np", "7, np"))
     assert "out[0, 0] was 0.0 and is now 7.0" in str(replay("run").difference)
+
+
+def test_a_node_that_says_after_the_run_that_it_is_a_device_is_played(rig, tmp_path):
+    record(rig.Shutter(), Relay())
+    (tmp_path / "my_rig.py").write_text(DECLARED.replace("return False", "return True"))
+    for is_imported in False, True:
+        with pytest.warns(Notice, match="was not run"):
+            assert replay("run").compared == 5
+        assert ("my_rig" in sys.modules) == is_imported
+        importlib.import_module("my_rig")
+
+
+class Camera(Node):
+    out = Output[Frame]()
+
+    def is_live(self):
+        return True
+
+    @every(0)
+    def emit(self):
+        self.out.send(Frame(np.zeros((48, 48)), self.stamp.seq))
+        self.finish()
+
+
+def test_a_cameras_recording_that_does_not_say_so_is_replayed_by_its_stamps(tmp_path):
+    graph = Graph()
+    add_calcium(graph, graph.add("camera", Camera()).out, fps=10, out=tmp_path / "live")
+    with launch(graph, engine="inline", record=tmp_path / "run") as run:
+        run.wait(PATIENCE)
+    manifest = json.loads((path := tmp_path / "run/run.json").read_text())
+    for node in manifest["nodes"].values():  # as the first release recorded
+        node["parameters"].pop("realtime", None)
+    path.write_text(json.dumps(manifest))
+    assert replay(tmp_path / "run", out=tmp_path / "again").difference is None
+    assert read_results(tmp_path / "again/live")["clock"] == "stamp"
 
 
 @pytest.mark.parametrize("changes", [{}, {"relay": {"delay": 0.0}}])
