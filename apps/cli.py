@@ -1,8 +1,10 @@
 """The `ranvier` command. Each module of `commands` holds one, as a function named `command`."""
 
+import atexit
 import functools
 import importlib
 import pkgutil
+import signal
 import sys
 import traceback
 from collections.abc import Callable
@@ -57,6 +59,8 @@ def main() -> None:
         status = 130
     except Exception as error:
         status = _explain(error)
+    # First of the exit hooks, so that a late Ctrl-C does not break off Ray's with a traceback.
+    atexit.register(signal.signal, signal.SIGINT, signal.SIG_IGN)
     if isinstance(status, str):
         from ranvier.pipeline.text import printable
 

@@ -70,6 +70,8 @@ class Crew:
             self._warn_of_notices()
             raise failure.as_error()
         self.live = {name for report in self._ask_all("report") for name in report.live}
+
+    def start(self) -> None:
         self._ask_all("start", self.live)
 
     def replace(self, part: str, dead: Handle | None) -> Handle:

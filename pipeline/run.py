@@ -3,6 +3,8 @@
 import atexit
 import contextlib
 import os
+from collections.abc import Callable
+from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar
 
@@ -28,6 +30,8 @@ _NO_HANDLERS = (
     "launch() was not called on the main thread, and only that can handle signals. So SIGTERM, a "
     "closed terminal and Ctrl-Z will not make the devices safe first."
 )
+before_start: ContextVar[Callable[[], object]] = ContextVar("before_start", default=lambda: None)
+"""Called just before the sources start. From then on, a command must get the `Run` to account."""
 
 
 class GraphFound(BaseException):
@@ -80,6 +84,8 @@ def launch(
         is_handled = signals.subscribe(relay)
         taps = {source: Tap[Any](size, 0, room) for source, (size, room) in graph._taps.items()}
         crew.launch(taps)
+        before_start.get()()
+        crew.start()
         supervisor = Supervisor(plan, crew, recorder)
         relay.pass_to(supervisor)
         if not is_handled and any(is_device(placed.node) for placed in plan.nodes.values()):

@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from ranvier.pipeline import Graph, NodeError, RanvierError, Run, Stats, launch, notice, signals
+from ranvier.pipeline.run import before_start
 from ranvier.sinks import View
 
 from ..options import Launch
@@ -120,16 +121,22 @@ class Session:
                 disk.check(now.share)
             return now
 
-        run = launch(graph, engine=how.engine, address=how.address, record=record)
-        try:
-            with run:
-                self._share_notices(run, run.stats())
-                if record and is_fleeting:
-                    disk.announce()
-                announce()
-                follow(run, unit, watch, self.view)
-        except BaseException as error:
-            self.note(error)
+        with contextlib.ExitStack() as starting:
+            # A signal between the first data and the block below would leave no account of it.
+            token = before_start.set(lambda: starting.enter_context(self.uninterrupted()))
+            starting.callback(before_start.reset, token)
+            run = launch(graph, engine=how.engine, address=how.address, record=record)
+            try:
+                with run:
+                    starting.close()
+                    self.raise_if_stopped()
+                    self._share_notices(run, run.stats())
+                    if record and is_fleeting:
+                        disk.announce()
+                    announce()
+                    follow(run, unit, watch, self.view)
+            except BaseException as error:
+                self.note(error)
         self.was_stopped |= bool(signals.ending_signal() or (self.view and self.view.was_stopped))
         self.is_complete = not (self._failure or self.was_stopped)
         with self.uninterrupted() as interrupts:

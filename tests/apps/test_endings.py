@@ -29,6 +29,7 @@ from ranvier.apps.shell.progress import milliseconds
 from ranvier.apps.shell.raw_data import DiskWatch
 from ranvier.apps.shell.session import Session
 from ranvier.pipeline import Histogram, InputError, Notice
+from ranvier.pipeline.crew import Crew
 from ranvier.pipeline.recording import Recording
 from ranvier.sinks.actuators.log import read_log
 from ranvier.sources.virtual.tissue import VirtualTissue
@@ -79,6 +80,17 @@ def test_a_signal_ends_a_run_with_its_summary_and_its_stimuli(name, ended, capsy
     assert stimuli() == told["edges"]["camera.frames->aim.frames"]["delivered"] >= 3
     assert capsys.readouterr().out.splitlines()[-1].startswith(f"{ended.capitalize()}. Results")
     assert not [*Path("o").glob(".*")]
+
+
+def test_a_signal_before_launch_has_returned_loses_no_account_of_the_first_data(monkeypatch):
+    def start(crew, start=Crew.start):
+        start(crew)
+        until(lambda: all(tap._ended for _, tap in crew._taps))
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Crew, "start", start)
+    assert ranvier(*RUN) == 0
+    assert (summary()["ended"], stimuli()) == ("interrupted", 5)
 
 
 def test_a_failure_is_in_the_summary_and_the_last_line_without_its_escape_codes():
