@@ -56,7 +56,7 @@ class _Handlers:
         self._sockets: tuple[socket.socket, socket.socket] | None = None
 
     def install(self) -> None:
-        if not self.subscribers:
+        if None not in self.subscribers:  # only a command remembers a signal from run to run
             self.ending, self._has_interrupted = None, False
             self._is_safe.clear()
         if threading.current_thread() is not threading.main_thread():

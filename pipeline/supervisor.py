@@ -73,9 +73,8 @@ class Supervisor:
         self._drain: Drain | None = None
         self._lives_lock = threading.Lock()
         if recorder:
-            recorder.on_failure = lambda error: self._inbox.put(
-                lambda: self._fail(Failure.of(", ".join(plan.nodes), error))
-            )
+            names = ", ".join(plan.nodes)
+            self._when(recorder.failure, lambda told: self._fail(Failure.of(names, told.result())))
         threading.Thread(target=self._watch, name="ranvier-supervisor", daemon=True).start()
 
     def stop(self, timeout: float | None = None) -> None:

@@ -74,7 +74,11 @@ def test_a_recording_is_read_and_replayed(samples):
     assert [drop.reason for drop in recording.drops()] == ["missed"]
     assert recording.stats.edges["rig.activity->trigger.activity"].delivered == 6
     outcome = replay(recording.folder)
-    assert (outcome.compared, outcome.difference) == (3, None)
+    # Since version 2, the trigger also tells once which cells it has used.
+    assert (outcome.compared, outcome.difference) == (
+        3 + ("trigger._used" in recording.outputs),
+        None,
+    )
 
 
 def test_weights_load_and_compute(samples):

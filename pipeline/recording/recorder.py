@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
 
 from ..errors import InputError, RecordingError
@@ -31,8 +31,8 @@ class Recorder:
         path = Path(where).absolute()
         self.folder = Folder(path)
         self._delivered = Folder(path)
-        self.on_failure: Callable[[RecordingError], object] = lambda error: None
-        """Called, from any thread, if the launching process cannot write its part."""
+        self.failure: Future[RecordingError] = Future()
+        """Settled, from any thread, if the launching process cannot write its part."""
         self._plan = plan
         self._notices = NoticeFile(self._delivered, "run")
         self._has_failed = self._has_finished = False
@@ -122,7 +122,7 @@ class Recorder:
     def _fail(self, error: OSError) -> None:
         if self._error is None:
             self._error = error
-            self.on_failure(cannot_write(self.folder, error))
+            self.failure.set_result(cannot_write(self.folder, error))
 
     def _discard(self, *stacks: str) -> None:
         shutil.rmtree(self.folder.path / "logs")

@@ -139,7 +139,8 @@ def test_frames_that_cannot_be_encoded_are_named():
 def test_training_finds_a_square_hidden_in_noise(objective):
     def unexplained(encoder):
         inputs = np.c_[encoder.encode(new_frames), np.ones(len(places))]
-        fit = np.linalg.lstsq(inputs[:1000], places[:1000].astype(float))[0]
+        # The features are float32, so a direction that is weaker than their rounding is no signal.
+        fit = np.linalg.lstsq(inputs[:1000], places[:1000].astype(float), rcond=1e-6)[0]
         return (inputs[1000:] @ fit - places[1000:]).var() / places.var()
 
     frames, (new_frames, places) = dots(3000)[0], dots(1500, seed=1)
