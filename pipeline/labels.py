@@ -1,36 +1,80 @@
-"""Naming a payload's dataclasses in text, for disks and other hosts, where no pickle may go."""
+"""The names of types in text, for disks and other hosts, where no pickle may go.
+
+One of our types is named by the outermost package that offers it, and not by the file that
+defines it, so files can move while stored data stays readable.
+"""
 
 import collections
 import contextlib
 import dataclasses
 import functools
 import importlib
+import sys
+from collections.abc import Callable
 from typing import Any
 
+from .errors import RecordingError
 from .payload import DEVICE, DICT, LIST, RECORD, RECORD_CLASSES, TUPLE
+
+Fields = dict[str, Any]
+
+
+def is_ours(name: str) -> bool:
+    """Of a module, or of what `name_of` gives."""
+    return name.startswith("ranvier.") and "__main__" not in name
+
+
+def public_module(thing: Any) -> str:
+    module: str = thing.__module__
+    parts = module.split(".") if is_ours(module) else []
+    packages = (".".join(parts[:depth]) for depth in range(2, len(parts)))
+    offering = (p for p in packages if getattr(sys.modules.get(p), thing.__name__, None) is thing)
+    return next(offering, module)
+
+
+def name_of(thing: Any) -> str:
+    """Of a class or a function, as in "ranvier.pipeline:Frame"."""
+    return f"{public_module(thing)}:{thing.__qualname__}"
+
+
+def look_up(name: str, may_import: bool = False) -> Any:
+    """What `name_of` named. Importing a module runs it, so by default only ours are imported."""
+    module, path = name.split(":")
+    if module == "__main__" or "<" in path:
+        raise RecordingError(f"{path} was defined in a script or inside a function")
+    if not (may_import or is_ours(module) or module in sys.modules):
+        raise RecordingError(f"{module} is not imported")
+    try:
+        return functools.reduce(getattr, path.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise RecordingError(f"{module}.{path} cannot be imported ({error})") from None
 
 
 @functools.cache
 def label_of(kind: Any) -> str:
-    """As in "ranvier.pipeline.frame:Frame:dataclass:pixels,index,time"."""
+    """As in "ranvier.pipeline:Frame:dataclass:pixels,index,time"."""
     is_tuple = issubclass(kind, tuple)
     fields = kind._fields if is_tuple else [field.name for field in dataclasses.fields(kind)]
     form = "tuple" if is_tuple else "dataclass"
-    return f"{kind.__module__}:{kind.__name__}:{form}:{','.join(fields)}"
+    return f"{public_module(kind)}:{kind.__name__}:{form}:{','.join(fields)}"
 
 
 def with_labels(tree: Any) -> Any:
     """A parcel's tree with labels in place of this process's numbers for its classes."""
-    if type(tree) is not tuple:
+    return map_records(tree, lambda number, fields: (label_of(RECORD_CLASSES[number]), fields))
+
+
+def map_records(tree: Any, change: Callable[[Any, Fields], tuple[Any, Fields]]) -> Any:
+    """A tree with each record's class and fields changed, and without what is on a GPU."""
+    if type(tree) not in (tuple, list):
         return tree
     tag, content = tree[:2]
     if tag == RECORD:
-        fields = {name: with_labels(item) for name, item in tree[2].items()}
-        return tag, label_of(RECORD_CLASSES[content]), fields
+        return tag, *change(content, {k: map_records(v, change) for k, v in tree[2].items()})
     if tag in (LIST, TUPLE):
-        return tag, [with_labels(item) for item in content]
+        return tag, [map_records(item, change) for item in content]
     if tag == DICT:
-        return tag, [(with_labels(key), with_labels(item)) for key, item in content]
+        return tag, [(map_records(k, change), map_records(v, change)) for k, v in content]
     return (tag, None) if tag == DEVICE else tree
 
 
@@ -41,9 +85,10 @@ def find_class(label: str) -> type:
     """
     module, name, form, joined = label.split(":")
     fields = joined.split(",") if joined else []
-    if module.startswith("ranvier.") and not module.endswith("__main__"):
-        with contextlib.suppress(ImportError):  # of an extra or another version: the fields will do
-            importlib.import_module(module)
+    if is_ours(module):
+        with contextlib.suppress(RecordingError):  # its extra is not installed: the fields will do
+            if _has_fields(ours := look_up(f"{module}:{name}"), fields):
+                return ours  # type: ignore[no-any-return]
     known, unseen = [], [tuple if form == "tuple" else object]
     while unseen:
         kind = unseen.pop()

@@ -7,9 +7,11 @@ from .pictures import Pictures
 from .points.files import CloudFiles, read_clouds
 from .points.velodyne import Velodyne
 from .virtual.microscope import Delivery, VirtualMicroscope
+from .virtual.tissue import TissueState as TissueState
 from .virtual.tissue import VirtualTissue
 from .zeromq import ZmqSource
 
+# Names that are not in `__all__` are here because recordings store them under this package.
 __all__ = [
     "CloudFiles",
     "Delivery",

@@ -20,8 +20,8 @@ def test_nothing_public_has_changed_or_gone():
         pytest.fail(
             "Users rely on these, and the code no longer has them in this form:\n\n"
             + "\n".join(lost)
-            + "\n\nPut them back; a new name can stand beside the old one. If a line has only "
-            "gained optional parameters at its end, or an option further choices, run "
+            + "\n\nIf users gain by the break, put its upgrade step in CHANGELOG.md. Then, or if "
+            "a line has only gained optional parameters or further choices, run "
             f"`make reference` and commit {reference.LISTING}. See docs/compatibility.md.",
             pytrace=False,
         )
@@ -32,7 +32,7 @@ def test_nothing_became_public_unnoticed():
     new = [line for line in generated()[reference.LISTING].splitlines() if line not in before]
     if new:
         pytest.fail(
-            "These are new, and must be kept for ever once they are released:\n\n"
+            "These are new, and are promised to users once they are released:\n\n"
             + "\n".join(new)
             + "\n\nIf users need them, run `make reference` and commit the result. If not, take "
             "the name out of `__all__`, or give the member a leading underscore.",

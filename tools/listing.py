@@ -2,10 +2,12 @@
 
 import surface
 
+from ranvier.pipeline.labels import public_module
+
 HEADER = """\
-# Everything that Ranvier promises to keep. `make reference` writes this file from the code.
-# Lines may be added, and may gain optional parameters at their end. Nothing may go.
-# "in MODULE" is where a class is defined, which recordings name.
+# What is public. `make reference` writes this file from the code.
+# A line may go or change only where users gain by it, with an upgrade step in the changelog.
+# "in PACKAGE" is the name under which recordings store a class.
 """
 
 
@@ -19,7 +21,7 @@ def _python():
         for item in surface.items_of(module):
             name = f"{module}.{item.name}"
             is_recorded = surface.is_node(item.value) or surface.is_record(item.value)
-            yield name + _call(item) + (f" in {item.value.__module__}" if is_recorded else "")
+            yield name + _call(item) + (f" in {public_module(item.value)}" if is_recorded else "")
             for member in item.members:
                 if member.kind in ("input", "output"):
                     kind = surface.show_type(member.annotation)

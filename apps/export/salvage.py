@@ -73,7 +73,7 @@ class SalvagedRecording(Recording):
     def _events(self, node: str) -> Iterator[events.Event]:
         for _, log in self._lives(node):
             try:
-                yield from events.read_log(log)
+                yield from self._read_log(log)
             except RecordingError:
                 self._losses.of(log, f"the rest of what '{node}' did is left out", "damaged")
 

@@ -6,10 +6,14 @@ Only `TeamLearner` needs Torch, and loads it in its own process.
 from ranvier.pipeline.learning import TeamProgress
 
 from .agent import GatedAgent, RealTimeAgent
+from .agent import Turn as Turn
 from .batched import Channel, evaluate
 from .learner import TeamLearner
+from .model import Percept as Percept
 from .model import TeamWeights
+from .recipe import Recipe as Recipe
 
+# Names that are not in `__all__` are here because recordings store them under this package.
 __all__ = [
     "Channel",
     "GatedAgent",

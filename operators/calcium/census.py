@@ -16,7 +16,7 @@ _HIGHEST_STANDARD = 25.0
 
 
 @dataclass(eq=False)
-class Census:
+class CellSelection:
     components: list[Component] = field(default_factory=list)
     heirs: list[int] = field(default_factory=list)
     """For each id ever given, the id that answers for it: itself, unless it was merged."""

@@ -9,7 +9,7 @@ from ranvier.pipeline import Cells
 
 from ..kernels import Floats, Ints
 from .background import Background
-from .census import Census, are_duplicates, seniority
+from .census import CellSelection, are_duplicates, seniority
 from .component import ACTIVE, Component, corner_for
 from .demixing import Demixing
 from .detection import Detector
@@ -37,7 +37,7 @@ class Learner:
     detector: Detector
     bins: int = 0
     version: int = 0
-    census: Census = field(default_factory=Census)
+    selection: CellSelection = field(default_factory=CellSelection)
     problem: Demixing = field(init=False)
 
     @classmethod
@@ -69,8 +69,8 @@ class Learner:
         newborn = self._grow() if self.find_new else []
         refined = self._refine(newborn)
         self._merge(refined)
-        self.census.judge(refined, self.diameter)
-        for component in self.census.take_noise(self.bins):
+        self.selection.judge(refined, self.diameter)
+        for component in self.selection.take_noise(self.bins):
             component.release(self._window)
         if not is_first:  # the resting image was made from those
             for slot, glow in zip(slots, glows, strict=True):
@@ -83,7 +83,7 @@ class Learner:
 
     def _explain(self, bins: list[Floats], slots: list[int]) -> list[Floats]:
         """Put the bins' residuals in the ring. Returns each one's neuropil glow."""
-        components, problem = self.census.components, self.problem
+        components, problem = self.selection.components, self.problem
         noise = np.array([c.trace_noise for c in components], np.float32)
         glows, traces = [], np.zeros((len(components), len(bins)), np.float32)
         for n, slot in enumerate(slots):
@@ -119,12 +119,12 @@ class Learner:
             top, left, patch, len(self.ring), self.detector.noise_at(*middle), 0
         )
         component.seeded = True
-        self.census.components.append(component)
-        self.census.accept(component)
+        self.selection.components.append(component)
+        self.selection.accept(component)
 
     def _grow(self) -> list[Component]:
         newborn = []
-        room = int(_DENSEST * self.ring[0].size / self.diameter**2) - len(self.census.components)
+        room = int(_DENSEST * self.ring[0].size / self.diameter**2) - len(self.selection.components)
         for y, x, slot in self.detector.take_candidates()[: max(room, 0)]:
             top, left = corner_for(y, x, self.side, self.ring.shape[1:])
             rows, columns = np.ogrid[top : top + self.side, left : left + self.side]
@@ -139,11 +139,11 @@ class Learner:
                     newborn.append(c)
                 else:
                     c.release(self._window)
-        self.census.components += newborn
+        self.selection.components += newborn
         return newborn
 
     def _refine(self, newborn: list[Component]) -> list[Component]:
-        components = self.census.components
+        components = self.selection.components
         due = np.array([c.is_due(self.bins) for c in components], bool)
         if newborn:
             centres = np.array([c.centre for c in components])
@@ -162,7 +162,7 @@ class Learner:
         return component.fit_shape(self._window, self.diameter)
 
     def _merge(self, refined: list[Component]) -> None:
-        components, changed, gone = list(self.census.components), set(refined), set[Component]()
+        components, changed, gone = list(self.selection.components), set(refined), set[Component]()
         for i, j, shared in zip(
             *(part.tolist() for part in overlaps(*self._shapes())), strict=True
         ):
@@ -172,13 +172,13 @@ class Learner:
             if are_duplicates(*pair, shared):
                 survivor, duplicate = sorted(pair, key=seniority)
                 duplicate.release(self._window)
-                self.census.absorb(survivor, duplicate)
+                self.selection.absorb(survivor, duplicate)
                 gone.add(duplicate)
                 self._fit(survivor)
                 self._fit(survivor)
 
     def _shapes(self) -> tuple[Ints, Floats]:
-        components = self.census.components
+        components = self.selection.components
         corners = np.array([(c.top, c.left) for c in components], np.int64).reshape(-1, 2)
         patches = np.array([c.patch for c in components], np.float32)
         return corners, patches.reshape(-1, self.side, self.side)
@@ -188,19 +188,19 @@ class Learner:
 
     def _publish(self) -> Footprints:
         self.problem = problem = self._pose(0.15 * self.detector.typical_noise)
-        count = len(self.census.components)
+        count = len(self.selection.components)
         light = problem.at_rest[:count] / problem.diagonal[:count] - np.float32(
             self.background.offset
         )
-        centres = np.array([*(c.centre for c in self.census.components), (np.nan, np.nan)], "f4")
-        rows = self.census.rows()
-        retired = np.setdiff1d(np.arange(len(rows)), self.census.ids(), assume_unique=True)
+        centres = np.array([*(c.centre for c in self.selection.components), (np.nan, np.nan)], "f4")
+        rows = self.selection.rows()
+        retired = np.setdiff1d(np.arange(len(rows)), self.selection.ids(), assume_unique=True)
         model = rows, centres[rows], light, problem
         return Footprints(self.version, *model, retired if len(retired) else None)
 
     def cells(self) -> Cells:
-        ids = self.census.ids()
-        rows, problem = self.census.rows()[ids], self.problem
-        centres = np.array([self.census.components[row].centre for row in rows], np.float32)
+        ids = self.selection.ids()
+        rows, problem = self.selection.rows()[ids], self.problem
+        centres = np.array([self.selection.components[row].centre for row in rows], np.float32)
         shapes = problem.corners[rows], problem.patches[rows], self.background.resting.copy()
         return Cells(self.version, ids, centres.reshape(-1, 2), *shapes)

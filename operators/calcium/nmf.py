@@ -51,7 +51,7 @@ class BinLearner:
 
     @property
     def ids_given(self) -> int:
-        return len(self.learner.census.heirs) if self.learner else 0
+        return len(self.learner.selection.heirs) if self.learner else 0
 
     def learn(self, image: Floats) -> Footprints | None:
         self._shape = self._shape or image.shape
@@ -81,7 +81,7 @@ class BinLearner:
         """Whether the bins so far were taken in the dark, so that the start-up must begin again."""
         if self.learner is None:
             earlier = self._waiting[0] if self._waiting else image
-        elif len(self.learner.census.heirs) == len(self._seeds):
+        elif len(self.learner.selection.heirs) == len(self._seeds):
             earlier = self.learner.background.resting
         else:
             return False

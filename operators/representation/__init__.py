@@ -10,12 +10,17 @@ require_extra("torch", "torch")
 from ranvier.pipeline.learning import GameState, PolicyProgress, Progress  # noqa: E402
 
 from .encoder import Encoder  # noqa: E402
+from .encoder import EncoderWeights as EncoderWeights  # noqa: E402
+from .encoder import Layer as Layer  # noqa: E402
 from .frame_encoder import Features, FrameEncoder  # noqa: E402
 from .learner import EncoderLearner  # noqa: E402
 from .online_probe import OnlineProbe  # noqa: E402
+from .policy import Decision as Decision  # noqa: E402
 from .policy import Policy, PolicyLearner  # noqa: E402
+from .policy import PolicyWeights as PolicyWeights  # noqa: E402
 from .trainer import Trainer  # noqa: E402
 
+# Names that are not in `__all__` are here because recordings store them under this package.
 __all__ = [
     "Encoder",
     "EncoderLearner",

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..errors import InputError, RecordingError, suggest
 from ..graph import Graph
+from ..labels import is_ours, look_up
 from ..node import Node
 from ..plan import Edge, Endpoint
 from ..policies import Queue
@@ -24,7 +25,7 @@ from .declaration import (
     source_declares,
     touches_world,
 )
-from .plain import from_plain, is_ours, look_up
+from .plain import from_plain
 from .reader import Recording
 
 UNBOUNDED = Queue(1 << 30)

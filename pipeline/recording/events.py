@@ -4,7 +4,6 @@ After the magic line, each entry is its length, its CRC-32, and a MessagePack ar
 with the entry's name. Fields may be added at the end of an entry, with a default.
 """
 
-import dataclasses
 import hashlib
 import os
 import struct
@@ -17,10 +16,9 @@ import msgspec
 import numpy as np
 
 from ..errors import RecordingError
-from ..labels import label_of, with_labels
-from ..payload import RECORD, Array, Parcel, describe_dtype, pack
+from ..labels import with_labels
+from ..payload import Array, Parcel, describe_dtype
 from ..stamp import Stamp
-from .plain import is_ours
 
 MAGIC = b"ranvier log 1\n"
 _PREFIX = struct.Struct("<II")
@@ -144,22 +142,10 @@ def value_of(parcel: Parcel) -> Value:
 
 def digest_of(parcel: Parcel) -> bytes:
     """Equal for parcels that are equal bit for bit. What is on a GPU does not count."""
-    return _digest(with_labels(parcel.tree), parcel.arrays)
+    return digest_of_tree(with_labels(parcel.tree), parcel.arrays)
 
 
-def earlier_digests(value: Any) -> Iterator[bytes]:
-    """Those that a payload of ours had before it gained its last fields, which have defaults."""
-    kind: Any = type(value)
-    if dataclasses.is_dataclass(value) and is_ours(kind.__module__):
-        names, stem = [f.name for f in dataclasses.fields(value)], label_of(kind)
-        while names and hasattr(kind, names.pop()) and names:
-            parcel = pack([getattr(value, name) for name in names])
-            fields = dict(zip(names, with_labels(parcel.tree)[1], strict=True))
-            label = f"{stem.rpartition(':')[0]}:{','.join(names)}"
-            yield _digest((RECORD, label, fields), parcel.arrays)
-
-
-def _digest(tree: Any, arrays: list[Array]) -> bytes:
+def digest_of_tree(tree: Any, arrays: list[Array]) -> bytes:
     forms = [(array.shape, describe_dtype(array.dtype)) for array in arrays]
     digest = hashlib.sha256(_encode((tree, forms)))
     for array in arrays:

@@ -9,14 +9,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from ..labels import name_of
 from ..node import Node
 from ..plan import Edge, Plan
 from ..stamp import CLOCK, now
 from .declaration import is_declared
-from .plain import name_of, to_plain
+from .plain import to_plain
 
 FORMAT = "ranvier recording"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LIBRARIES = {"ranvier", "numpy", "scipy", "numba", "torch", "ray", "tifffile", "scikit-image"}
 _EXTERNAL_PARAMETER_BYTES = 16 << 10  # such a node is never rebuilt, and its data is kept anyway
 

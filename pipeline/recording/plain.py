@@ -3,8 +3,6 @@
 import base64
 import dataclasses
 import enum
-import functools
-import importlib
 import math
 import os
 import reprlib
@@ -15,31 +13,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import RecordingError
+from ..labels import look_up, name_of
 from ..payload import describe_dtype, read_dtype
 
 _LARGEST = 16 << 20
-
-
-def name_of(thing: Any) -> str:
-    return f"{thing.__module__}:{thing.__qualname__}"
-
-
-def is_ours(name: str) -> bool:
-    """Of a module, or of what `name_of` gives."""
-    return name.startswith("ranvier.") and "__main__" not in name
-
-
-def look_up(name: str, may_import: bool = False) -> Any:
-    """What `name_of` named. Importing a module runs it, so by default only ours are imported."""
-    module, path = name.split(":")
-    if module == "__main__" or "<" in path:
-        raise RecordingError(f"{path} was defined in a script or inside a function")
-    if not (may_import or is_ours(module) or module in sys.modules):
-        raise RecordingError(f"{module} is not imported")
-    try:
-        return functools.reduce(getattr, path.split("."), importlib.import_module(module))
-    except (ImportError, AttributeError) as error:
-        raise RecordingError(f"{module}.{path} cannot be imported ({error})") from None
 
 
 def to_plain(value: Any, room: int = _LARGEST) -> Any:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import NodeError
 from ..handlers import OnMessage
+from ..labels import is_ours
 from ..node import Node
 from ..payload import Parcel, pack
 from ..replicas import BATCHES
@@ -18,9 +19,9 @@ from ..runtime.observer import Observer
 from ..runtime.reports import Failure
 from ..runtime.runner import Runner
 from ..stamp import Stamp
-from . import events
+from . import events, version1
 from .comparison import describe
-from .plain import from_plain, is_ours
+from .plain import from_plain
 
 if TYPE_CHECKING:
     from .rerun import Stage
@@ -48,7 +49,7 @@ def _steps(stage: Stage, name: str) -> Iterator[Step]:
     for life, log in stage.recording._lives(name):
         first = next(events.read_log(log), None)
         step = Step(Born(first.time if first else 0.0, life))
-        for event in events.read_log(log):
+        for event in stage.recording._read_log(log):
             if isinstance(event, events.Minted):
                 step.minted.append(event.stamp)
             elif isinstance(event, events.Sent):
@@ -241,12 +242,12 @@ class ExactPlayer(NodePlayer):
                 self._differ(stamp, describe(port, before, parcel.unpack()))
 
     def _is_same(self, sent: events.Sent, parcel: Parcel) -> bool:
-        digest = sent.digest
-        if digest is None and sent.value:  # its node was declared only after the run
-            digest = events.digest_of(pack(self._stage.recording._open(sent.value)))
-        if digest == events.digest_of(parcel):
-            return True
-        return any(digest == earlier for earlier in events.earlier_digests(parcel.unpack()))
+        recording = self._stage.recording
+        if sent.digest is None and sent.value:  # its node was declared only after the run
+            return events.digest_of(pack(recording._open(sent.value))) == events.digest_of(parcel)
+        if recording._is_version_1:
+            return sent.digest in version1.digests_of(parcel)
+        return sent.digest == events.digest_of(parcel)
 
     def _is_first(self) -> bool:
         return self._stage.difference is None

@@ -17,12 +17,12 @@ from ..notices import Notice
 from ..payload import Array, read_dtype, rebuild
 from ..stamp import Stamp
 from ..stored_stats import stats_from_plain
-from . import events
+from . import events, version1
 from .manifest import FORMAT, FORMAT_VERSION
 from .notice_file import read_notices
 
 E = TypeVar("E", bound=events.Entry)
-_FILES = "ranvier.sources.movie:Movie", "ranvier.sources.pictures:Pictures"
+_FILES = "ranvier.sources:Movie", "ranvier.sources:Pictures"
 
 
 class Message(NamedTuple):
@@ -78,6 +78,9 @@ class Recording:
             raise RecordingError(f"{folder} is not a recording: its run.json is another program's")
         if (version := self.graph["format_version"]) > FORMAT_VERSION:
             raise RecordingError(f"{folder} has format {version}, which needs a newer Ranvier")
+        self._is_version_1 = version == 1
+        if self._is_version_1:
+            version1.upgrade_graph(self.graph)
         self.started = datetime.datetime.fromisoformat(self.graph["started"])
         """The date and time at which the run began."""
         self.start_time: float = self.graph["start_time"]
@@ -176,7 +179,11 @@ class Recording:
 
     def _events(self, node: str) -> Iterator[events.Event]:
         for _, log in self._lives(node):
-            yield from events.read_log(log)
+            yield from self._read_log(log)
+
+    def _read_log(self, log: Path) -> Iterator[events.Event]:
+        read = events.read_log(log)
+        return map(version1.upgrade_event, read) if self._is_version_1 else read
 
     def _open(self, value: events.Value) -> Any:
         return rebuild(value.tree, [self._array(block) for block in value.blocks], self._classes)

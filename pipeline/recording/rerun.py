@@ -14,6 +14,7 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from ..graph import Graph
+from ..labels import is_ours
 from ..node import Node
 from ..notices import Notice, notice
 from ..payload import Parcel, pack
@@ -28,7 +29,6 @@ from ..stamp import Stamp
 from . import events
 from .cast import class_to_run, make_edges, make_node, make_nodes, why_undeclared
 from .comparison import Difference
-from .plain import is_ours
 from .players import ExactPlayer, FreePlayer, NodePlayer, Player, RecordedMessage
 from .reader import Recording
 

@@ -24,7 +24,7 @@ class _LightClasses(Classes):
     """Stands in for the classes of operators and sources, whose packages may load Torch."""
 
     def __missing__(self, label: str) -> type:
-        is_light = label.startswith(("ranvier.pipeline.", "ranvier.sinks."))
+        is_light = label.startswith(("ranvier.pipeline", "ranvier.sinks"))
         self[label] = find_class(label if is_light else f"_{label}")
         return self[label]
 

@@ -20,7 +20,7 @@ _LONGEST_HISTORY = 2000
 
 
 @dataclass
-class _Ledger:
+class EpisodeState:
     """The episode in hand. With its seed, `history` is enough to bring the environment back."""
 
     episode: int = 0
@@ -82,7 +82,7 @@ class TeamEnvironment(NamedPorts):
         self._streams = {agent: self.stream(agent) for agent in self._agents}
         self._asked: Stamp | None = None
         self._held: dict[str, Any]
-        self._begin(_Ledger())
+        self._begin(EpisodeState())
 
     @every(lambda self: math.inf if self.rate is None else 1 / self.rate)
     def tick(self) -> None:
@@ -120,9 +120,9 @@ class TeamEnvironment(NamedPorts):
             notice(
                 f"Its episode was past {_LONGEST_HISTORY} steps, too long to resume, and is lost."
             )
-            self._begin(_Ledger(ledger.episode + 1, ledger.began + steps + 1))
+            self._begin(EpisodeState(ledger.episode + 1, ledger.began + steps + 1))
             return
-        self._begin(_Ledger(ledger.episode, ledger.began))
+        self._begin(EpisodeState(ledger.episode, ledger.began))
         for actions in ledger.history:
             self._held = actions
             self._advance()
@@ -142,7 +142,7 @@ class TeamEnvironment(NamedPorts):
         played = self._ledger.episode + self._match.is_over
         return self.max_episodes is not None and played >= self.max_episodes
 
-    def _begin(self, ledger: _Ledger) -> None:
+    def _begin(self, ledger: EpisodeState) -> None:
         self._ledger = ledger
         self._match.reset(self.seed + ledger.episode)
         self._held = {}
@@ -159,7 +159,7 @@ class TeamEnvironment(NamedPorts):
     def _advance(self) -> None:
         match, ledger, held = self._match, self._ledger, self._held
         if match.is_over:
-            self._begin(_Ledger(ledger.episode + 1, self._step + 1))
+            self._begin(EpisodeState(ledger.episode + 1, self._step + 1))
             return
         actions = {
             a: held[a] if a in held else at_rest(match.action_space(a)) for a in match.joined

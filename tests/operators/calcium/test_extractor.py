@@ -15,7 +15,7 @@ def test_dendrites_are_tracked_but_not_reported():
         extract(pixels)
     near = cdist(movie.centres, extract.cells.centres) < 3
     assert near.any(0).all() and near.any(1).sum() >= 14
-    assert len(extract._learner.bins.learner.census.components) > 16 + 10
+    assert len(extract._learner.bins.learner.selection.components) > 16 + 10
 
 
 def test_cells_are_found_in_bending_tissue_and_placed_in_the_raw_frame():

@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 from ranvier.operators.calcium import MotionCorrector, OnlineNMF, Registered
 from ranvier.operators.calcium.camera import estimate_offset
-from ranvier.operators.calcium.census import Census
+from ranvier.operators.calcium.census import CellSelection
 from ranvier.operators.calcium.component import Component
 from ranvier.operators.calcium.demixer import startup_frames
 from ranvier.pipeline import InputError
@@ -81,19 +81,19 @@ def test_identical_noiseless_frames_hold_nothing_to_track():
     nmf, correct = OnlineNMF(FPS), MotionCorrector()
     for _ in range(300):
         nmf(correct(beads))
-    assert nmf._learner.bins.learner.census.components == []
+    assert nmf._learner.bins.learner.selection.components == []
 
 
 def test_a_duplicate_is_merged_and_its_id_follows_the_survivor():
     movie, nmf = flashing((disc(30, 30), [70, 150, 230, 310])), OnlineNMF(FPS)
     for index, pixels in enumerate(movie):
         if index == 120:
-            census = nmf._learner.bins.learner.census
-            [cell] = census.components
+            selection = nmf._learner.bins.learner.selection
+            [cell] = selection.components
             twin = Component.start(cell.top + 1, cell.left, cell.patch, len(cell.trace), 2.0, 24)
             twin.evidence = twin.past = twin.peak = 500
-            census.components.append(twin)
-            census.accept(twin)
+            selection.components.append(twin)
+            selection.accept(twin)
             nmf._learner.bins.learner._publish()
         values = nmf(still(pixels, index)).values
         if index == 310:
@@ -102,13 +102,16 @@ def test_a_duplicate_is_merged_and_its_id_follows_the_survivor():
 
 
 def test_a_retired_cell_gets_its_old_id_back():
-    census, cell = Census(), Component.start(0, 0, np.float32(disc(12, 12)[:24, :24]), 8, 1.0, 0)
-    census.components.append(cell)
+    selection, cell = (
+        CellSelection(),
+        Component.start(0, 0, np.float32(disc(12, 12)[:24, :24]), 8, 1.0, 0),
+    )
+    selection.components.append(cell)
     seen = []
     for evidence in (500, 10, 500):
         cell.evidence, cell.peak = evidence, 20
-        census.judge([cell], 12)
-        seen.append((census.ids().tolist(), census.rows().tolist()))
+        selection.judge([cell], 12)
+        seen.append((selection.ids().tolist(), selection.rows().tolist()))
     assert seen == [([0], [0]), ([], [0]), ([0], [0])]
 
 

@@ -1,0 +1,90 @@
+"""Reading version 1 of the recording format, which named a type by the file that defined it."""
+
+import dataclasses
+import functools
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..labels import Fields, is_ours, label_of, map_records, with_labels
+from ..payload import RECORD, Parcel, pack
+from . import events
+
+_RENAMED_FIELDS = {"ranvier.operators.calcium:Learner": {"census": "selection"}}
+
+
+@functools.cache
+def new_names() -> dict[str, str]:
+    """By the name that version 1 stored."""
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+
+
+def upgrade_graph(graph: dict[str, Any]) -> None:
+    """Give the content of a `run.json` today's names."""
+    for node in graph["nodes"].values():
+        node["class"] = new_names().get(node["class"], node["class"])
+        node["parameters"] = _upgrade_values(node["parameters"])
+    for edge in graph["edges"].values():
+        edge["initial"] = _upgrade_plain(edge["initial"])
+
+
+def upgrade_event(event: events.Event) -> events.Event:
+    if isinstance(event, events.Changed):
+        event.parameters = _upgrade_values(event.parameters)
+    elif value := getattr(event, "value", None) or getattr(event, "state", None):
+        value.tree = map_records(value.tree, _upgrade_record)
+    return event
+
+
+def digests_of(parcel: Parcel) -> Iterator[bytes]:
+    """Each one that version 1 may have stored for this message, which may have gained fields."""
+    yield _old_digest(with_labels(parcel.tree), parcel)
+    value = parcel.unpack()
+    kind: Any = type(value)
+    if dataclasses.is_dataclass(value) and is_ours(kind.__module__):
+        names, stem = [f.name for f in dataclasses.fields(value)], label_of(kind).rpartition(":")[0]
+        while names and hasattr(kind, names.pop()) and names:  # it has a default
+            shorter = pack([getattr(value, name) for name in names])
+            fields = dict(zip(names, with_labels(shorter.tree)[1], strict=True))
+            yield _old_digest((RECORD, f"{stem}:{','.join(names)}", fields), shorter)
+
+
+def _upgrade_values(values: Fields) -> Fields:
+    return {key: _upgrade_plain(value) for key, value in values.items()}
+
+
+def _upgrade_plain(plain: Any) -> Any:
+    if isinstance(plain, list):
+        return [*map(_upgrade_plain, plain)]
+    if not isinstance(plain, dict):
+        return plain
+    value = plain["value"]
+    if plain["$"] == "record":
+        name = new_names().get(plain["class"], plain["class"])
+        return plain | {"class": name, "value": _upgrade_values(value)}
+    if plain["$"] == "name":
+        module, _, path = value.partition(":")
+        title, dot, member = path.partition(".")
+        name = new_names().get(f"{module}:{title}", f"{module}:{title}")
+        return plain | {"value": name + dot + member}
+    return plain | {"value": _upgrade_plain(value)}
+
+
+def _upgrade_record(label: str, fields: Fields) -> tuple[str, Fields]:
+    name, form, _ = label.rsplit(":", 2)
+    name = new_names().get(name, name)
+    renamed = _RENAMED_FIELDS.get(name, {})
+    fields = {renamed.get(key, key): item for key, item in fields.items()}
+    return f"{name}:{form}:{','.join(fields)}", fields
+
+
+@functools.cache
+def _old_label(label: str) -> str:
+    name, *rest = label.rsplit(":", 2)
+    return ":".join([next((old for old, new in new_names().items() if new == name), name), *rest])
+
+
+def _old_digest(tree: Any, parcel: Parcel) -> bytes:
+    old = map_records(tree, lambda label, fields: (_old_label(label), fields))
+    return events.digest_of_tree(old, parcel.arrays)
