@@ -37,7 +37,7 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def guarded(**options: Any) -> None:
         # Imported late, like the commands' own needs, so that --help answers at once.
-        from ranvier.pipeline import signals
+        from ranvier.pipeline.runtime import signals
 
         from .shell.notes import taking_notes
 
@@ -62,7 +62,7 @@ def main() -> None:
     # First of the exit hooks, so that a late Ctrl-C does not break off Ray's with a traceback.
     atexit.register(signal.signal, signal.SIGINT, signal.SIG_IGN)
     if isinstance(status, str):
-        from ranvier.pipeline.text import printable
+        from ranvier.pipeline.base.text import printable
 
         status = printable(status)
     sys.exit(status)

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from ranvier.pipeline import Graph, InputError, Stamp
-from ranvier.pipeline.parameters import Parameter
-from ranvier.pipeline.payload import pack
+from ranvier.pipeline.base.text import CsvWriter
+from ranvier.pipeline.codec.parcel import pack
+from ranvier.pipeline.model.parameters import Parameter
+from ranvier.pipeline.model.replicas import copies_of
 from ranvier.pipeline.recording import Outcome, Recording, events, replay
-from ranvier.pipeline.recording.cast import class_to_run, graph_of_script
 from ranvier.pipeline.recording.manifest import installed_versions
-from ranvier.pipeline.recording.rerun import Listener
-from ranvier.pipeline.replicas import copies_of
-from ranvier.pipeline.text import CsvWriter
+from ranvier.pipeline.recording.replaying.rebuilding import class_to_run, graph_of_script
+from ranvier.pipeline.recording.replaying.rerun import Listener
 from ranvier.sinks.actuators.log import as_text
 
 from .graph_files.values import convert, parse_value

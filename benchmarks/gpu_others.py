@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ranvier.pipeline import Cloud
-from ranvier.pipeline.worlds import Team, Worlds
+from ranvier.pipeline.payloads.worlds import Team, Worlds
 
 
 class Setting(NamedTuple):

@@ -91,7 +91,7 @@ def time_ranvier(spin):
 
 
 def time_compiled_graph():
-    from ranvier.pipeline.engines.embedded_ray import ensure_ray
+    from ranvier.pipeline.engines.ray.embedded import ensure_ray
 
     ensure_ray()
     import ray

@@ -24,7 +24,7 @@ import sys, types
 # The one module is loaded by itself, so that nothing else of Ranvier counts towards Ray's time.
 sys.modules["ranvier.pipeline"] = package = types.ModuleType("ranvier.pipeline")
 package.__path__ = sys.argv[1:]
-from ranvier.pipeline.engines.embedded_ray import ensure_ray
+from ranvier.pipeline.engines.ray.embedded import ensure_ray
 ensure_ray()
 print("started", flush=True)
 """

@@ -60,7 +60,7 @@ def time_ranvier(shape):
             self.times.append(arrival(message[0]))
 
         def flush(self):
-            from ranvier.pipeline.stamp import LauncherClock
+            from ranvier.pipeline.base.stamp import LauncherClock
 
             self.out.send((self.times, LauncherClock.offset + CLOCK_OFFSET))
 

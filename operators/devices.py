@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.extras import require_extra
+from ranvier.pipeline.base.extras import require_extra
 
 from .gpu import Device, check_device
 

@@ -4,7 +4,7 @@ import importlib.util
 from typing import Literal
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.extras import require_extra
+from ranvier.pipeline.base.extras import require_extra
 
 Device = Literal["cpu", "cuda", "auto"]
 

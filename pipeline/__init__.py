@@ -1,33 +1,40 @@
 """Nodes, graphs, runs, and the payloads that sources, operators and sinks share."""
 
-from .activity import Activity, Cells
-from .activity import CellsUsed as CellsUsed
-from .cloud import Boxes, Cloud, Tracks
-from .errors import GraphError, InputError, NodeError, PayloadError, RanvierError, RecordingError
-from .frame import Frame
-from .graph import Graph
-from .handlers import every, on
-from .learning import GameState as GameState
-from .learning import PolicyProgress as PolicyProgress
-from .learning import Progress as Progress
-from .learning import Tally as Tally
-from .learning import TeamProgress as TeamProgress
-from .metrics import EdgeStats, Fault, Histogram, NodeStats, Stats
-from .node import Node
-from .notices import Notice, notice
-from .objects import Measurements, Segmentation
-from .parameters import live
-from .policies import Latest, Queue
-from .ports import Input, Output
-from .replicas import Merge as Merge
-from .replicas import Split as Split
-from .run import Run, launch
-from .short_forms import Items, Map
-from .stamp import Stamp
-from .step import Step
-from .stimulus import Stimulus
-from .tap import Tap
-from .worlds import Team as Team
+from .base.errors import (
+    GraphError,
+    InputError,
+    NodeError,
+    PayloadError,
+    RanvierError,
+    RecordingError,
+)
+from .base.notices import Notice, notice
+from .base.stamp import Stamp
+from .control.run import Run, launch
+from .model.graph import Graph
+from .model.handlers import every, on
+from .model.node import Node
+from .model.parameters import live
+from .model.policies import Latest, Queue
+from .model.ports import Input, Output
+from .model.replicas import Merge as Merge
+from .model.replicas import Split as Split
+from .model.short_forms import Items, Map
+from .payloads.calcium import Activity, Cells
+from .payloads.calcium import CellsUsed as CellsUsed
+from .payloads.frame import Frame
+from .payloads.games import Step
+from .payloads.learning import GameState as GameState
+from .payloads.learning import PolicyProgress as PolicyProgress
+from .payloads.learning import Progress as Progress
+from .payloads.learning import Tally as Tally
+from .payloads.learning import TeamProgress as TeamProgress
+from .payloads.points import Boxes, Cloud, Tracks
+from .payloads.segmentation import Measurements, Segmentation
+from .payloads.stimulus import Stimulus
+from .payloads.worlds import Team as Team
+from .runtime.tap import Tap
+from .stats.metrics import EdgeStats, Fault, Histogram, NodeStats, Stats
 
 # Names that are not in `__all__` are here because recordings store them under this package.
 __all__ = [

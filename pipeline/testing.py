@@ -7,16 +7,16 @@ import tracemalloc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from .errors import GraphError, suggest
-from .node import Node
-from .payload import pack
-from .plan import Edge, Endpoint
-from .policies import Queue
-from .recording.cast import refuse_in_replay
+from .base.errors import GraphError, suggest
+from .base.stamp import Stamp, now
+from .codec.parcel import pack
+from .model.node import Node
+from .model.plan import Edge, Endpoint
+from .model.policies import Queue
+from .recording.replaying.rebuilding import refuse_in_replay
 from .runtime.inbox import Inbox
 from .runtime.outlet import LocalOutlet
 from .runtime.runner import Runner
-from .stamp import Stamp, now
 
 __all__ = ["Driver", "check_node", "drive"]
 

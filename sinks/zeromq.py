@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from ranvier.pipeline import Input, InputError, Node, on
-from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.model.parameters import require_positive
 
 _WAITING_MESSAGES = 256
 
@@ -24,7 +24,7 @@ class ZmqSink(Node):
     inp = Input[Any]()
 
     def __post_init__(self) -> None:
-        from ranvier.pipeline.transport import zeromq
+        from ranvier.pipeline.external import zeromq
 
         zeromq.check_address(self.address, self.allow_remote)
         require_positive(timeout=self.timeout)
@@ -32,7 +32,7 @@ class ZmqSink(Node):
     def setup(self) -> None:
         import zmq
 
-        from ranvier.pipeline.transport import zeromq
+        from ranvier.pipeline.external import zeromq
 
         self._wire, self._timed_out, self._sent = zeromq, zmq.Again, 0
         wait = round(1000 * self.timeout)

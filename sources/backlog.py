@@ -1,6 +1,6 @@
 """Passing on what a live source has saved up, without overrunning its edges."""
 
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
 
 _BACKLOG = 0.1
 _CATCHING_UP = 4

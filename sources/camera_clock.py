@@ -5,7 +5,7 @@ import math
 from collections import deque
 
 from ranvier.pipeline import notice
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
 
 _DRIFT = 2e-4
 """The most by which two crystal clocks differ."""

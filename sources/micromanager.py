@@ -6,16 +6,16 @@ from dataclasses import field
 from typing import Any
 
 from ranvier.pipeline import Frame, InputError, Node, Output, every
-from ranvier.pipeline.errors import suggest
-from ranvier.pipeline.micromanager import (
+from ranvier.pipeline.base.errors import suggest
+from ranvier.pipeline.base.stamp import now
+from ranvier.pipeline.external.micromanager import (
     Config,
     device_errors,
     require_no_auto_shutter,
     require_property,
     shared_core,
 )
-from ranvier.pipeline.parameters import require_positive
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.model.parameters import require_positive
 
 from .camera_clock import CameraClock
 

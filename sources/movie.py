@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ranvier.pipeline import Frame, InputError, Output, Stamp, every
-from ranvier.pipeline.archives import Archive
-from ranvier.pipeline.parameters import require_positive, shared
+from ranvier.pipeline.model.file_sources import Archive
+from ranvier.pipeline.model.parameters import require_positive, shared
 
 from .formats.axes import parse_axes
 from .formats.follower import POLL, Follower

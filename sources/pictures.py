@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Frame, InputError, Output, every
-from ranvier.pipeline.archives import Archive
-from ranvier.pipeline.parameters import require_positive, shared
+from ranvier.pipeline.model.file_sources import Archive
+from ranvier.pipeline.model.parameters import require_positive, shared
 
 from .formats.names import is_tiff_name, natural_key
 from .formats.strays import is_vendor_preview, refuse_thorimage_raw

@@ -7,8 +7,8 @@ from collections import deque
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ranvier.pipeline import Frame, InputError, Node, Output, every, notice
-from ranvier.pipeline.parameters import require_positive
-from ranvier.pipeline.stamp import CLOCK, now
+from ranvier.pipeline.base.stamp import CLOCK, now
+from ranvier.pipeline.model.parameters import require_positive
 
 from .backlog import CatchUp
 from .clock import Dated, SenderClock
@@ -67,7 +67,7 @@ class ZmqSource(Node):
     values = Output[Any]()
 
     def __post_init__(self) -> None:
-        from ranvier.pipeline.transport import zeromq
+        from ranvier.pipeline.external import zeromq
 
         zeromq.check_address(self.address, self.allow_remote)
         require_positive(max_bytes=self.max_bytes, idle=1 if self.idle is None else self.idle)
@@ -75,7 +75,7 @@ class ZmqSource(Node):
             raise InputError("channel and plane count from 0")
 
     def setup(self) -> None:
-        from ranvier.pipeline.transport import zeromq
+        from ranvier.pipeline.external import zeromq
 
         self._wire = zeromq
         self._last: Frame | None = None
@@ -285,7 +285,7 @@ def survey(
     Gives the numbers of channels and planes, the frames of the source's own (all with the first
     one's pixels, and timed on arrival if need be), and what was wrong with any message.
     """
-    from ranvier.pipeline.transport import zeromq
+    from ranvier.pipeline.external import zeromq
 
     frames: list[Frame] = []
     clock, arrivals = SenderClock(), []

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import zmq
 
-from ranvier.pipeline.stamp import now
-from ranvier.pipeline.transport.zeromq import Socket, close_socket, open_socket
+from ranvier.pipeline.base.stamp import now
+from ranvier.pipeline.external.zeromq import Socket, close_socket, open_socket
 
 from .clock import UNKNOWN_AGE
 

@@ -4,8 +4,7 @@ import gymnasium
 import numpy as np
 import torch
 
-from ranvier.pipeline import Frame
-from ranvier.pipeline.step import Step
+from ranvier.pipeline import Frame, Step
 
 SIDE = 48
 # The pool spins when cores are shared, and these networks are too small to need it.

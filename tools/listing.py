@@ -2,7 +2,7 @@
 
 import surface
 
-from ranvier.pipeline.labels import public_module
+from ranvier.pipeline.codec.type_names import public_module
 
 HEADER = """\
 # What is public. `make reference` writes this file from the code.

@@ -19,8 +19,8 @@ import typer.main
 from ranvier.apps import cli
 from ranvier.apps.graph_files import reader
 from ranvier.pipeline import Node
-from ranvier.pipeline.layout import RESERVED
-from ranvier.pipeline.stamp import CLOCK
+from ranvier.pipeline.base.stamp import CLOCK
+from ranvier.pipeline.model.layout import RESERVED
 
 MODULES = [
     "ranvier.pipeline",
@@ -71,7 +71,7 @@ FORMATS = {
     "actuator log": "ranvier.sinks.actuators.log:FORMAT_VERSION",
     "export": "ranvier.apps.export.writing:FORMAT_VERSION",
     "inspect --json": "ranvier.apps.commands.inspect:FORMAT_VERSION",
-    "ZeroMQ messages": "ranvier.pipeline.transport.zeromq:VERSION",
+    "ZeroMQ messages": "ranvier.pipeline.external.zeromq:VERSION",
 }
 
 _EMPTY = inspect.Parameter.empty

@@ -6,7 +6,7 @@ from typing import Any
 
 from ranvier.operators.agents import GatedAgent, RealTimeAgent, TeamWeights
 from ranvier.pipeline import Graph, Latest, Queue
-from ranvier.pipeline.named_ports import as_identifier
+from ranvier.pipeline.model.named_ports import as_identifier
 from ranvier.sources.agents import TeamEnvironment
 
 _PATIENCE = 0.4

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ranvier.operators.agents import TeamWeights
 from ranvier.operators.agents.recipe import Recipe
 from ranvier.pipeline import InputError
-from ranvier.pipeline.worlds import Team, Worlds
+from ranvier.pipeline.payloads.worlds import Team, Worlds
 from ranvier.sources.agents import open_worlds
 
 from ..graph_files.values import parse_value

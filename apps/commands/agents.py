@@ -71,7 +71,7 @@ def command(
     seed: Seed = 0,
 ) -> None:
     """Train agents that speak only when it pays; then try them, a node each, beside controls."""
-    from ranvier.pipeline.extras import require_extra
+    from ranvier.pipeline.base.extras import require_extra
 
     require_extra("agents", "pettingzoo", "torch")
 

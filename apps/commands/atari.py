@@ -51,7 +51,7 @@ def command(
 ) -> None:
     """Learn a game's state from its frames while it runs, then probe what was learned."""
     from ranvier.pipeline import InputError, notice
-    from ranvier.pipeline.extras import require_extra
+    from ranvier.pipeline.base.extras import require_extra
 
     require_extra("games", "gymnasium", "ale_py", "torch")
 

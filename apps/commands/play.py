@@ -52,7 +52,7 @@ def command(
     seed: Seed = 0,
 ) -> None:
     """Learn to play a game from reward alone, or load a policy; play in real time; save a clip."""
-    from ranvier.pipeline.extras import require_extra
+    from ranvier.pipeline.base.extras import require_extra
 
     require_extra("games", "gymnasium", "ale_py", "torch")
 

@@ -37,7 +37,7 @@ def command(
 ) -> None:
     """Fine-tune or train the image segmenter on your own images and masks."""
     from ranvier.pipeline import InputError
-    from ranvier.pipeline.extras import require_extra
+    from ranvier.pipeline.base.extras import require_extra
 
     if from_scratch and weights:
         raise InputError("--weights and --from-scratch exclude each other")

@@ -8,7 +8,7 @@ from typing import Any
 
 from ranvier.pipeline import EdgeStats, InputError, Notice, RecordingError, Stats
 from ranvier.pipeline.recording import Recording
-from ranvier.pipeline.stored_stats import stats_from_plain
+from ranvier.pipeline.stats.stored import stats_from_plain
 from ranvier.sinks.actuators.log import Command, read_log
 from ranvier.sinks.calcium.results import RESULTS, STORE
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.extras import require_extra
+from ranvier.pipeline.base.extras import require_extra
 from ranvier.sinks.actuators.log import Command
 from ranvier.sinks.calcium.results import columns
 

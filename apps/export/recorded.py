@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from ranvier.pipeline import Activity, Cells, Frame, InputError, RanvierError, Stamp
-from ranvier.pipeline.activity import CellsUsed
+from ranvier.pipeline.payloads.calcium import CellsUsed
 from ranvier.pipeline.recording import Message, Recording, events
-from ranvier.pipeline.recording.rerun import recompute
+from ranvier.pipeline.recording.replaying.rerun import recompute
 from ranvier.sinks.actuators.log import MAY_HAVE_FIRED, Command, Outcome, as_text
 from ranvier.sinks.calcium.store import Store, StoreWriter
 

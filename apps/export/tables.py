@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ranvier.pipeline import Frame
-from ranvier.pipeline.text import CsvWriter
+from ranvier.pipeline.base.text import CsvWriter
 from ranvier.sinks.actuators.log import as_text
 from ranvier.sinks.calcium.results import columns
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline.archives import UNKNOWN_AGE
+from ranvier.pipeline.model.file_sources import UNKNOWN_AGE
 from ranvier.sinks.actuators.log import Command
 from ranvier.sinks.calcium.results import describe
 from ranvier.sinks.calcium.store import Store

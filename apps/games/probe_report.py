@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ranvier.pipeline.text import CsvWriter
+from ranvier.pipeline.base.text import CsvWriter
 
 from .evaluation import Evaluation
 from .learning import Learning

@@ -11,8 +11,8 @@ from types import ModuleType
 
 import ranvier.operators
 from ranvier.pipeline import GraphError, Node
-from ranvier.pipeline.errors import suggest
-from ranvier.pipeline.extras import MissingExtra
+from ranvier.pipeline.base.errors import suggest
+from ranvier.pipeline.base.extras import MissingExtra
 
 
 def find_class(name: str, folder: Path) -> type[Node]:

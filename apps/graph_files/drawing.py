@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ranvier.pipeline import Graph, InputError, Latest
-from ranvier.pipeline.drawing import Box, colours_of, describe_policy, lay_out
+from ranvier.pipeline.model.drawing import Box, colours_of, describe_policy, lay_out
 from ranvier.sinks import Actuator
 
 _POINTS_AN_INCH = 72

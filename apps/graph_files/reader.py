@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from ranvier.pipeline import Graph, GraphError, InputError, Latest, Node, Queue, RanvierError
-from ranvier.pipeline.errors import suggest
-from ranvier.pipeline.named_ports import NamedPorts
-from ranvier.pipeline.plan import Plan
-from ranvier.pipeline.private_edges import is_private
+from ranvier.pipeline.base.errors import suggest
+from ranvier.pipeline.model.named_ports import NamedPorts
+from ranvier.pipeline.model.plan import Plan
+from ranvier.pipeline.model.private_edges import is_private
 from ranvier.sinks import Actuator
 from ranvier.sinks.actuators.micromanager import MicroManagerDevice
 from ranvier.sources import MicroManagerCamera

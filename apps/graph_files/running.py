@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ranvier.pipeline import Graph, Run, Stats
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
 from ranvier.sinks import Actuator, CalciumResults, Clip, CloudResults, SegmentationResults
 from ranvier.sinks.actuators.log import read_log
 from ranvier.sinks.calcium.results import RESULTS, STORE

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.errors import suggest
+from ranvier.pipeline.base.errors import suggest
 
 OUT = "{out}"
 

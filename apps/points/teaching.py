@@ -10,7 +10,7 @@ from typing import Any
 from ranvier.operators.gpu import Device
 from ranvier.operators.points.segmenter import PointSegmenter  # first: it asks for the extra
 from ranvier.pipeline import InputError
-from ranvier.pipeline.errors import suggest
+from ranvier.pipeline.base.errors import suggest
 from ranvier.sources import read_clouds
 
 from ..shell.session import Session

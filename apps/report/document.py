@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from matplotlib.figure import Figure
 
-from ranvier.pipeline.text import printable
+from ranvier.pipeline.base.text import printable
 
 OPENING = "<!doctype html>\n<!-- ranvier report -->\n"
 _MOST_ROWS, _OPEN_ROWS = 500, 30

@@ -13,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ranvier.pipeline.text import printable
+from ranvier.pipeline.base.text import printable
 from ranvier.sinks.view import table
 from ranvier.sinks.view.health import Health
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ranvier.pipeline import EdgeStats, InputError, Stats
-from ranvier.pipeline.stored_stats import stats_to_plain
+from ranvier.pipeline.stats.stored import stats_to_plain
 
 SUMMARY_VERSION = 1
 SUMMARY, STATS, REPORT = "summary.json", "stats.json", "report.html"

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 
 from ranvier.pipeline import Histogram, Run, Stats
-from ranvier.pipeline.archives import UNKNOWN_AGE
+from ranvier.pipeline.model.file_sources import UNKNOWN_AGE
 from ranvier.sinks import View
 from ranvier.sinks.view.health import Monitor, deadlines_of
 

@@ -9,8 +9,9 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from ranvier.pipeline import Graph, NodeError, RanvierError, Run, Stats, launch, notice, signals
-from ranvier.pipeline.run import before_start
+from ranvier.pipeline import Graph, NodeError, RanvierError, Run, Stats, launch, notice
+from ranvier.pipeline.control.run import before_start
+from ranvier.pipeline.runtime import signals
 from ranvier.sinks import View
 
 from ..options import Launch

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ranvier.pipeline import Graph, Output, Run, Stamp, Stimulus, Tap
-from ranvier.pipeline.plan import Endpoint
+from ranvier.pipeline.model.plan import Endpoint
 from ranvier.sinks import Actuator
 from ranvier.sinks.actuators.log import CommandLog, Outcome, as_text
 from ranvier.sources import Delivery, VirtualMicroscope

@@ -33,7 +33,7 @@ class Escaping(io.TextIOBase):
         if text.replace("\n", "").isprintable():
             self.write_text(text)
         else:
-            from ranvier.pipeline.text import printable  # late, so that --help answers at once
+            from ranvier.pipeline.base.text import printable  # late, so that --help answers at once
 
             self.write_text(printable(text))
         return len(text)

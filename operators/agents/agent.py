@@ -9,9 +9,9 @@ import numpy as np
 
 from ranvier.pipeline import Input, InputError, Node, Output, every, live, on
 from ranvier.pipeline.agents import Action, Message, Observation, Scene
-from ranvier.pipeline.errors import suggest
-from ranvier.pipeline.named_ports import NamedPorts, as_identifier, name_ports
-from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.base.errors import suggest
+from ranvier.pipeline.model.named_ports import NamedPorts, as_identifier, name_ports
+from ranvier.pipeline.model.parameters import require_positive
 
 from ..kernels import compile_kernels
 from . import model_kernels

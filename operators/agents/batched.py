@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.worlds import Worlds
+from ranvier.pipeline.payloads.worlds import Worlds
 
 from .model import MESSAGE, Flags, Minds, TeamWeights, who_hears
 

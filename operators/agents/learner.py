@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ranvier.pipeline import InputError, Node, Output, every, live
-from ranvier.pipeline.extras import require_extra
-from ranvier.pipeline.learning import TeamProgress
-from ranvier.pipeline.parameters import require_positive
-from ranvier.pipeline.worlds import Worlds
+from ranvier.pipeline.base.extras import require_extra
+from ranvier.pipeline.model.parameters import require_positive
+from ranvier.pipeline.payloads.learning import TeamProgress
+from ranvier.pipeline.payloads.worlds import Worlds
 
 from .. import archive
 from ..gpu import Device

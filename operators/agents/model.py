@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline.worlds import Team
+from ranvier.pipeline.payloads.worlds import Team
 
 from .. import archive
 from ..kernels import Floats

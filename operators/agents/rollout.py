@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.worlds import Worlds
+from ranvier.pipeline.payloads.worlds import Worlds
 
 from .model import Minds, TeamWeights, who_hears
 

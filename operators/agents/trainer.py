@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.learning import TeamProgress
-from ranvier.pipeline.worlds import Worlds
+from ranvier.pipeline.payloads.learning import TeamProgress
+from ranvier.pipeline.payloads.worlds import Worlds
 
 from ..devices import find_device, seeded
 from ..gpu import Device

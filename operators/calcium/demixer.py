@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.model.parameters import require_positive
 
 from ..kernels import Floats
 from .footprints import Footprints, Traces

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ranvier.pipeline import Activity
-from ranvier.pipeline.activity import Clock
+from ranvier.pipeline.payloads.calcium import Clock
 
 from ..kernels import Floats
 from .dff import DeltaF

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity, Cells, Frame, Input, Node, Output, notice, on
-from ranvier.pipeline.frame_clock import SETTLING, FrameClock, choose_rate
-from ranvier.pipeline.parameters import shared, whether_realtime
-from ranvier.pipeline.payload import hand_over
+from ranvier.pipeline.codec.parcel import hand_over
+from ranvier.pipeline.model.parameters import shared, whether_realtime
+from ranvier.pipeline.payloads.frame_clock import SETTLING, FrameClock, choose_rate
 
 from ..gpu import Device, check_device
 from ..kernels import Floats, compile_kernels

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ranvier.pipeline import Activity, Input, InputError, Node, Output, Stimulus, live, on
-from ranvier.pipeline.activity import CellsUsed
-from ranvier.pipeline.frame_clock import FrameClock
-from ranvier.pipeline.parameters import shared
+from ranvier.pipeline.model.parameters import shared
+from ranvier.pipeline.payloads.calcium import CellsUsed
+from ranvier.pipeline.payloads.frame_clock import FrameClock
 
 from .obstacles import Obstacles, tell_at_the_end
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.model.parameters import require_positive
 
 from ..kernels import Floats, Ints
 from . import ground_kernels as kernels

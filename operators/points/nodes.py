@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ranvier.pipeline import Boxes, Cloud, Input, InputError, Node, Output, Tracks, live, notice, on
-from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.model.parameters import require_positive
 
 from ..gpu import Device, choose_device
 from ..kernels import compile_kernels

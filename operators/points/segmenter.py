@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ranvier.pipeline.extras import require_extra
+from ranvier.pipeline.base.extras import require_extra
 
 require_extra("torch", "torch")
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.model.parameters import require_positive
 
 from ..gpu import Device, choose_device
 from ..kernels import Floats, Ints

@@ -3,11 +3,11 @@
 Needs the `torch` extra.
 """
 
-from ranvier.pipeline.extras import require_extra
+from ranvier.pipeline.base.extras import require_extra
 
 require_extra("torch", "torch")
 
-from ranvier.pipeline.learning import GameState, PolicyProgress, Progress  # noqa: E402
+from ranvier.pipeline.payloads.learning import GameState, PolicyProgress, Progress  # noqa: E402
 
 from .encoder import Encoder  # noqa: E402
 from .encoder import EncoderWeights as EncoderWeights  # noqa: E402

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline import Frame, Input, Node, Output, on
-from ranvier.pipeline.parameters import require_positive
-from ranvier.pipeline.step import Step
+from ranvier.pipeline import Frame, Input, Node, Output, Step, on
+from ranvier.pipeline.model.parameters import require_positive
 
 from ..devices import find_device, seeded
 from ..gpu import Device

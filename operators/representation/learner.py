@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.pipeline import Frame, Input, InputError, Node, Output, every, live, on
-from ranvier.pipeline.learning import Progress
-from ranvier.pipeline.parameters import require_positive
-from ranvier.pipeline.step import Step
+from ranvier.pipeline import Frame, Input, InputError, Node, Output, Step, every, live, on
+from ranvier.pipeline.model.parameters import require_positive
+from ranvier.pipeline.payloads.learning import Progress
 
 from ..devices import Precision, prepare_to_learn, reuse_freed_memory
 from ..gpu import Device

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline import Input, InputError, Node, Output, on
-from ranvier.pipeline.learning import GameState
-from ranvier.pipeline.parameters import require_positive
-from ranvier.pipeline.step import Step
+from ranvier.pipeline import Input, InputError, Node, Output, Step, on
+from ranvier.pipeline.model.parameters import require_positive
+from ranvier.pipeline.payloads.learning import GameState
 
 _VALUES = 256
 _REFIT_EVERY = 128  # frames; while it has seen fewer, each time their number doubles

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline import Input, InputError, Node, Output, live, on
-from ranvier.pipeline.learning import PolicyProgress
-from ranvier.pipeline.parameters import require_positive
-from ranvier.pipeline.step import Step
+from ranvier.pipeline import Input, InputError, Node, Output, Step, live, on
+from ranvier.pipeline.model.parameters import require_positive
+from ranvier.pipeline.payloads.learning import PolicyProgress
 
 from ..devices import find_device, prepare_to_learn
 from ..gpu import Device

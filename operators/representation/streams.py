@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline import Frame, InputError, Stamp
-from ranvier.pipeline.step import Step
+from ranvier.pipeline import Frame, InputError, Stamp, Step
 
 
 def images_of(message: Frame | Step) -> NDArray[Any]:

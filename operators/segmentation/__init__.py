@@ -3,7 +3,7 @@
 Needs the `torch` extra.
 """
 
-from ranvier.pipeline.extras import require_extra
+from ranvier.pipeline.base.extras import require_extra
 
 require_extra("torch", "torch")
 

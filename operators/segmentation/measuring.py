@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.errors import suggest
+from ranvier.pipeline.base.errors import suggest
 
 from .intensity import to_grey
 

@@ -10,8 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from ranvier.pipeline import Frame, Input, InputError, Node, Output, live, on
-from ranvier.pipeline.objects import Measurements, Segmentation
+from ranvier.pipeline import (
+    Frame,
+    Input,
+    InputError,
+    Measurements,
+    Node,
+    Output,
+    Segmentation,
+    live,
+    on,
+)
 
 from ..devices import Precision, reuse_freed_memory
 from ..gpu import Device

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.model.parameters import require_positive
 
 from .instances import Labels
 from .measuring import compact

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
-from ..plan import Edge, Plan
+from ..model.plan import Edge, Plan
+from ..runtime.tap import Tap, TapOutlet
 from ..runtime.worker import Orders, Worker
-from ..tap import Tap, TapOutlet
 
 T = TypeVar("T")
 CLOSE_TIMEOUT = 2.0

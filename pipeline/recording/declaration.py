@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..labels import is_ours
-from ..node import Node
+from ..codec.type_names import is_ours
+from ..model.node import Node
 
 _AT_THE_WORLD = "ranvier.sources.", "ranvier.sinks."
 _DATA = type(None), bool, int, float, str, bytes

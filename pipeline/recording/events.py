@@ -15,10 +15,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ..errors import RecordingError
-from ..labels import with_labels
-from ..payload import Array, Parcel, describe_dtype
-from ..stamp import Stamp
+from ..base.errors import RecordingError
+from ..base.stamp import Stamp
+from ..codec.parcel import Array, Parcel, describe_dtype
+from ..codec.type_names import with_labels
 
 MAGIC = b"ranvier log 1\n"
 _PREFIX = struct.Struct("<II")

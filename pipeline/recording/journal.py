@@ -13,23 +13,23 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import PayloadError, RecordingError
-from ..frame import Frame
-from ..labels import with_labels
-from ..notices import Notice
-from ..payload import ARRAY, RECORD, RECORD_CLASSES, Parcel
-from ..plan import Plan
+from ..base.errors import PayloadError, RecordingError
+from ..base.notices import Notice
+from ..base.stamp import LauncherClock, Stamp, now
+from ..codec.parcel import ARRAY, RECORD, RECORD_CLASSES, Parcel
+from ..codec.plain import to_plain
+from ..codec.type_names import with_labels
+from ..model.plan import Plan
+from ..payloads.frame import Frame
 from ..runtime.join import Cause
 from ..runtime.observer import Observer
 from ..runtime.reports import Failure
 from ..runtime.runner import Runner
-from ..stamp import LauncherClock, Stamp, now
 from . import events
 from .declaration import may_run
 from .files import Files
 from .notice_file import NoticeFile
-from .plain import to_plain
-from .stack import Stack, is_picture
+from .tiff_writer import Stack, is_picture
 
 KEPT_BYTES = 64 << 10
 """Of a larger message that a replay can compute again, only a digest is kept."""

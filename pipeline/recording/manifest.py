@@ -9,12 +9,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..labels import name_of
-from ..node import Node
-from ..plan import Edge, Plan
-from ..stamp import CLOCK, now
+from ..base.stamp import CLOCK, now
+from ..codec.plain import to_plain
+from ..codec.type_names import name_of
+from ..model.node import Node
+from ..model.plan import Edge, Plan
 from .declaration import is_declared
-from .plain import to_plain
 
 FORMAT = "ranvier recording"
 FORMAT_VERSION = 2

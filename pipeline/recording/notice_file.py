@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..notices import Notice
+from ..base.notices import Notice
 from .files import Files
 
 

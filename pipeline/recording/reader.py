@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..errors import RecordingError, suggest
-from ..labels import Classes
-from ..notices import Notice
-from ..payload import Array, read_dtype, rebuild
-from ..stamp import Stamp
-from ..stored_stats import stats_from_plain
+from ..base.errors import RecordingError, suggest
+from ..base.notices import Notice
+from ..base.stamp import Stamp
+from ..codec.parcel import Array, read_dtype, rebuild
+from ..codec.type_names import Classes
+from ..stats.stored import stats_from_plain
 from . import events, version1
 from .manifest import FORMAT, FORMAT_VERSION
 from .notice_file import read_notices

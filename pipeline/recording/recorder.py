@@ -6,13 +6,13 @@ import shutil
 from concurrent.futures import Future
 from pathlib import Path
 
-from ..errors import InputError, RecordingError
-from ..metrics import Stats
-from ..notices import Notice
-from ..plan import Plan
+from ..base.errors import InputError, RecordingError
+from ..base.notices import Notice
+from ..base.stamp import now
+from ..model.plan import Plan
 from ..runtime.reports import Failure
-from ..stamp import now
-from ..stored_stats import stats_to_plain
+from ..stats.metrics import Stats
+from ..stats.stored import stats_to_plain
 from . import events
 from .files import Folder, Write
 from .journal import cannot_write

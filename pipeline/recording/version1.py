@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..labels import Fields, is_ours, label_of, map_records, with_labels
-from ..payload import RECORD, Parcel, pack
+from ..codec.parcel import RECORD, Parcel, pack
+from ..codec.type_names import Fields, is_ours, label_of, map_records, with_labels
 from . import events
 
 _RENAMED_FIELDS = {"ranvier.operators.calcium:Learner": {"census": "selection"}}

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from ..stamp import Stamp
+from ..base.stamp import Stamp
 from .inbox import Inbox, same_stream
 from .tasks import EdgeTask
 

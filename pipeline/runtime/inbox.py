@@ -4,11 +4,11 @@ import math
 from collections import deque
 from typing import Any, Protocol
 
-from ..metrics import EdgeStats
-from ..payload import Parcel, repack
-from ..plan import Edge
-from ..policies import Latest
-from ..stamp import Stamp, now
+from ..base.stamp import Stamp, now
+from ..codec.parcel import Parcel, repack
+from ..model.plan import Edge
+from ..model.policies import Latest
+from ..stats.metrics import EdgeStats
 
 
 class Sealed(Protocol):

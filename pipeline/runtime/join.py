@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Any, NamedTuple
 
-from ..stamp import Stamp
+from ..base.stamp import Stamp
 from .inbox import Inbox, same_stream
 
 Cause = tuple[str, int] | None

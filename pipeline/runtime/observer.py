@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..payload import Parcel
-from ..stamp import Stamp
+from ..base.stamp import Stamp
+from ..codec.parcel import Parcel
 from .join import Cause
 
 

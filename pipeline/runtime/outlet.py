@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 
-from ..errors import PayloadError
-from ..metrics import EdgeStats
-from ..payload import Blank, Parcel
-from ..plan import Edge
-from ..stamp import Stamp
+from ..base.errors import PayloadError
+from ..base.stamp import Stamp
+from ..codec.parcel import Blank, Parcel
+from ..model.plan import Edge
+from ..stats.metrics import EdgeStats
 from .inbox import Inbox
 
 

@@ -7,7 +7,7 @@ import socket
 import time
 from collections.abc import Callable
 
-from ..stamp import now
+from ..base.stamp import now
 
 UNFINISHED = object()
 """What a socket's callback returns if it has read only the start of something."""

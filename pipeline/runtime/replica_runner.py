@@ -4,12 +4,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ..errors import GraphError
-from ..handlers import OnMessage
-from ..node import Node
-from ..payload import pack
-from ..replicas import AT_ONCE, AT_THE_END, BATCHES, Act, Ticket
-from ..stamp import Stamp
+from ..base.errors import GraphError
+from ..base.stamp import Stamp
+from ..codec.parcel import pack
+from ..model.handlers import OnMessage
+from ..model.node import Node
+from ..model.replicas import AT_ONCE, AT_THE_END, BATCHES, Act, Ticket
 from .runner import Runner
 
 

@@ -5,12 +5,12 @@ import traceback
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from ..errors import NodeError
-from ..metrics import EdgeStats, NodeStats
-from ..notices import Notice
-from ..payload import Parcel
-from ..stamp import LauncherClock, Stamp, now
-from ..transport.opaque import Opaque
+from ..base.errors import NodeError
+from ..base.notices import Notice
+from ..base.stamp import LauncherClock, Stamp, now
+from ..codec.parcel import Parcel
+from ..stats.metrics import EdgeStats, NodeStats
+from .opaque import Opaque
 from .saved_state import SavedState
 
 

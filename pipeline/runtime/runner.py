@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import GraphError, PayloadError
-from ..handlers import OnMessage, OnTimer
-from ..interlock import Interlock
-from ..metrics import NodeStats
-from ..node import Node
-from ..notices import NodeNotices, current_notices
-from ..payload import Array, Blank, Parcel, buffer_size, pack
-from ..stamp import CLOCK, Stamp, now
-from ..transport.opaque import Opaque
+from ..base.errors import GraphError, PayloadError
+from ..base.notices import NodeNotices, current_notices
+from ..base.stamp import CLOCK, Stamp, now
+from ..codec.parcel import Array, Blank, Parcel, buffer_size, pack
+from ..model.handlers import OnMessage, OnTimer
+from ..model.node import Node
+from ..stats.metrics import NodeStats
 from .answers import Answers
 from .inbox import Inbox
+from .interlock import Interlock
 from .join import Join, Side
 from .observer import Observer
+from .opaque import Opaque
 from .outlet import Outlet
 from .reports import Snapshot
 from .saved_state import SavedState

@@ -3,8 +3,8 @@
 import math
 from collections import deque
 
-from ..payload import Parcel
-from ..stamp import Stamp, now
+from ..base.stamp import Stamp, now
+from ..codec.parcel import Parcel
 from .outlet import Outlet
 
 _BYTES_A_SECOND = 20e6

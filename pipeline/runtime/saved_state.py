@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..payload import RECORD_CLASSES, Parcel, describe_dtype, pack, read_dtype, rebuild
-from ..transport.opaque import Opaque
+from ..codec.parcel import RECORD_CLASSES, Parcel, describe_dtype, pack, read_dtype, rebuild
+from .opaque import Opaque
 
 _PIECE = 256 << 10
 _SMALL = 8 << 10

@@ -10,16 +10,16 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
-from ..errors import GraphError
-from ..stamp import now
+from ..base.errors import GraphError
+from ..base.stamp import now
 from .inbox import Inbox
+from .link_service import StandIn
 from .observer import Observer
 from .reactor import Reactor
 from .reports import Failure
 from .runner import Runner
 from .sampler import Sampler
 from .snapshots import Snapshots
-from .stand_in import StandIn
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ import math
 import threading
 from collections.abc import Callable
 
-from ..node import Node
-from ..stamp import now
+from ..base.stamp import now
+from ..model.node import Node
 from .reports import Snapshot
 from .runner import Runner
 

@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
-from ..handlers import OnTimer
-from ..stamp import now
+from ..base.stamp import now
+from ..model.handlers import OnTimer
 from .inbox import Inbox
 from .join import Join
 

@@ -10,12 +10,12 @@ from collections.abc import Callable, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..errors import GraphError
-from ..interlock import Interlock
-from ..metrics import EdgeStats
-from ..plan import Edge, Plan
-from ..stamp import now
+from ..base.errors import GraphError
+from ..base.stamp import now
+from ..model.plan import Edge, Plan
+from ..stats.metrics import EdgeStats
 from .inbox import Inbox
+from .interlock import Interlock
 from .outlet import LocalOutlet, Outlet
 from .replica_runner import make_runner
 from .reports import Failure, Life, News, Report, Share

@@ -10,12 +10,12 @@ import threading
 from collections.abc import Iterable, Set
 from typing import Any, NamedTuple
 
-from ..metrics import EdgeStats
-from ..plan import Edge, Plan
+from ..model.plan import Edge, Plan
 from ..runtime.outlet import Outlet
 from ..runtime.reactor import Reactor
 from ..runtime.reports import Share
 from ..runtime.worker import Orders, Worker
+from ..stats.metrics import EdgeStats
 from .receiver import Receiver
 from .sender import KeepingSender, Sender
 from .wire import Address, Listener, Opener, Wire, dial

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from ray import cloudpickle
 
-from ..labels import find_class
-from ..metrics import EdgeStats
-from ..payload import ReadOnlyMemory, rebuild
+from ..base.stamp import CLOCK, LauncherClock, Stamp
+from ..codec.parcel import ReadOnlyMemory, rebuild
+from ..codec.type_names import find_class
 from ..runtime.inbox import Inbox, Sealed
-from ..stamp import CLOCK, LauncherClock, Stamp
+from ..stats.metrics import EdgeStats
 from .ring import LENDABLE, map_ring, read_arrays
 from .sender import CLASS, END, FILLED, MARK, MESSAGE, READY, RING, TALLY
 from .wire import Opener

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import RanvierError
-from ..payload import Array, Blank, ReadOnlyMemory, describe_dtype, read_dtype
+from ..base.errors import RanvierError
+from ..codec.parcel import Array, Blank, ReadOnlyMemory, describe_dtype, read_dtype
 
 Layout = Sequence[Sequence[Any]]
 LENDABLE = 4

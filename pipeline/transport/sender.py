@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from ray import cloudpickle
 
-from ..labels import label_of
-from ..metrics import EdgeStats
-from ..payload import RECORD_CLASSES, Blank, Parcel
-from ..plan import Edge
-from ..policies import Latest
+from ..base.stamp import LauncherClock, Stamp
+from ..codec.parcel import RECORD_CLASSES, Blank, Parcel
+from ..codec.type_names import label_of
+from ..model.plan import Edge
+from ..model.policies import Latest
 from ..runtime.outlet import Outlet
-from ..stamp import LauncherClock, Stamp
+from ..stats.metrics import EdgeStats
 from .ring import Ring, lay_out, write_arrays
 from .wire import Line, Opener, Wire
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ranvier.pipeline import Input, InputError, Node, Notice, Output, Stamp, every, live, on
-from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.model.parameters import require_positive
 
 from .guard import Guard
 from .log import CommandLog, Outcome, as_text

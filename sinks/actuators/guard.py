@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from ranvier.pipeline import Stamp
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
 
 from .limits import DutyMeter
 from .log import CommandLog, Outcome, Result

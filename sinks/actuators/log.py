@@ -17,8 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError, Stamp
-from ranvier.pipeline.stamp import now
-from ranvier.pipeline.text import CsvWriter, from_cell
+from ranvier.pipeline.base.stamp import now
+from ranvier.pipeline.base.text import CsvWriter, from_cell
 
 from .refusals import PULSE_RUNNING
 

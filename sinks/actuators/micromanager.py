@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError, Stimulus, notice
-from ranvier.pipeline.micromanager import (
+from ranvier.pipeline.base.stamp import now
+from ranvier.pipeline.external.micromanager import (
     Config,
     device_errors,
     require_device,
@@ -23,8 +24,7 @@ from ranvier.pipeline.micromanager import (
     reserved,
     shared_core,
 )
-from ranvier.pipeline.parameters import require_positive
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.model.parameters import require_positive
 
 from .base import Actuator
 from .refusals import CutShort, Refusal

@@ -11,9 +11,9 @@ from dataclasses import KW_ONLY
 from typing import Any, Literal
 
 from ranvier.pipeline import InputError, notice
-from ranvier.pipeline.extras import require_extra
-from ranvier.pipeline.parameters import require_positive
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.extras import require_extra
+from ranvier.pipeline.base.stamp import now
+from ranvier.pipeline.model.parameters import require_positive
 
 from .base import Actuator
 from .log import Outcome

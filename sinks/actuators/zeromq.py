@@ -24,7 +24,7 @@ class ZmqActuator(Actuator):
     allow_remote: bool = False
 
     def __post_init__(self) -> None:
-        from ranvier.pipeline.transport import zeromq
+        from ranvier.pipeline.external import zeromq
 
         super().__post_init__()
         zeromq.check_address(self.address, self.allow_remote)
@@ -32,7 +32,7 @@ class ZmqActuator(Actuator):
     def open_device(self) -> None:
         import zmq
 
-        from ranvier.pipeline.transport import zeromq
+        from ranvier.pipeline.external import zeromq
 
         self._wire = zeromq
         self._subscriptions: set[bytes] = set()

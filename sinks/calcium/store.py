@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity, Cells, InputError
-from ranvier.pipeline.activity import CellsUsed, Clock
-from ranvier.pipeline.frame_clock import SETTLING
+from ranvier.pipeline.payloads.calcium import CellsUsed, Clock
+from ranvier.pipeline.payloads.frame_clock import SETTLING
 
 FORMAT_VERSION = 1
 HEADER = np.dtype(

@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from ranvier.pipeline import Activity, Cells, Input, InputError, Node, on
-from ranvier.pipeline.activity import CellsUsed
-from ranvier.pipeline.archives import UNKNOWN_AGE
-from ranvier.pipeline.frame_clock import FrameClock, choose_rate
-from ranvier.pipeline.parameters import require_positive, shared, whether_realtime
+from ranvier.pipeline.model.file_sources import UNKNOWN_AGE
+from ranvier.pipeline.model.parameters import require_positive, shared, whether_realtime
+from ranvier.pipeline.payloads.calcium import CellsUsed
+from ranvier.pipeline.payloads.frame_clock import FrameClock, choose_rate
 from ranvier.pipeline.recording.syncing import Syncer
 
 from .results import RESULTS, STORE, write_results

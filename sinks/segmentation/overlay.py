@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline.objects import Segmentation
+from ranvier.pipeline import Segmentation
 
 _MOST_PANELS = 6
 _LONGEST_SIDE = 1536

@@ -11,7 +11,7 @@ import numpy as np
 import tifffile
 
 from ranvier.pipeline import Input, InputError, Measurements, Node, Segmentation, on
-from ranvier.pipeline.text import CsvWriter, to_cell
+from ranvier.pipeline.base.text import CsvWriter, to_cell
 
 from .overlay import Overlay
 

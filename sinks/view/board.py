@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ranvier.pipeline import Stamp, Stats
-from ranvier.pipeline.labels import Classes, find_class
-from ranvier.pipeline.payload import rebuild
+from ranvier.pipeline.codec.parcel import rebuild
+from ranvier.pipeline.codec.type_names import Classes, find_class
 
 from . import table
 from .health import Health, Latency, Monitor

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ranvier.pipeline import InputError, Run
-from ranvier.pipeline.parameters import Parameter
+from ranvier.pipeline.model.parameters import Parameter
 
 LONGEST = 2000
 

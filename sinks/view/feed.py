@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ranvier.pipeline import Histogram, Run, Stats, Tap
-from ranvier.pipeline.drawing import as_svg
-from ranvier.pipeline.labels import with_labels
-from ranvier.pipeline.payload import pack
-from ranvier.pipeline.plan import Plan
-from ranvier.pipeline.stamp import Stamp, now
+from ranvier.pipeline import Histogram, Run, Stamp, Stats, Tap
+from ranvier.pipeline.base.stamp import now
+from ranvier.pipeline.codec.parcel import pack
+from ranvier.pipeline.codec.type_names import with_labels
+from ranvier.pipeline.model.drawing import as_svg
+from ranvier.pipeline.model.plan import Plan
 
 from .controls import describe_controls, set_from_text
 from .health import Monitor, deadlines_of

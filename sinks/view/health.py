@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ranvier.pipeline import EdgeStats, Histogram, NodeStats, Queue, Run, Stats
-from ranvier.pipeline.plan import Plan
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
+from ranvier.pipeline.model.plan import Plan
 
 from ..actuators.base import Actuator
 

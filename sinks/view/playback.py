@@ -18,13 +18,13 @@ from ranvier.pipeline import (
     Stamp,
     Stats,
 )
-from ranvier.pipeline.drawing import as_svg
-from ranvier.pipeline.layout import Layout
-from ranvier.pipeline.parameters import Parameter
-from ranvier.pipeline.plan import Edge, Endpoint, Placed, Plan
+from ranvier.pipeline.base.stamp import now
+from ranvier.pipeline.codec.plain import from_plain
+from ranvier.pipeline.model.drawing import as_svg
+from ranvier.pipeline.model.layout import Layout
+from ranvier.pipeline.model.parameters import Parameter
+from ranvier.pipeline.model.plan import Edge, Endpoint, Placed, Plan
 from ranvier.pipeline.recording import Recording
-from ranvier.pipeline.recording.plain import from_plain
-from ranvier.pipeline.stamp import now
 
 from .controls import describe_control
 from .feed import as_sample

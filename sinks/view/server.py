@@ -20,7 +20,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client.exposition import choose_encoder
 
-from ranvier.pipeline.engines.priority import give_way
+from ranvier.pipeline.engines.ray.priority import give_way
 
 from .board import Board, Reader
 from .metrics import Metrics

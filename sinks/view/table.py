@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ranvier.pipeline import EdgeStats
-from ranvier.pipeline.drawing import FEWEST_BUNDLED
+from ranvier.pipeline.model.drawing import FEWEST_BUNDLED
 
 from .health import EdgeHealth, Health, Latency
 

@@ -1,6 +1,6 @@
 """PettingZoo environments as a source, and batched tasks to train on. Needs the `agents` extra."""
 
-from ranvier.pipeline.extras import require_extra
+from ranvier.pipeline.base.extras import require_extra
 
 require_extra("agents", "pettingzoo")
 

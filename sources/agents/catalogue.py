@@ -8,9 +8,9 @@ from typing import Any
 import pettingzoo
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.errors import suggest
-from ranvier.pipeline.parameters import require_positive
-from ranvier.pipeline.worlds import Worlds
+from ranvier.pipeline.base.errors import suggest
+from ranvier.pipeline.model.parameters import require_positive
+from ranvier.pipeline.payloads.worlds import Worlds
 
 from .match import ZooWorlds
 from .task_env import TaskEnv

@@ -8,9 +8,9 @@ from typing import Any
 
 from ranvier.pipeline import Input, InputError, Output, Stamp, every, notice, on
 from ranvier.pipeline.agents import Action, Episode, Observation, Scene
-from ranvier.pipeline.errors import suggest
-from ranvier.pipeline.named_ports import NamedPorts, as_identifier, name_ports
-from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.base.errors import suggest
+from ranvier.pipeline.model.named_ports import NamedPorts, as_identifier, name_ports
+from ranvier.pipeline.model.parameters import require_positive
 
 from ..spaces import at_rest
 from .catalogue import Task, open_env

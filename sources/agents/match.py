@@ -8,7 +8,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError, notice
-from ranvier.pipeline.worlds import LONGEST_EPISODE, Team, Worlds
+from ranvier.pipeline.payloads.worlds import LONGEST_EPISODE, Team, Worlds
 
 MOST_AGENTS = 32
 LARGEST_OBSERVATION = 4096

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.parameters import require_positive
-from ranvier.pipeline.worlds import Team, Worlds
+from ranvier.pipeline.model.parameters import require_positive
+from ranvier.pipeline.payloads.worlds import Team, Worlds
 
 from . import task_kernels as kernels
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ranvier.pipeline import Frame
-from ranvier.pipeline.archives import UNKNOWN_AGE, modified_at
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
+from ranvier.pipeline.model.file_sources import UNKNOWN_AGE, modified_at
 
 from .stack import warn
 from .watch import Watch

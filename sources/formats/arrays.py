@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.errors import suggest
-from ranvier.pipeline.extras import require_extra
+from ranvier.pipeline.base.errors import suggest
+from ranvier.pipeline.base.extras import require_extra
 
 from .axes import ask_for_axes, fit_axes, parse_axes
 from .rates import usual_rate

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from ranvier.pipeline import Frame, InputError
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
 
 from .ages import Ages, Arrival
 from .stack import Image

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Frame, InputError
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
 
 from .detect import open_stack
 from .rates import ENOUGH, correct_rate

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError, Notice, notice
-from ranvier.pipeline.notices import NodeNotices, current_notices
+from ranvier.pipeline.base.notices import NodeNotices, current_notices
 
 MOST_FRAME_BYTES = 2 << 30
 

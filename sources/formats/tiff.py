@@ -18,7 +18,7 @@ import tifffile
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
 
 from .stack import check_frame_size
 from .watch import SETTLING

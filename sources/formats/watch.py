@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
 
 SETTLING = 1.0
 """Seconds after which a page that has not changed is taken to be all that there will be."""

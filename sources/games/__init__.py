@@ -1,10 +1,10 @@
 """Gymnasium environments and Atari games as sources. Needs the `games` extra."""
 
-from ranvier.pipeline.extras import require_extra
+from ranvier.pipeline.base.extras import require_extra
 
 require_extra("games", "gymnasium", "ale_py")
 
-from ranvier.pipeline.learning import Tally  # noqa: E402
+from ranvier.pipeline.payloads.learning import Tally  # noqa: E402
 
 from .atari import AtariGame  # noqa: E402
 from .environment import Environment  # noqa: E402

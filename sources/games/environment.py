@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.pipeline import Frame, Input, InputError, Node, Output, Stamp, every, on
-from ranvier.pipeline.learning import Tally
-from ranvier.pipeline.parameters import require_positive
-from ranvier.pipeline.step import Step
+from ranvier.pipeline import Frame, Input, InputError, Node, Output, Stamp, Step, every, on
+from ranvier.pipeline.model.parameters import require_positive
+from ranvier.pipeline.payloads.learning import Tally
 
 from ..spaces import at_rest
 from .stepper import Recipe, Stepper

@@ -6,8 +6,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector.utils import batch_space
 
-from ranvier.pipeline import Input, InputError, Node, Output, on
-from ranvier.pipeline.step import Step
+from ranvier.pipeline import Input, InputError, Node, Output, Step, on
 
 
 class RandomAgent(Node):

@@ -11,8 +11,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from numpy.typing import NDArray
 
-from ranvier.pipeline import InputError, notice
-from ranvier.pipeline.step import Step
+from ranvier.pipeline import InputError, Step, notice
 
 from .atari import AtariGame
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ranvier.pipeline import Cloud, InputError, Notice, notice
-from ranvier.pipeline.errors import suggest
-from ranvier.pipeline.extras import require_extra
+from ranvier.pipeline.base.errors import suggest
+from ranvier.pipeline.base.extras import require_extra
 
 from .packets import Decoder
 from .scans import from_columns, note_left_out

@@ -7,7 +7,7 @@ import sys
 import time
 from typing import NamedTuple
 
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
 
 _BUFFER_BYTES = 4 << 20
 _SO_TIMESTAMP = {"linux": 29, "darwin": 0x400}.get(sys.platform)  # Python has no name for it

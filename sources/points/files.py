@@ -9,8 +9,8 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from ranvier.pipeline import Cloud, InputError, Notice, Output, every, notice
-from ranvier.pipeline.archives import Archive
-from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.model.file_sources import Archive
+from ranvier.pipeline.model.parameters import require_positive
 
 from ..formats.names import natural_key
 from . import bags, scans

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Cloud, InputError
-from ranvier.pipeline.errors import suggest
-from ranvier.pipeline.extras import require_extra
+from ranvier.pipeline.base.errors import suggest
+from ranvier.pipeline.base.extras import require_extra
 
 PACKET_BYTES = 1206
 LONGEST_TURN = 0.25  # seconds; the slowest setting, 300 rpm, takes 0.2

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Cloud, notice
-from ranvier.pipeline.extras import require_extra
+from ranvier.pipeline.base.extras import require_extra
 
 MAX_POINTS = 50_000_000
 _LAS_FIELDS = "intensity", "classification", "return_number", "number_of_returns"

@@ -5,8 +5,8 @@ import os
 import time
 
 from ranvier.pipeline import Cloud, InputError, Node, Output, every, notice
-from ranvier.pipeline.parameters import require_positive
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
+from ranvier.pipeline.model.parameters import require_positive
 
 from ..backlog import CatchUp
 from ..clock import SenderClock

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from ranvier.pipeline import Frame, Input, Node, Output, Stimulus, every, on
-from ranvier.pipeline.parameters import require_positive, shared
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
+from ranvier.pipeline.model.parameters import require_positive, shared
 
 from .tissue import TissueState, VirtualTissue, check_extras
 

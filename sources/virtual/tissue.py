@@ -10,7 +10,7 @@ import scipy  # which loads its parts on first use
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.parameters import require_positive
+from ranvier.pipeline.model.parameters import require_positive
 
 from .anatomy import Array, draw_bends, draw_cell, draw_dendrite, scatter
 

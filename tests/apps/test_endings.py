@@ -29,7 +29,7 @@ from ranvier.apps.shell.progress import milliseconds
 from ranvier.apps.shell.raw_data import DiskWatch
 from ranvier.apps.shell.session import Session
 from ranvier.pipeline import Histogram, InputError, Notice
-from ranvier.pipeline.crew import Crew
+from ranvier.pipeline.control.process_group import Crew
 from ranvier.pipeline.recording import Recording
 from ranvier.sinks.actuators.log import read_log
 from ranvier.sources.virtual.tissue import VirtualTissue

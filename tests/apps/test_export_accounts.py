@@ -32,8 +32,8 @@ from ranvier.pipeline import (
     notice,
     on,
 )
-from ranvier.pipeline.activity import CellsUsed
-from ranvier.pipeline.archives import UNKNOWN_AGE
+from ranvier.pipeline.model.file_sources import UNKNOWN_AGE
+from ranvier.pipeline.payloads.calcium import CellsUsed
 from ranvier.pipeline.recording import journal
 from ranvier.sinks import Actuator, CalciumResults
 from ranvier.sinks.actuators.log import CommandLog, Outcome

@@ -26,8 +26,7 @@ from ranvier.operators.segmentation import (
     match_objects,
     measure_objects,
 )
-from ranvier.pipeline import Frame, InputError, Notice
-from ranvier.pipeline.objects import Measurements, Segmentation
+from ranvier.pipeline import Frame, InputError, Measurements, Notice, Segmentation
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sinks import SegmentationResults
 from ranvier.sinks.segmentation.overlay import Overlay

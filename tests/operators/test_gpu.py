@@ -9,7 +9,7 @@ from numba import cuda
 from ranvier.operators.cuda import cuda_kernel
 from ranvier.operators.gpu import choose_device
 from ranvier.pipeline import InputError
-from ranvier.pipeline.extras import MissingExtra
+from ranvier.pipeline.base.extras import MissingExtra
 
 MODULES = [
     "ranvier." + ".".join(path.relative_to(ROOT).with_suffix("").parts)

@@ -9,7 +9,7 @@ import zmq
 from graph_kit import PATIENCE
 
 from ranvier.pipeline import Graph, GraphError, InputError, Items, launch
-from ranvier.pipeline.engines.embedded_ray import _knock
+from ranvier.pipeline.engines.ray.embedded import _knock
 from ranvier.pipeline.transport import remote
 
 

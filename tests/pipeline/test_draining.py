@@ -15,12 +15,11 @@ from ranvier.pipeline import (
     NodeError,
     Queue,
     RanvierError,
-    draining,
     every,
     launch,
     on,
-    supervisor,
 )
+from ranvier.pipeline.control import draining, supervisor
 
 
 @pytest.fixture

@@ -22,8 +22,8 @@ from ranvier.pipeline import (
     launch,
     on,
 )
+from ranvier.pipeline.runtime.link_service import StandIn
 from ranvier.pipeline.runtime.runner import LONG_HANDLER, Runner
-from ranvier.pipeline.runtime.stand_in import StandIn
 
 
 def test_a_queue_loses_nothing_from_the_first_message_on(engine):

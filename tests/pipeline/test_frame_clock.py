@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ranvier.pipeline import Notice, Stamp
-from ranvier.pipeline.frame_clock import FrameClock
+from ranvier.pipeline.payloads.frame_clock import FrameClock
 
 
 def times(own=None, stamps=None, indices=None, fps=10, own_fps=None):

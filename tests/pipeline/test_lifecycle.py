@@ -26,8 +26,8 @@ from ranvier.pipeline import (
     launch,
     live,
     on,
-    supervisor,
 )
+from ranvier.pipeline.control import supervisor
 
 
 class Diarist(Relay):

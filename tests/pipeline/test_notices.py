@@ -6,10 +6,10 @@ import pytest
 from graph_kit import PATIENCE, Count, Relay, until
 
 from ranvier.pipeline import Graph, NodeError, Notice, launch, notice
-from ranvier.pipeline.notices import MOST_NOTICES
-from ranvier.pipeline.stored_stats import stats_from_plain, stats_to_plain
+from ranvier.pipeline.base.notices import MOST_NOTICES
+from ranvier.pipeline.base.text import from_cell, printable, to_cell
+from ranvier.pipeline.stats.stored import stats_from_plain, stats_to_plain
 from ranvier.pipeline.testing import drive
-from ranvier.pipeline.text import from_cell, printable, to_cell
 
 
 class Guesser(Relay):

@@ -24,7 +24,7 @@ from ranvier.pipeline import (
     every,
     on,
 )
-from ranvier.pipeline.payload import hand_over, pack
+from ranvier.pipeline.codec.parcel import hand_over, pack
 from ranvier.pipeline.transport import ring
 
 

@@ -37,8 +37,8 @@ from ranvier.pipeline import (
     live,
     on,
 )
+from ranvier.pipeline.codec.plain import from_plain, to_plain
 from ranvier.pipeline.recording import Recording, replay
-from ranvier.pipeline.recording.plain import from_plain, to_plain
 
 
 def picture(index):

@@ -30,7 +30,7 @@ from ranvier.pipeline import (
     live,
     on,
 )
-from ranvier.pipeline.payload import pack
+from ranvier.pipeline.codec.parcel import pack
 from ranvier.pipeline.recording import replay
 from ranvier.pipeline.runtime import snapshots, worker
 from ranvier.pipeline.runtime.saved_state import SavedState
@@ -202,7 +202,7 @@ def test_nobody_waits_for_ever_for_a_restarted_learners_answer(engine, how, tmp_
 
 
 def test_an_edge_that_breaks_between_two_living_processes_restarts_one(monkeypatch):
-    monkeypatch.setattr("ranvier.pipeline.supervisor._BROKEN_EDGE_PATIENCE", 0.2)
+    monkeypatch.setattr("ranvier.pipeline.control.supervisor._BROKEN_EDGE_PATIENCE", 0.2)
 
     class Cutter(Relay):
         def relay(self, message):
@@ -276,7 +276,7 @@ def test_a_hung_handler_is_reported_while_the_run_goes_and_its_neighbour_goes_sa
     monkeypatch, recwarn, tmp_path
 ):
     monkeypatch.setattr(worker, "HUNG_AFTER", 0.1)
-    monkeypatch.setattr("ranvier.pipeline.supervisor._ABORT_TIMEOUT", 0.1)
+    monkeypatch.setattr("ranvier.pipeline.control.supervisor._ABORT_TIMEOUT", 0.1)
     is_safe = threading.Event()
 
     class Laser(Actuator):

@@ -6,7 +6,7 @@ from ranvier.apps.calcium import add_calcium
 from ranvier.apps.graph_files import read_graph
 from ranvier.operators.calcium import ExtractActivity, LearnCells, Trigger
 from ranvier.pipeline import Graph, GraphError, Input, Map, Node, Output, on
-from ranvier.pipeline.parameters import shared
+from ranvier.pipeline.model.parameters import shared
 from ranvier.sources import Movie, VirtualMicroscope
 
 

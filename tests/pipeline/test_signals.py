@@ -18,7 +18,8 @@ import zmq
 from graph_kit import PATIENCE, Count, until
 from rig_scene import DEADLINE, LONG_PULSE, PLAIN, PULSE, STALL
 
-from ranvier.pipeline import Graph, launch, signals
+from ranvier.pipeline import Graph, launch
+from ranvier.pipeline.runtime import signals
 from ranvier.sinks.actuators.log import read_log
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs job control and /proc")

@@ -10,10 +10,10 @@ from conftest import ROOT
 
 from ranvier.operators.calcium import Footprints, Learner, OnlineNMF, Register
 from ranvier.pipeline import Frame, Graph, Items, Node, Stimulus, launch
-from ranvier.pipeline.labels import find_class, label_of, look_up, name_of
-from ranvier.pipeline.payload import RECORD
+from ranvier.pipeline.codec.parcel import RECORD
+from ranvier.pipeline.codec.plain import from_plain
+from ranvier.pipeline.codec.type_names import find_class, label_of, look_up, name_of
 from ranvier.pipeline.recording import Recording, events, version1
-from ranvier.pipeline.recording.plain import from_plain
 from ranvier.sources import Movie
 
 

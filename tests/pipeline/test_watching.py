@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from graph_kit import PATIENCE, Count, Relay
 
-from ranvier.pipeline import Graph, Latest, Map, Stamp, launch
-from ranvier.pipeline.drawing import lay_out
-from ranvier.pipeline.payload import pack
-from ranvier.pipeline.plan import Edge, Endpoint, Plan
+from ranvier.pipeline import Graph, Latest, Map, Stamp, Tap, launch
+from ranvier.pipeline.codec.parcel import pack
+from ranvier.pipeline.model.drawing import lay_out
+from ranvier.pipeline.model.plan import Edge, Endpoint, Plan
 from ranvier.pipeline.runtime import sampler
-from ranvier.pipeline.tap import Tap, TapOutlet
+from ranvier.pipeline.runtime.tap import TapOutlet
 
 
 def sample(monkeypatch, values, size=1, is_retained=False):

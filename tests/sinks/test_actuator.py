@@ -25,9 +25,9 @@ from ranvier.pipeline import (
     Stimulus,
     launch,
 )
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
+from ranvier.pipeline.base.text import from_cell
 from ranvier.pipeline.testing import check_node, drive
-from ranvier.pipeline.text import from_cell
 from ranvier.sinks import Actuator, SerialTtl
 from ranvier.sinks.actuators import serial_ttl
 from ranvier.sinks.actuators.limits import DutyMeter

@@ -14,7 +14,7 @@ import pytest
 from graph_kit import PATIENCE, Count, Relay, until
 
 from ranvier.pipeline import Graph, InputError, Map, NodeError, Notice, Stamp, launch
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
 from ranvier.pipeline.testing import drive
 from ranvier.sinks import Actuator, Refusal
 from ranvier.sinks.actuators import base, guard

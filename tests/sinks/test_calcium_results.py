@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from ranvier.pipeline import Activity, Cells, InputError, Stamp
-from ranvier.pipeline.activity import CellsUsed
+from ranvier.pipeline.payloads.calcium import CellsUsed
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sinks import CalciumResults, read_results
 from ranvier.sinks.calcium.store import Store

@@ -12,7 +12,7 @@ import pytest
 from graph_kit import PATIENCE, Relay, balanced, until
 
 from ranvier.pipeline import Graph, InputError, Notice, Queue, Stimulus, launch
-from ranvier.pipeline.micromanager import shared_core
+from ranvier.pipeline.external.micromanager import shared_core
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sinks import MicroManagerDac, MicroManagerGalvo, MicroManagerShutter, MicroManagerStage
 from ranvier.sinks.actuators.log import read_log

@@ -19,14 +19,14 @@ from ranvier.pipeline import (
     NodeError,
     Notice,
     Output,
+    Segmentation,
+    Step,
     every,
     launch,
     live,
 )
 from ranvier.pipeline.agents import Action, Scene
-from ranvier.pipeline.learning import GameState, Progress
-from ranvier.pipeline.objects import Segmentation
-from ranvier.pipeline.step import Step
+from ranvier.pipeline.payloads.learning import GameState, Progress
 from ranvier.sinks import View
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")

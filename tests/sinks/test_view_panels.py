@@ -6,10 +6,9 @@ from view_kit import activity, cells
 
 from ranvier.apps.calcium import add_calcium
 from ranvier.operators.calcium import Trigger
-from ranvier.pipeline import Frame, Graph, Stamp, Stimulus
+from ranvier.pipeline import Frame, Graph, Stamp, Step, Stimulus
 from ranvier.pipeline.agents import Action
-from ranvier.pipeline.learning import GameState
-from ranvier.pipeline.step import Step
+from ranvier.pipeline.payloads.learning import GameState
 from ranvier.sinks.view.panels.base import Wish
 from ranvier.sinks.view.panels.choice import choose_panels
 from ranvier.sinks.view.panels.curves import Curve

@@ -5,7 +5,7 @@ import pytest
 from view_kit import activity, decode
 
 from ranvier.pipeline import Frame, Stamp
-from ranvier.pipeline.learning import PolicyProgress
+from ranvier.pipeline.payloads.learning import PolicyProgress
 from ranvier.sinks.view.board import Board, Reader
 from ranvier.sinks.view.panels.base import Wish
 from ranvier.sinks.view.panels.curves import CurvesPanel

@@ -14,7 +14,7 @@ import zmq
 from graph_kit import PATIENCE, Relay, balanced, until
 
 from ranvier.pipeline import Frame, Graph, InputError, Notice, Stamp, Stimulus, launch
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sinks import ZmqActuator, ZmqSink
 from ranvier.sources import ZmqSource

@@ -11,8 +11,8 @@ from graph_kit import until
 from movie_kit import append_ndtiff, image, stack, write_image_stack, write_pages
 
 from ranvier.pipeline import Graph, Latest, Map, launch
-from ranvier.pipeline.archives import UNKNOWN_AGE
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
+from ranvier.pipeline.model.file_sources import UNKNOWN_AGE
 from ranvier.pipeline.testing import drive
 from ranvier.sinks import Actuator
 from ranvier.sources import Movie, MovieWarning, Pictures, movie

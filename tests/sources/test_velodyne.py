@@ -7,7 +7,7 @@ import pytest
 from points_kit import free_port, vlp16_packets
 
 from ranvier.pipeline import InputError, Notice
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sources import Velodyne, read_clouds
 from ranvier.sources.points import bags, datagrams

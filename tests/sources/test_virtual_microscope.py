@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ranvier.pipeline import InputError, Stimulus
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sources import VirtualMicroscope, VirtualTissue
 

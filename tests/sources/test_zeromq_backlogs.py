@@ -13,7 +13,7 @@ import zmq
 from graph_kit import PATIENCE, balanced, until
 
 from ranvier.pipeline import Frame, Graph, Input, Node, Stamp, launch, on
-from ranvier.pipeline.stamp import now
+from ranvier.pipeline.base.stamp import now
 from ranvier.pipeline.testing import drive
 from ranvier.sinks import ZmqSink
 from ranvier.sources import ZmqSource, backlog, clock

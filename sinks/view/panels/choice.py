@@ -5,12 +5,26 @@ import typing
 from collections.abc import Iterator
 from typing import Any
 
-from ranvier.pipeline import Activity, Boxes, Cells, Cloud, Frame, Stimulus, Tracks
+from ranvier.pipeline import (
+    Activity,
+    Boxes,
+    Cells,
+    Cloud,
+    Frame,
+    Segmentation,
+    Step,
+    Stimulus,
+    Tracks,
+)
 from ranvier.pipeline.agents import Action, Episode, Message, Observation, Scene
-from ranvier.pipeline.learning import GameState, PolicyProgress, Progress, Tally, TeamProgress
-from ranvier.pipeline.objects import Segmentation
-from ranvier.pipeline.plan import Endpoint, Plan
-from ranvier.pipeline.step import Step
+from ranvier.pipeline.model.plan import Endpoint, Plan
+from ranvier.pipeline.payloads.learning import (
+    GameState,
+    PolicyProgress,
+    Progress,
+    Tally,
+    TeamProgress,
+)
 
 from ...actuators.log import Outcome
 from .base import Panel

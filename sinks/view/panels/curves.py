@@ -7,7 +7,13 @@ import numpy as np
 
 from ranvier.pipeline import Stamp
 from ranvier.pipeline.agents import Episode
-from ranvier.pipeline.learning import GameState, PolicyProgress, Progress, Tally, TeamProgress
+from ranvier.pipeline.payloads.learning import (
+    GameState,
+    PolicyProgress,
+    Progress,
+    Tally,
+    TeamProgress,
+)
 
 from .base import Drawn, Panel, Wish
 

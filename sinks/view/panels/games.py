@@ -4,9 +4,8 @@ from collections import deque
 
 import numpy as np
 
-from ranvier.pipeline import Frame, Stamp
-from ranvier.pipeline.learning import GameState, Tally
-from ranvier.pipeline.step import Step
+from ranvier.pipeline import Frame, Stamp, Step
+from ranvier.pipeline.payloads.learning import GameState, Tally
 
 from .base import Drawn, Panel, Wish
 from .pictures import encode, is_picture

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline import Activity, Cells, Frame, Stamp
-from ranvier.pipeline.objects import Segmentation
+from ranvier.pipeline import Activity, Cells, Frame, Segmentation, Stamp
 
 from ...calcium.outlines import LEVEL, outline
 from .base import Drawn, Panel, Wish

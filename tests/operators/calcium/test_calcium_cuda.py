@@ -17,7 +17,7 @@ from ranvier.operators.calcium import ActivityExtractor, ExtractActivity
 from ranvier.operators.calcium.passes import Passes
 from ranvier.operators.calcium.template import tiles
 from ranvier.pipeline import Frame
-from ranvier.pipeline.payload import pack
+from ranvier.pipeline.codec.parcel import pack
 from ranvier.pipeline.testing import drive
 
 SHAPE = 17, 22

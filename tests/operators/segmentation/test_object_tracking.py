@@ -11,8 +11,7 @@ from ranvier.operators.segmentation import (
     measure_objects,
 )
 from ranvier.operators.segmentation.measuring import _FURTHER
-from ranvier.pipeline import Frame, InputError
-from ranvier.pipeline.objects import Segmentation
+from ranvier.pipeline import Frame, InputError, Segmentation
 from ranvier.pipeline.testing import check_node, drive
 
 SHAPE = 160, 200

@@ -1,0 +1,1 @@
+"""Values to trees and arrays and back, and the stored names of their types."""

@@ -1,0 +1,266 @@
+"""Launching a graph, and steering it while it runs."""
+
+import atexit
+import contextlib
+import os
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import TracebackType
+from typing import Any, Literal, Self, TypeVar
+
+from ..base.errors import GraphError, suggest
+from ..base.notices import Notice
+from ..base.stamp import now
+from ..engines.handle import Engine, InlineEngine
+from ..model.graph import Graph
+from ..model.plan import Endpoint, Plan
+from ..model.policies import Latest
+from ..model.ports import Output
+from ..model.replicas import copies_of
+from ..runtime import signals
+from ..runtime.tap import Tap
+from ..stats.metrics import Stats
+from .draining import is_device
+from .process_group import Crew
+from .supervisor import Supervisor
+
+T = TypeVar("T")
+_INTERRUPTIBLE_WAIT = 0.2  # on Windows, Ctrl-C does not end a wait on a lock
+_NO_HANDLERS = (
+    "launch() was not called on the main thread, and only that can handle signals. So SIGTERM, a "
+    "closed terminal and Ctrl-Z will not make the devices safe first."
+)
+before_start: ContextVar[Callable[[], object]] = ContextVar("before_start", default=lambda: None)
+"""Called just before the sources start. From then on, a command must get the `Run` to account."""
+
+
+class GraphFound(BaseException):
+    """Raised by `launch` in place of launching, while a replay looks for a script's graph."""
+
+    is_wanted = False
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+
+def launch(
+    graph: Graph,
+    *,
+    engine: Literal["ray", "inline"] = "ray",
+    address: str | None = None,
+    record: str | os.PathLike[str] | None = None,
+) -> "Run":
+    """Check the graph, run every `setup()`, then start the sources.
+
+    "ray" gives each process an actor, on the Ray that the caller has started or else on an
+    embedded one that touches loopback only. "inline" runs every node on one thread of this process.
+    `address` is the HOST:PORT of a Ray cluster to run on, of which this machine must be part.
+    `record` names a folder that is to keep the run for `ranvier replay`.
+
+    Raises GraphError for a faulty graph and NodeError for a failed `setup()`. Either way, and on
+    Ctrl-C, nothing is left running.
+    """
+    if engine not in ("ray", "inline"):
+        raise GraphError(f"there is no engine '{engine}'. {suggest(engine, ['ray', 'inline'])}")
+    if GraphFound.is_wanted:
+        raise GraphFound(graph)
+    plan = graph._plan()
+    if engine == "ray":
+        from ..engines.ray.engine import RayEngine
+
+        hosts: Engine = RayEngine(plan, address)
+    elif address is None:
+        hosts = InlineEngine(plan)
+    else:
+        raise GraphError("the inline engine runs in this process, so it takes no address")
+    recorder = None
+    if record is not None:
+        from ..recording.recorder import Recorder
+
+        recorder = Recorder(record, plan, engine)
+    crew = Crew(plan, hosts, recorder.folder if recorder else None)
+    relay = _SignalRelay(crew)
+    try:
+        is_handled = signals.subscribe(relay)
+        taps = {source: Tap[Any](size, 0, room) for source, (size, room) in graph._taps.items()}
+        crew.launch(taps)
+        before_start.get()()
+        crew.start()
+        supervisor = Supervisor(plan, crew, recorder)
+        relay.pass_to(supervisor)
+        if not is_handled and any(is_device(placed.node) for placed in plan.nodes.values()):
+            supervisor.note(Notice(_NO_HANDLERS))
+        return Run(graph, plan, taps, supervisor, relay)
+    except BaseException:
+        try:
+            crew.close()
+        finally:
+            signals.unsubscribe(relay)
+        if recorder:
+            recorder.discard_if_empty()
+        raise
+
+
+class _SignalRelay:
+    """Passes the launching process's signals to a run, which may still be starting."""
+
+    def __init__(self, crew: Crew) -> None:
+        self.hold, self.release = crew.hold, crew.release
+        self.signal_name: str | None = None
+        self._supervisor: Supervisor | None = None
+
+    def pass_to(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        if self.signal_name:
+            supervisor.stop()
+
+    def end(self, signal_name: str) -> None:
+        self.signal_name = signal_name
+        if self._supervisor:
+            self._supervisor.stop()
+
+
+class Run:
+    """A running graph. Leaving its `with` block stops it."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        plan: Plan,
+        taps: dict[Endpoint, Tap[Any]],
+        supervisor: Supervisor,
+        relay: _SignalRelay,
+    ) -> None:
+        self._graph = graph
+        self._plan = plan
+        self._taps = taps
+        self._supervisor = supervisor
+        self._relay = relay
+        self._has_reported = False
+        self._began = now()
+        _unreported.add(self)
+        # Registered anew, so that it runs before the exit hook of a Ray imported since.
+        atexit.unregister(_stop_at_exit)
+        atexit.register(_stop_at_exit)
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Return when every node has ended.
+
+        Raises NodeError if one failed, and TimeoutError, which leaves the run going. Ctrl-C,
+        SIGTERM and a closed terminal stop the run, and then raise KeyboardInterrupt.
+        """
+        try:
+            ended = self._await_end(timeout)
+        except KeyboardInterrupt:
+            self._supervisor.interrupt("interrupted")
+            self._end(None)
+            raise
+        if not ended:
+            raise TimeoutError(f"the run is still going after {timeout} s")
+        self._report()
+
+    def stop(self, timeout: float | None = None) -> None:
+        """End the sources, and wait for the rest for as long as it makes progress.
+
+        With `timeout`, drop what is left after that many seconds instead. Raises NodeError if it
+        had to cut a stuck node short, and for a failure that `wait` has not raised.
+        """
+        self._end(timeout)
+        if not self._has_reported:
+            self._report()
+
+    def set(self, name: str, /, **parameters: Any) -> None:
+        """Change live parameters between two handlers, and return once they have changed.
+
+        Raises InputError for a value that the node refuses, and then changes none of them.
+        """
+        if name not in self._graph._nodes:
+            raise GraphError(f"there is no node '{name}'. {suggest(name, self._graph._nodes)}")
+        for copy in copies_of(name, self._plan.nodes):
+            self._supervisor.set(copy, parameters)
+
+    def tap(self, output: Output[T], size: int = 64) -> Tap[T]:
+        """Watch an output from now on, keeping the newest `size` unread messages.
+
+        For an output named in `Graph.tap`, it is that tap, which keeps every message.
+        """
+        source = self._graph._endpoint(output, Output)
+        if source in self._taps:
+            return self._taps[source]
+        tap = Tap[T](Latest(size).size)
+        self._supervisor.tap(source, tap)
+        return tap
+
+    def stats(self) -> Stats:
+        """Each edge's counts and each node's times, so far or, after the end, in all."""
+        return self._supervisor.stats()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if isinstance(error, KeyboardInterrupt) and not self._supervisor.ended.is_set():
+            self._supervisor.interrupt("interrupted")
+        self.stop()
+
+    def _sample(self, source: Endpoint, size: int, interval: float) -> Tap[Any]:
+        """A tap of its own that gets the newest `size` messages, at most once an interval."""
+        tap = Tap[Any](size, interval)
+        self._supervisor.tap(source, tap)
+        return tap
+
+    def _add_notice(self, raised: Notice) -> None:
+        """For what a command knows of the run, so that it goes the way of the nodes' notices."""
+        self._supervisor.note(raised)
+
+    def _live_parameters(self, name: str) -> dict[str, Any]:
+        node = self._graph._nodes[name].node
+        first = {key: getattr(node, key) for key, p in node._layout.parameters.items() if p.is_live}
+        return first | self._supervisor.changes(copies_of(name, self._plan.nodes)[0])
+
+    def _await_end(self, timeout: float | None) -> bool:
+        deadline = now() + (float("inf") if timeout is None else timeout)
+        while not self._supervisor.ended.wait(min(deadline - now(), _INTERRUPTIBLE_WAIT)):
+            if now() >= deadline:
+                return False
+        return True
+
+    def _end(self, timeout: float | None) -> None:
+        self._supervisor.stop(timeout)
+        try:
+            self._await_end(None)
+        except KeyboardInterrupt as interrupt:
+            if isinstance(interrupt, signals.Terminated):  # which asks for no more than a stop
+                self._end(timeout)
+            else:
+                self._supervisor.cut_short()
+            raise
+        signals.unsubscribe(self._relay)  # also where KeyboardInterrupt takes the report's place
+
+    def _report(self) -> None:
+        supervisor = self._supervisor
+        signals.unsubscribe(self._relay)
+        is_news = not (self._has_reported or self._relay.signal_name)
+        self._has_reported = True
+        _unreported.discard(self)
+        if supervisor.failures:
+            first, *later = sorted(supervisor.failures, key=lambda failure: failure.time)
+            error = first.as_error()
+            for failure in later:
+                error.add_note(f"Afterwards, '{failure.node}' failed too: {failure.reason}")
+            raise error
+        if supervisor.escalated:
+            raise supervisor.escalated[0]
+        if is_news and supervisor.signal_name:  # it went to a worker
+            raise signals.Terminated(supervisor.signal_name)
+
+
+_unreported: set[Run] = set()
+
+
+def _stop_at_exit() -> None:
+    with contextlib.ExitStack() as stack:
+        for run in list(_unreported):
+            stack.callback(run.stop)

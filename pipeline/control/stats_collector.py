@@ -1,0 +1,102 @@
+"""A run's books, put together from the reports of processes that may have died since."""
+
+import threading
+from collections import Counter, defaultdict
+
+from ..base.notices import Notice
+from ..base.stamp import now
+from ..model.plan import Plan
+from ..runtime.reports import Report, Share
+from ..stats.metrics import EdgeStats, Fault, NodeStats, Stats
+
+_LOSSES = {"overrun", "stopped", "lost"}
+
+
+class Ledger:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._shares: defaultdict[Share, EdgeStats] = defaultdict(EdgeStats)
+        self._reports: dict[int, Report] = {}
+        self._faults: dict[str, list[Fault]] = {name: [] for name in plan.nodes}
+        self._notices: dict[tuple[str, str], Notice] = {}
+        self._announced = 0
+        self._lock = threading.Lock()
+
+    def file(self, report: Report) -> None:
+        with self._lock:
+            for share, counts in report.shares.items():
+                # Counts only grow, so of their owner and its witnesses the highest is the latest.
+                known = self._shares[share]
+                known.sent = max(known.sent, counts.sent)
+                known.delivered = max(known.delivered, counts.delivered)
+                known.reasons |= counts.reasons
+            earlier = self._reports.get(report.process)
+            if earlier is None or earlier.time <= report.time:
+                self._reports[report.process] = report
+        for raised in report.notices:
+            self.note(raised)
+
+    def note(self, raised: Notice) -> None:
+        """A node that has been restarted says some things again, and they count once."""
+        with self._lock:
+            self._notices.setdefault((raised.node, raised.text), raised)
+
+    def note_losses(self, has_lost_a_process: bool) -> None:
+        """At the end, tell of drops that no edge's policy asked for."""
+        edges = self.stats(True, has_lost_a_process).edges
+        for edge in self._plan.edges:
+            counts = edges[edge.name]
+            lost = [f"{n} as {why}" for why, n in counts.reasons.items() if why in _LOSSES]
+            if lost and not edge.feedback:
+                text = f"{edge.name} dropped some of its {counts.sent} messages: {', '.join(lost)}."
+                self.note(Notice(text))
+
+    def new_notices(self) -> list[Notice]:
+        """Those that this has not given before."""
+        with self._lock:
+            new = [*self._notices.values()][self._announced :]
+            self._announced += len(new)
+        return new
+
+    def last_report(self, process: int) -> Report | None:
+        return self._reports.get(process)
+
+    def note_fault(self, node: str, reason: str) -> None:
+        with self._lock:
+            self._faults[node].append(Fault(now(), reason))
+
+    def note_recovery(self, node: str) -> None:
+        with self._lock:
+            self._faults[node] = [
+                fault._replace(recovery=now() - fault.time) if fault.recovery is None else fault
+                for fault in self._faults[node]
+            ]
+
+    def stats(self, has_ended: bool, has_lost_a_process: bool) -> Stats:
+        nodes = {name: NodeStats() for name in self._plan.nodes}
+        edges = {edge.name: EdgeStats() for edge in self._plan.edges}
+        unanswered = Counter[str]()
+        with self._lock:
+            notices = [*self._notices.values()]
+            for share, counts in self._shares.items():
+                edges[share.edge] += counts
+            for _, report in sorted(self._reports.items()):
+                unanswered.update(report.unanswered)
+                for name, part in report.nodes.items():
+                    busy, latency = nodes[name].busy + part.busy, nodes[name].latency + part.latency
+                    nodes[name] = NodeStats(part.state, busy, latency)
+            for name, faults in self._faults.items():
+                nodes[name].faults = [*faults]
+                if faults and faults[-1].recovery is None and nodes[name].state == "running":
+                    nodes[name].state = "restarting"
+        for name, counts in edges.items():
+            # Reports are not made at one instant.
+            if not has_ended or has_lost_a_process:
+                counts.sent = max(counts.sent, counts.delivered + counts.dropped)
+            if has_lost_a_process:
+                lost = counts.waiting if has_ended else min(counts.waiting, unanswered[name])
+                counts.reasons += Counter(lost=lost)
+        if has_ended and has_lost_a_process:
+            for node in nodes.values():
+                node.state = "ended" if node.state == "ended" else "failed"
+        return Stats(edges, nodes, notices)

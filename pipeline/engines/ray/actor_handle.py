@@ -1,0 +1,149 @@
+"""The launching process's hold on one Ray actor."""
+
+import concurrent.futures
+import contextlib
+import functools
+import math
+import threading
+from concurrent.futures import Future, InvalidStateError
+from typing import Any
+
+import ray
+
+from ...base.errors import NodeError
+from ...model.plan import Edge, Plan
+from ...runtime.inbox import Inbox
+from ...runtime.reactor import Reactor
+from ...runtime.tap import Tap
+from ...transport.linked_worker import CONNECT_TIMEOUT, Network, opener, reach
+from ...transport.receiver import Receiver
+from ...transport.sender import OVERFULL
+from ..handle import CLOSE_TIMEOUT, in_thread
+from .actor import Actor
+from .launcher_link import LAUNCHER_PATIENCE, LauncherEnd
+from .memory_file import Parked
+from .placement import Machine
+
+_CONCURRENT_CALLS = 32
+_LAUNCHER = 0
+"""Its number as a process. Workers count from 1."""
+_TAP_POLL, _TAP_PATIENCE = 1.0, 30.0
+_RemoteActor = functools.cache(lambda: ray.remote(Actor))
+
+
+class ActorHandle:
+    def __init__(
+        self, plan: Plan, process: int, machine: Machine, network: Network | None, *load: Any
+    ) -> None:
+        self.plan = plan
+        self.process = process
+        self.host = None if machine.is_here else machine.id
+        self._far = None if machine.is_here else network
+        self._tap_readers: list[Future[None]] = []
+        self._pending: set[Future[Any]] = set()
+        self._lifeline: LauncherEnd | None = None
+        self._is_gone = threading.Event()
+        self._loaded: Future[Any] = Future()
+        self._actor: Any = (
+            _RemoteActor()
+            .options(
+                num_cpus=0,  # Ray would hold them for life and make further actors wait
+                num_gpus=plan.placement.gpus or None,
+                max_concurrency=_CONCURRENT_CALLS,
+                label_selector={"ray.io/node-id": machine.id},
+                lifetime="detached",
+            )
+            .remote(self._far)
+        )
+        in_thread("lifeline", self._hold, (*load, network))
+
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        return self._track(Future(), self._actor.call, method, *arguments)
+
+    def await_loading(self) -> None:
+        if error := self._loaded.exception():
+            cause = getattr(error, "cause", error)
+            reason = f"its process did not start: {str(cause).strip() or type(cause).__name__}"
+            raise NodeError(", ".join(self.plan.nodes), reason, str(error))
+
+    def tap(self, edge: Edge, tap: Tap[Any]) -> None:
+        number = self.call("add_tap", edge).result()
+        asked = self.call("offer", number, _LAUNCHER) if self._far else self.call("address")
+        sock = reach(asked.result(), number, _LAUNCHER, self._far)
+        self._tap_readers.append(in_thread("tap", self._read_tap, edge, sock, tap))
+        if not edge.interval:  # a viewer may miss the start, and must not wait for a long handler
+            self.call("await_links", {number: _LAUNCHER}, CONNECT_TIMEOUT).result()
+
+    def fence(self) -> None:
+        if self._lifeline:
+            self._lifeline.dismiss()
+            self._is_gone.wait(2 * LAUNCHER_PATIENCE)
+        self._kill()
+
+    def close(self) -> None:
+        if self._loaded.done():
+            concurrent.futures.wait(self._tap_readers, CLOSE_TIMEOUT)
+            concurrent.futures.wait([self.call("close", CLOSE_TIMEOUT)], 2 * CLOSE_TIMEOUT)
+        self._kill()
+        concurrent.futures.wait(self._tap_readers, _TAP_PATIENCE)  # for what is in their sockets
+
+    def _kill(self) -> None:
+        if ray.is_initialized():  # or it has died with its Ray, and this would start another
+            ray.kill(self._actor)
+
+    def _hold(self, load: tuple[Any, ...]) -> None:
+        try:
+            place = self._actor.lifeline.remote().future().result(CONNECT_TIMEOUT)
+            self._lifeline = LauncherEnd(place, self._far)
+            self._track(self._loaded, self._actor.load, *load)
+            self._lifeline.hold()
+        except Exception as error:
+            _settle(self._loaded, error)
+        finally:
+            # Ray can take a minute to notice a host that is cut off.
+            self._is_gone.set()
+            for future in self._pending.copy():
+                _settle(future, ConnectionError("the process no longer answers"))
+
+    def _track(self, future: Future[Any], method: Any, *arguments: Any) -> Future[Any]:
+        self._pending.add(future)
+        future.add_done_callback(self._pending.discard)
+        if self._is_gone.is_set() or not ray.is_initialized():
+            _settle(future, ConnectionError("the process no longer answers"))
+        else:
+            answer = method.remote(*arguments).future()
+            answer.add_done_callback(functools.partial(_pass_on, future))
+        return future
+
+    def _read_tap(self, edge: Edge, sock: Any, tap: Tap[Any]) -> None:
+        reactor, inbox, missed, breaks = Reactor(), Inbox(edge), 0, list[bool]()
+        receiver = Receiver(inbox, opener(sock, reactor), lambda: breaks.append(True))
+        try:
+            while not (receiver.sync() or breaks or (self._far and self._is_gone.is_set())):
+                reactor.poll(_TAP_POLL if self._far else math.inf)
+                missed, before = inbox.counts.dropped + receiver.witnessed.dropped, missed
+                tap._count_missed(missed - before)
+                while stamp := inbox.peek():
+                    tap._put(stamp, inbox.take())
+            if inbox.sender_ended:  # otherwise the node's next process may carry on
+                tap._end(is_overfull=OVERFULL in receiver.witnessed.reasons)
+        finally:
+            receiver.close()
+            reactor.close()
+
+
+def _pass_on(future: Future[Any], answer: Future[Any]) -> None:
+    if error := answer.exception():
+        _settle(future, error)
+    elif isinstance(result := answer.result(), Parked):
+        in_thread("collect", result.collect).add_done_callback(functools.partial(_pass_on, future))
+    else:
+        _settle(future, [result])
+
+
+def _settle(future: Future[Any], outcome: BaseException | list[Any]) -> None:
+    with contextlib.suppress(InvalidStateError):  # Ray and the lifeline both told of a death
+        if isinstance(outcome, BaseException):
+            future.set_exception(outcome)
+        else:
+            future.set_result(*outcome)

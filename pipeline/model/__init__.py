@@ -1,0 +1,1 @@
+"""Writing a graph: nodes, ports, handlers, policies and the plan."""

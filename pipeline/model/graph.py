@@ -1,0 +1,252 @@
+"""A graph: named nodes and the edges between them. It is inert until it is launched."""
+
+import dataclasses
+import graphlib
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from ..base.errors import GraphError
+from ..codec.parcel import pack
+from .file_sources import tell_archives_of_devices
+from .node import Node
+from .parameters import MISSING, require_positive
+from .plan import Edge, Endpoint, Placed, Plan
+from .policies import Latest, Policy, Queue
+from .ports import Input, Output, Port, fits
+from .private_edges import is_private, private_edges
+from .replicas import Key, replicate
+from .sharing import share
+from .short_forms import Items
+
+N = TypeVar("N", bound=Node)
+
+
+class Graph:
+    """Every method raises GraphError at once for a mistake that it can see."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[str, Placed] = {}
+        self._edges: list[Edge] = []
+        self._taps: dict[Endpoint, tuple[int | None, int]] = {}
+        """The `size` and `max_bytes` of each tap."""
+        self._replicated: dict[str, tuple[int, Key | None]] = {}
+
+    def add(
+        self,
+        name: str,
+        node: N,
+        *,
+        process: str | None = None,
+        threads: int = 1,
+        gpus: float = 0,
+        host: str | None = None,
+        restarts: int = 0,
+        replicas: int = 1,
+        key: Key | None = None,
+        spin: float = 0,
+    ) -> N:
+        """Add a node and return it. It gets its own process unless nodes name the same `process`.
+
+        `threads` caps that process's BLAS, OpenMP, Numba and Torch pools. `gpus` reserves GPUs,
+        or a share of one, and `host` names a machine of the Ray cluster. The node comes back from
+        its last snapshot up to `restarts` times if it raises or its process dies.
+
+        `replicas` copies take the messages in turn, and what they send leaves in order. With `key`
+        (a function of the message, or "origin"), messages with equal keys go to the same copy.
+
+        With `spin`, the process keeps a core busy looking for a message, for that many seconds
+        after its last work, and so need not be woken. It takes the longest of its nodes' times.
+        """
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w\- ]*", name):
+            raise GraphError(f"a node's name takes letters, digits, '_', '-' and ' ', not {name!r}")
+        if not isinstance(node, Node):
+            raise GraphError(f"'{name}' must be an instance of a Node class, not {node!r:.80}")
+        if name in self._nodes:
+            raise GraphError(f"the graph already has a node named '{name}'")
+        process_name = f"<{name}>" if process is None else process
+        added = Placed(node, process_name, threads, gpus, host, restarts, spin)
+        _check_placement(name, added, replicas)
+        if replicas > 1 and process is not None:
+            raise GraphError(f"'{name}': each replica gets its own process, so leave process= out")
+        if key is not None and (replicas == 1 or not (key == "origin" or callable(key))):
+            raise GraphError(f"'{name}': key takes a function or \"origin\", and needs replicas=")
+        for other, placed in self._nodes.items():
+            if placed.node is node:
+                raise GraphError(f"this node is already in the graph as '{other}'; make another")
+            for option, noun in (("threads", "threads"), ("gpus", "GPUs"), ("host", "as host")):
+                ours, theirs = getattr(added, option), getattr(placed, option)
+                if placed.process == process and ours != theirs:
+                    raise GraphError(
+                        f"'{name}' and '{other}' share the process '{process}' but ask for "
+                        f"{ours!r} and {theirs!r} {noun}"
+                    )
+        self._nodes[name] = added
+        if replicas > 1:
+            self._replicated[name] = replicas, key
+        return node
+
+    def connect(self, source: Output[Any], target: Input[Any], policy: Policy = Queue()) -> None:
+        """Add a forward edge, lossless unless the policy says otherwise."""
+        self._add_edge(source, target, policy, feedback=False)
+
+    def feedback(
+        self,
+        source: Output[Any],
+        target: Input[Any],
+        policy: Policy = Latest(),
+        *,
+        initial: object = MISSING,
+    ) -> None:
+        """Add an edge that may close a cycle. It never blocks, and keeps no node alive."""
+        start = () if initial is MISSING else (pack(initial).frozen().unpack(),)
+        self._add_edge(source, target, policy, feedback=True, initial=start)
+
+    def chain(self, *nodes: Node) -> None:
+        """Connect each node's only output to the next one's only input.
+
+        A node that is not in the graph yet is added, named after its class.
+        """
+        for node in nodes:
+            if all(placed.node is not node for placed in self._nodes.values()):
+                stem = type(node).__name__.lower()
+                names = itertools.chain([stem], (f"{stem}{n}" for n in itertools.count(2)))
+                self.add(next(name for name in names if name not in self._nodes), node)
+        for sender, receiver in itertools.pairwise(nodes):
+            outputs = [*itertools.filterfalse(is_private, sender._layout.outputs)]
+            inputs = [*itertools.filterfalse(is_private, receiver._layout.inputs)]
+            for node, side, ports in ((sender, "outputs", outputs), (receiver, "inputs", inputs)):
+                if len(ports) != 1:
+                    raise GraphError(
+                        f"'{self._name_of(node)}' has {len(ports)} {side}, and chain() needs "
+                        "exactly one; use connect()"
+                    )
+            self.connect(getattr(sender, *outputs), getattr(receiver, *inputs))
+
+    def tap(self, output: Output[Any], size: int | None = None, max_bytes: int = 1 << 30) -> None:
+        """Keep every message of an output, from the first. Read them with `Run.tap(output)`.
+
+        If more than `max_bytes` wait unread, the tap takes no more, and reading past what it kept
+        raises OverflowError. With `size`, it keeps only that many of the newest instead.
+        """
+        require_positive(max_bytes=max_bytes)
+        kept = None if size is None else Latest(size).size
+        self._taps[self._endpoint(output, Output)] = kept, max_bytes
+
+    def _repr_svg_(self) -> str | None:
+        """How a notebook draws the graph, finished or not."""
+        from .drawing import as_svg
+
+        try:
+            nodes = self._in_order()
+        except GraphError:  # a cycle without feedback, which the drawing shows
+            nodes = self._nodes
+        return as_svg(Plan(nodes, self._edges)) if nodes else None
+
+    def _add_edge(
+        self,
+        source: Output[Any],
+        target: Input[Any],
+        policy: Policy,
+        feedback: bool,
+        initial: tuple[object, ...] = (),
+    ) -> None:
+        ends = self._endpoint(source, Output), self._endpoint(target, Input)
+        edge = Edge(*ends, policy, feedback, initial, source._retain)
+        if not isinstance(policy, Queue | Latest):
+            raise GraphError(f"{edge.name}: the policy must be Queue() or Latest(), not {policy!r}")
+        if not fits(source._type, target._type):
+            raise GraphError(f"{edge.name}: cannot send {source._type} to {target._type}")
+        for other in self._edges:
+            if other.name == edge.name:
+                raise GraphError(f"{edge.name} is already connected")
+            if other.target == edge.target and target._name in target._node._layout.joined:
+                raise GraphError(f"{edge.target} is joined, so it takes one edge: {other.name}")
+        self._edges.append(edge)
+
+    def _name_of(self, node: Node) -> str:
+        for name, placed in self._nodes.items():
+            if placed.node is node:
+                return name
+        raise GraphError(f"{node!r} is not in this graph; add() it first")
+
+    def _endpoint(self, port: Port, kind: type[Port]) -> Endpoint:
+        if not isinstance(port, kind) or not hasattr(port, "_node"):
+            got = f"the port '{port._name}'" if isinstance(port, Port) else f"{port!r:.60}"
+            raise GraphError(f"expected an {kind.__name__} of a node in the graph, not {got}")
+        return Endpoint(self._name_of(port._node), port._name)
+
+    def _plan(self) -> Plan:
+        """Check what only the whole graph can show."""
+        if not self._nodes:
+            raise GraphError("the graph has no nodes")
+        connected = {edge.target for edge in self._edges}
+        for name, placed in self._nodes.items():
+            layout = placed.node._layout
+            handled = {port._name for cue in layout.message_cues() for port in cue.ports}
+            for key, port in layout.inputs.items():
+                if key not in handled:
+                    raise GraphError(f"{name}.{key} has no handler; add a method with @on({key})")
+                if not port._optional and (name, key) not in connected:
+                    raise GraphError(
+                        f"{name}.{key} is not connected; connect it, or declare it optional=True"
+                    )
+        private = private_edges(Plan(self._nodes, self._edges))
+        plan = share(Plan(self._in_order(private), self._edges + private))
+        for name, (count, sorter) in self._replicated.items():
+            plan = replicate(plan, name, count, sorter)
+        tell_archives_of_devices(plan)
+        return _guard_against_repeats(plan)
+
+    def _in_order(self, more: Sequence[Edge] = ()) -> dict[str, Placed]:
+        order = graphlib.TopologicalSorter[str]({name: [] for name in self._nodes})
+        for edge in [*self._edges, *more]:
+            if not edge.feedback:
+                order.add(edge.target.node, edge.source.node)
+        try:
+            return {name: self._nodes[name] for name in order.static_order()}
+        except graphlib.CycleError as error:
+            raise GraphError(
+                f"the cycle {' -> '.join(error.args[1])} needs one edge made with feedback()"
+            ) from None
+
+
+def _check_placement(name: str, placed: Placed, replicas: int) -> None:
+    wholes = ("threads", placed.threads, 1), ("restarts", placed.restarts, 0)
+    for option, value, least in (*wholes, ("replicas", replicas, 1)):
+        if not isinstance(value, int) or isinstance(value, bool) or value < least:
+            raise GraphError(f"'{name}': {option} must be a whole number of at least {least}")
+    gpus = placed.gpus
+    if not isinstance(gpus, int | float) or not 0 <= gpus < math.inf or (gpus > 1 and gpus % 1):
+        raise GraphError(f"'{name}': gpus must be a whole number or a share of one, not {gpus!r}")
+    spin = placed.spin
+    if not isinstance(spin, int | float) or isinstance(spin, bool) or not spin >= 0:
+        raise GraphError(f"'{name}': spin must be a number of seconds from 0, not {spin!r}")
+    if placed.host is not None and not (isinstance(placed.host, str) and placed.host):
+        raise GraphError(f"'{name}': host must be a machine's name or address, not {placed.host!r}")
+    node = placed.node
+    if isinstance(node, Items) and isinstance(node.iterable, Iterator) and placed.restarts:
+        raise GraphError(f"'{name}' cannot restart, as an iterator cannot go back; give it a list")
+
+
+def _guard_against_repeats(plan: Plan) -> Plan:
+    """A source that resumes from a snapshot sends some messages again.
+
+    They are dropped on its own edges and, in case its receivers died with it, before each node
+    that touches the world.
+    """
+    fed = {edge.target.node for edge in plan.edges}
+    resumers = frozenset(
+        name
+        for name, placed in plan.nodes.items()
+        if placed.restarts and name not in fed and type(placed.node).snapshot is not Node.snapshot
+    )
+    edges = [
+        dataclasses.replace(edge, resumers=resumers)
+        if resumers and (edge.source.node in resumers or plan.is_external(edge.target.node))
+        else edge
+        for edge in plan.edges
+    ]
+    return Plan(plan.nodes, edges)

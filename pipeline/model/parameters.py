@@ -1,0 +1,117 @@
+"""A node's fields: their defaults, which are live, and which values they accept."""
+
+import copy
+import dataclasses
+import math
+import numbers
+import sys
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeVar, cast
+
+from ..base.errors import InputError
+
+T = TypeVar("T")
+MISSING: Any = dataclasses.MISSING
+
+
+class Sharing(NamedTuple):
+    default: object
+    unless: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameter:
+    annotation: object = Any
+    default: Any = dataclasses.field(default_factory=lambda: MISSING)
+    factory: Callable[[], object] | None = None
+    is_live: bool = False
+    sharing: Sharing | None = None
+    ask: Callable[[Any], bool] | None = None
+
+    @property
+    def is_shared(self) -> bool:
+        return self.sharing is not None
+
+    @property
+    def required(self) -> bool:
+        return self.default is MISSING and self.factory is None
+
+    def fresh_default(self) -> object:
+        if self.factory is not None:
+            return self.factory()
+        mutable = isinstance(self.default, list | dict | set)
+        return copy.deepcopy(self.default) if mutable else self.default
+
+    def check(self, label: str, value: object) -> None:
+        if not _accepts(self.annotation, value):
+            wanted = self.annotation.__name__ if type(self.annotation) is type else self.annotation
+            raise InputError(f"{label} must be {wanted}, not {value!r:.80}")
+        if self.is_live and isinstance(value, numbers.Real) and math.isnan(value):
+            raise InputError(f"{label} must be a number, not NaN")
+
+
+def live(default: T) -> T:
+    """Mark a node's field as one that `Run.set` may change while the graph runs."""
+    return cast(T, Parameter(default=default, is_live=True))
+
+
+def shared(default: T, *, unless: str = "") -> T:
+    """Mark a field as one that a stream's nodes agree on. See `sharing.py`.
+
+    If the node's field `unless` is true, this one means something else, and binds no other node.
+    """
+    return cast(T, Parameter(default=default, sharing=Sharing(default, unless)))
+
+
+def whether_realtime() -> bool | None:
+    """A field that the graph fills in: whether a source stamps its data as they are taken."""
+    return cast(None, Parameter(default=None, ask=lambda source: source._is_realtime()))
+
+
+def declare(owner: type, annotation: object, assigned: object) -> Parameter | None:
+    """The parameter that a line of a class body declares, or None for a ClassVar."""
+    if isinstance(annotation, str):
+        if annotation.removeprefix("typing.").startswith("ClassVar"):
+            return None
+        annotation = _resolve(owner, annotation)
+    if typing.get_origin(annotation) is typing.ClassVar:
+        return None
+    if isinstance(assigned, Parameter):
+        return dataclasses.replace(assigned, annotation=annotation)
+    if isinstance(assigned, dataclasses.Field):
+        factory: Any = assigned.default_factory
+        return Parameter(annotation, assigned.default, None if factory is MISSING else factory)
+    return Parameter(annotation, assigned)
+
+
+def _resolve(owner: type, annotation: str) -> object:
+    module = sys.modules.get(owner.__module__)
+    holder = types.SimpleNamespace(__annotations__={"field": annotation})
+    try:
+        return typing.get_type_hints(holder, vars(module) if module else {})["field"]
+    except NameError:  # a name that only a type checker can see
+        return Any
+
+
+def _accepts(annotation: object, value: object) -> bool:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return any(_accepts(option, value) for option in arguments)
+    if origin is Literal:
+        return value in arguments
+    if annotation is int or annotation is float:
+        kind = numbers.Integral if annotation is int else numbers.Real
+        return isinstance(value, kind) and not isinstance(value, bool)
+    outer = origin or annotation
+    if outer is Any or not isinstance(outer, type) or getattr(outer, "_is_protocol", False):
+        return True
+    return isinstance(value, outer)
+
+
+def require_positive(**values: float) -> None:
+    """Raise InputError unless every value is finite and above zero."""
+    for name, value in values.items():
+        if not 0 < value < math.inf:
+            raise InputError(f"{name} must be a positive number, not {value!r}")

@@ -1,0 +1,66 @@
+"""Keeping a process's edges moving during a long handler, so that its next message is fresh."""
+
+import contextlib
+import queue
+import threading
+from collections.abc import Callable
+
+from ..base.stamp import now
+from .inbox import Inbox
+from .runner import LONG_HANDLER, Runner
+
+_LONGEST_REST = 0.5
+_MESSAGES_A_REST = 4
+"""Half of those that may be on their way unacknowledged, on an edge that never pushes back."""
+
+
+class StandIn:
+    """A thread that sleeps all it can, since each look takes the interpreter from the nodes.
+
+    A node whose handlers have lately been long wakes it as each begins. In case another's is long,
+    it looks as often as the fastest of `inboxes` needs.
+    """
+
+    def __init__(
+        self,
+        runners: list[Runner],
+        inboxes: list[Inbox],
+        serve: Callable[[], None],
+        closing: threading.Event,
+    ) -> None:
+        self._runners = runners
+        self._inboxes = inboxes
+        self._serve = serve
+        self._closing = closing
+        self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._counted = now(), [0] * len(inboxes)
+        for runner in runners:
+            runner.alarms = self._alarms
+
+    def watch(self) -> None:
+        """Returns once the process is closing."""
+        rest = LONG_HANDLER
+        while not self._closing.is_set():
+            with contextlib.suppress(queue.Empty):
+                self._alarms.get(timeout=rest)
+            while not self._alarms.empty():
+                self._alarms.get()
+            self._see_handler_out()
+            rest = max(min(2 * rest, self._longest_safe_rest()), LONG_HANDLER)
+
+    def _see_handler_out(self) -> None:
+        for runner in self._runners:
+            began = runner.busy_since
+            while began is not None and runner.busy_since == began:
+                if now() - began > LONG_HANDLER:
+                    self._serve()
+                if self._closing.wait(LONG_HANDLER):
+                    return
+
+    def _longest_safe_rest(self) -> float:
+        then, before = self._counted
+        time, counts = self._counted = now(), [inbox.received for inbox in self._inboxes]
+        most = max((new - old for old, new in zip(before, counts, strict=True)), default=0)
+        return (
+            min(_MESSAGES_A_REST * (time - then) / most, _LONGEST_REST) if most else _LONGEST_REST
+        )

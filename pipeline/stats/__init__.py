@@ -1,0 +1,1 @@
+"""Counts, histograms and their stored form."""
