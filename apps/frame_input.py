@@ -14,7 +14,7 @@ from ranvier.sources import MicroManagerCamera, Movie, MovieInfo, ZmqSource, ins
 from ranvier.sources.formats.detect import open_stack
 from ranvier.sources.formats.stack import NotYet
 from ranvier.sources.formats.watch import Watch
-from ranvier.sources.zeromq import survey
+from ranvier.sources.zeromq.source import survey
 
 Kind = Literal["movie", "camera", "socket"]
 DEMO = "micromanager:demo"

@@ -19,7 +19,7 @@ from ranvier.apps.agents.trials import Trials
 from ranvier.apps.games.launching import Placement
 from ranvier.operators.agents import Channel, TeamWeights, evaluate
 from ranvier.operators.agents.trainer import Trainer
-from ranvier.operators.devices import reuse_freed_memory
+from ranvier.operators.torch_tools.devices import reuse_freed_memory
 from ranvier.sources.agents import open_env, open_worlds
 from ranvier.sources.agents.catalogue import BUILT_IN
 

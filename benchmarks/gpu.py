@@ -23,7 +23,7 @@ for name, folder in {"ranvier": ROOT, "ranvier.sources": ROOT / "sources"}.items
 import gpu_others  # noqa: E402
 from calcium.mosaic import Mosaic  # noqa: E402
 
-from ranvier.operators.gpu import choose_device  # noqa: E402
+from ranvier.operators.numba_tools.gpu import choose_device  # noqa: E402
 from ranvier.pipeline import RanvierError  # noqa: E402
 
 TOLERANCE = 0.01  # rounding can end the descent a sweep sooner or later

@@ -42,8 +42,8 @@ def voxel_grid(setting, count=2_000_000):
 
 
 def encoder(setting):
-    from ranvier.operators.devices import seeded
     from ranvier.operators.representation import Encoder
+    from ranvier.operators.torch_tools.devices import seeded
 
     frames = _screens(setting, 64)
     with seeded(0):

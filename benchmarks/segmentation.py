@@ -23,7 +23,6 @@ from scipy import ndimage
 from skimage import feature, filters, segmentation
 from threadpoolctl import threadpool_limits
 
-from ranvier.operators.devices import reuse_freed_memory
 from ranvier.operators.segmentation import (
     AttentionUNet,
     Matches,
@@ -33,6 +32,7 @@ from ranvier.operators.segmentation import (
     measure_objects,
 )
 from ranvier.operators.segmentation.instances import without_specks
+from ranvier.operators.torch_tools.devices import reuse_freed_memory
 
 DATA = Path(os.environ.get("RANVIER_DATA", Path(__file__).parents[2] / "shared")) / "nuclei"
 

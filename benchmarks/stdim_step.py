@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
-from ranvier.operators.devices import reuse_freed_memory
 from ranvier.operators.representation import Trainer
+from ranvier.operators.torch_tools.devices import reuse_freed_memory
 from ranvier.sources.games.stepper import Stepper
 
 BATCH, RATE, ROUNDS = 64, 3e-4, 10

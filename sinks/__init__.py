@@ -13,7 +13,7 @@ from .actuators.zeromq import ZmqActuator
 from .calcium.results import read_results
 from .calcium.writer import CalciumResults
 from .clip import Clip
-from .points import CloudResults
+from .points.writer import CloudResults
 from .segmentation.writer import SegmentationResults
 from .view.launcher import View, serve_view
 from .zeromq import ZmqSink

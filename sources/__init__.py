@@ -1,7 +1,7 @@
 """Where data comes from: microscopes, movies, pictures, point clouds and sockets."""
 
 from .formats.stack import MovieWarning
-from .micromanager import MicroManagerCamera
+from .micromanager.camera import MicroManagerCamera
 from .movie import Movie, MovieInfo, inspect_movie, read_frames
 from .pictures import Pictures
 from .points.files import CloudFiles, read_clouds
@@ -9,7 +9,7 @@ from .points.velodyne import Velodyne
 from .virtual.microscope import Delivery, VirtualMicroscope
 from .virtual.tissue import TissueState as TissueState
 from .virtual.tissue import VirtualTissue
-from .zeromq import ZmqSource
+from .zeromq.source import ZmqSource
 
 # Names that are not in `__all__` are here because recordings store them under this package.
 __all__ = [

@@ -28,7 +28,7 @@ def check_launches():
     """The simulator takes any argument. A GPU would misread all but the compiled types."""
     from numba import types
 
-    from ranvier.operators.cuda import cuda_kernel
+    from ranvier.operators.numba_tools.cuda import cuda_kernel
 
     unchecked = cuda_kernel.blocks
 

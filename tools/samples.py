@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ranvier.operators import archive
+from ranvier.operators import weight_files
 from ranvier.operators.agents import TeamLearner
 from ranvier.operators.calcium import Trigger
 from ranvier.operators.points.segmenter import PointSegmenter
@@ -96,7 +96,7 @@ def write_weights():
     trainer = Trainer((24, 24), objective="hybrid")
     trainer.update(PICTURE.repeat(2, 0), PICTURE.repeat(2, 0)[:, ::-1].copy())
     trainer.save("encoder.npz")
-    archive.save("policy.npz", "policy", PPO(7, 3).state())
+    weight_files.save("policy.npz", "policy", PPO(7, 3).state())
     AttentionUNet().save("segmenter.npz")
     PointSegmenter.load().save("points.npz")
     graph = Graph()
@@ -115,12 +115,12 @@ def _make_compressible(path):
     """Replace the learned numbers by a repeating pattern, and keep everything else."""
     with np.load(path) as content:
         kind = json.loads(str(content["header"]))["kind"]
-    with archive.opened(path, kind) as (settings, arrays):
+    with weight_files.opened(path, kind) as (settings, arrays):
         for name, array in arrays.items():
             if array.dtype.kind == "f" and array.ndim:
                 steps = np.arange(array.size) % 11 - (5 if array.min() < 0 else -1)
                 arrays[name] = (steps / 64).astype(array.dtype).reshape(array.shape)
-    archive.save(path, kind, (settings, arrays))
+    weight_files.save(path, kind, (settings, arrays))
 
 
 def main(folder):

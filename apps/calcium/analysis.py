@@ -11,8 +11,8 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
-from ranvier.operators.calcium.demixer import startup_frames
-from ranvier.operators.gpu import Device, choose_device
+from ranvier.operators.calcium.nmf.demixer import startup_frames
+from ranvier.operators.numba_tools.gpu import Device, choose_device
 from ranvier.pipeline import Graph, InputError, Run, Stats, notice
 from ranvier.sinks.calcium.results import RESULTS, STORE, describe, write_results
 from ranvier.sinks.calcium.store import Store

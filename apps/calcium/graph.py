@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ranvier.operators.calcium import ExtractActivity, LearnCells
-from ranvier.operators.gpu import Device, choose_device
+from ranvier.operators.numba_tools.gpu import Device, choose_device
 from ranvier.pipeline import Activity, Cells, Frame, Graph, Latest, Output, Queue
 from ranvier.sinks import CalciumResults
 

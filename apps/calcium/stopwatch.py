@@ -1,6 +1,6 @@
 """Timing the frames after the start-up batch, with the engine's own latency histogram."""
 
-from ranvier.operators.calcium.demixer import startup_frames
+from ranvier.operators.calcium.nmf.demixer import startup_frames
 from ranvier.pipeline import Activity, Graph, Input, Node, Output, on
 
 from .graph import CalciumBranch

@@ -83,9 +83,9 @@ def command(
     no_record: NoRecord = False,
 ) -> None:
     """Find, follow and measure nuclei in pictures, a movie or a live stream."""
-    from ranvier.operators.devices import choose_device
     from ranvier.operators.segmentation import MeasureObjects, Segment, TrackObjects
     from ranvier.operators.segmentation.measuring import PROPERTIES
+    from ranvier.operators.torch_tools.devices import choose_device
     from ranvier.pipeline import InputError
 
     from ..frame_input import FrameInput

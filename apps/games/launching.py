@@ -7,8 +7,8 @@ from typing import Literal, TypeVar
 
 import torch
 
-from ranvier.operators.devices import choose_device
-from ranvier.operators.gpu import Device
+from ranvier.operators.numba_tools.gpu import Device
+from ranvier.operators.torch_tools.devices import choose_device
 from ranvier.pipeline import Graph, InputError, Node, Run, Stats, launch
 
 from ..gpus import reservation

@@ -13,7 +13,7 @@ from ranvier.pipeline.base.stamp import now
 from ranvier.sinks import Actuator, CalciumResults, Clip, CloudResults, SegmentationResults
 from ranvier.sinks.actuators.log import read_log
 from ranvier.sinks.calcium.results import RESULTS, STORE
-from ranvier.sinks.points import INDEX
+from ranvier.sinks.points.writer import INDEX
 from ranvier.sinks.segmentation.writer import PRODUCTS
 
 from ..options import Launch

@@ -8,7 +8,7 @@ from typing import Any
 
 from ranvier.operators.points import FindClusters, FindGround, SegmentPoints, TrackBoxes
 from ranvier.pipeline import Graph, InputError, Output, Run, Stats
-from ranvier.sinks.points import INDEX, CloudResults
+from ranvier.sinks.points.writer import INDEX, CloudResults
 from ranvier.sources import CloudFiles, Velodyne
 from ranvier.sources.points.files import count_clouds
 from ranvier.sources.points.velodyne import PORT

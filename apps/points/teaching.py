@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ranvier.operators.gpu import Device
+from ranvier.operators.numba_tools.gpu import Device
 from ranvier.operators.points.segmenter import PointSegmenter  # first: it asks for the extra
 from ranvier.pipeline import InputError
 from ranvier.pipeline.base.errors import suggest
@@ -33,9 +33,9 @@ def teach(
 ) -> None:
     import torch
 
-    from ranvier.operators.devices import choose_device, reuse_freed_memory, seeded
     from ranvier.operators.points.network import PointNetwork
     from ranvier.operators.points.training import class_ious, train, true_labels
+    from ranvier.operators.torch_tools.devices import choose_device, reuse_freed_memory, seeded
 
     device = choose_device(device)
     torch.set_num_threads(1)

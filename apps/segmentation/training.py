@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ranvier.operators.devices import choose_device, reuse_freed_memory, seeded
-from ranvier.operators.gpu import Device
+from ranvier.operators.numba_tools.gpu import Device
 from ranvier.operators.segmentation.crops import Example
 from ranvier.operators.segmentation.network import NUCLEI, AttentionUNet
 from ranvier.operators.segmentation.scores import Matches, match_objects
 from ranvier.operators.segmentation.segmenter import Segmenter
 from ranvier.operators.segmentation.trainer import SegmenterTrainer
+from ranvier.operators.torch_tools.devices import choose_device, reuse_freed_memory, seeded
 
 from ..shell.session import Session
 from .dataset import read_examples

@@ -5,7 +5,7 @@ from movies import REFERENCE, score
 from scipy.spatial.distance import cdist
 
 from ranvier.operators.calcium import ActivityExtractor, MotionCorrector
-from ranvier.operators.calcium.warp_kernels import field_at
+from ranvier.operators.calcium.kernels.warp_kernels import field_at
 from ranvier.sources import VirtualTissue, read_frames
 
 SIZE, CELLS, DENDRITES, FRAMES, SEED = 256, 80, 30, 900, 21

@@ -6,8 +6,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 from mosaic import Mosaic
 
-from ranvier.operators import threads
-from ranvier.operators.calcium.motion import MotionCorrector
+from ranvier.operators.calcium.motion.corrector import MotionCorrector
+from ranvier.operators.numba_tools import threads
 
 SIZES = {256: 100, 512: 400, 1024: 1600, 2048: 5000}
 LEARNED, TIMED = 450, 128  # frames; the template is rebuilt once in 128

@@ -13,7 +13,7 @@ from ranvier.pipeline.base.errors import suggest
 from ranvier.pipeline.model.named_ports import NamedPorts, as_identifier, name_ports
 from ranvier.pipeline.model.parameters import require_positive
 
-from ..kernels import compile_kernels
+from ..numba_tools.kernels import compile_kernels
 from . import model_kernels
 from .model import MESSAGE, Minds, Percept, TeamWeights
 

@@ -11,8 +11,8 @@ from ranvier.pipeline.model.parameters import require_positive
 from ranvier.pipeline.payloads.learning import TeamProgress
 from ranvier.pipeline.payloads.worlds import Worlds
 
-from .. import archive
-from ..gpu import Device
+from .. import weight_files
+from ..numba_tools.gpu import Device
 from .model import TeamWeights
 from .recipe import Recipe
 
@@ -52,11 +52,11 @@ class TeamLearner(Node):
 
     def setup(self) -> None:
         # Imported here, so that the agents' processes never load Torch.
-        from ..devices import prepare_to_learn, reuse_freed_memory
+        from ..torch_tools.devices import prepare_to_learn, reuse_freed_memory
         from .trainer import Trainer
 
         if self.save is not None:
-            archive.require_folder(self.save)
+            weight_files.require_folder(self.save)
         reuse_freed_memory()
         prepare_to_learn(self.device)
         start = TeamWeights.load(self.start) if isinstance(self.start, Path | str) else self.start

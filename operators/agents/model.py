@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline.payloads.worlds import Team
 
-from .. import archive
-from ..kernels import Floats
+from .. import weight_files
+from ..numba_tools.kernels import Floats
 from . import model_kernels as kernels
 
 Flags = NDArray[np.bool_]
@@ -43,12 +43,12 @@ class TeamWeights:
     layers: dict[str, Floats]
 
     def save(self, path: str | Path) -> None:
-        archive.save(path, KIND, (vars(self.team), self.layers))
+        weight_files.save(path, KIND, (vars(self.team), self.layers))
 
     @classmethod
     def load(cls, path: str | Path) -> "TeamWeights":
         """Raises InputError, naming the file, for anything but saved weights."""
-        with archive.opened(path, KIND) as (settings, arrays):
+        with weight_files.opened(path, KIND) as (settings, arrays):
             team = Team(**{name: tuple(values) for name, values in settings.items()})
             if {name: array.shape for name, array in arrays.items()} != layer_shapes(team):
                 raise ValueError("its layers have the wrong shapes")

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ..kernels import Floats, Image, Mask, OutImage, Stack, Vector, helper, kernel
+from ..numba_tools.kernels import Floats, Image, Mask, OutImage, Stack, Vector, helper, kernel
 
 _ZERO, _ONE, _TWO = np.float32(0), np.float32(1), np.float32(2)
 

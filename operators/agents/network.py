@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ranvier.pipeline.payloads.worlds import Team
 
-from ..kernels import Floats
+from ..numba_tools.kernels import Floats
 from .model import KEY, MEMORY, STATE, VALUE, TeamWeights, layer_shapes
 
 _FIRST_URGE = 2.0  # gates start open, since nobody learns to listen to silence

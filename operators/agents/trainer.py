@@ -12,10 +12,10 @@ from ranvier.pipeline import InputError
 from ranvier.pipeline.payloads.learning import TeamProgress
 from ranvier.pipeline.payloads.worlds import Worlds
 
-from ..devices import find_device, seeded
-from ..gpu import Device
-from ..representation import archive
+from ..numba_tools.gpu import Device
 from ..segmentation.muon import Muon
+from ..torch_tools import state_files
+from ..torch_tools.devices import find_device, seeded
 from .model import TeamWeights
 from .network import Critic, TeamNetwork
 from .recipe import Recipe
@@ -96,17 +96,19 @@ class Trainer:
         sent_share = float((played.spoke & played.chose).sum() / max(played.chose.sum(), 1))
         return TeamProgress(self.updates, self.steps, progress, sent_share, scores)
 
-    def state(self) -> archive.State:
+    def state(self) -> state_files.State:
         momenta = {str(n): each.cpu().numpy().copy() for n, each in enumerate(self._muon.momenta)}
-        adam = archive.read_adam(self._adam, self._both)
-        arrays = archive.nest(weights=archive.read_module(self._both), adam=adam, muon=momenta)
+        adam = state_files.read_adam(self._adam, self._both)
+        arrays = state_files.nest(
+            weights=state_files.read_module(self._both), adam=adam, muon=momenta
+        )
         return {"updates": self.updates, "steps": self.steps, "scale": self._scale}, arrays
 
-    def restore(self, state: archive.State) -> None:
+    def restore(self, state: state_files.State) -> None:
         counts, arrays = state
         self.updates, self.steps, self._scale = counts["updates"], counts["steps"], counts["scale"]
-        archive.write_module(self._both, archive.part(arrays, "weights"))
-        archive.write_adam(self._adam, self._both, archive.part(arrays, "adam"))
+        state_files.write_module(self._both, state_files.part(arrays, "weights"))
+        state_files.write_adam(self._adam, self._both, state_files.part(arrays, "adam"))
         for number, momentum in enumerate(self._muon.momenta):
             momentum.copy_(torch.tensor(arrays[f"muon/{number}"]))
 

@@ -1,27 +1,27 @@
 """Live calcium imaging: motion correction, online NMF, ΔF/F, spikes and triggers."""
 
-from .background import Background as Background
-from .bending import Bending as Bending
-from .census import CellSelection as CellSelection
-from .component import Component as Component
-from .demixer import Demixer as Demixer
-from .demixing import Demixing as Demixing
-from .detection import Detector as Detector
-from .dff import DeltaF
 from .extractor import ActivityExtractor
-from .footprints import Footprints as Footprints
-from .footprints import Traces
-from .inference import Inference as Inference
-from .learner import Learner as Learner
-from .motion import MotionCorrector, Registered
-from .nmf import BinLearner as BinLearner
-from .nmf import InlineLearner as InlineLearner
-from .nmf import OnlineNMF
+from .motion.bending import Bending as Bending
+from .motion.corrector import MotionCorrector, Registered
+from .motion.template import Template as Template
+from .nmf.background import Background as Background
+from .nmf.component import Component as Component
+from .nmf.demixer import Demixer as Demixer
+from .nmf.demixing import Demixing as Demixing
+from .nmf.detection import Detector as Detector
+from .nmf.footprints import Footprints as Footprints
+from .nmf.footprints import Traces
+from .nmf.learner import Learner as Learner
+from .nmf.online import BinLearner as BinLearner
+from .nmf.online import InlineLearner as InlineLearner
+from .nmf.online import OnlineNMF
+from .nmf.selection import CellSelection as CellSelection
+from .nmf.shapes import Shape as Shape
 from .nodes import Demix, ExtractActivity, InferSpikes, LearnCells, Register
-from .oasis import Oasis
 from .path import FramePath as FramePath
-from .shapes import Shape as Shape
-from .template import Template as Template
+from .signals.dff import DeltaF
+from .signals.inference import Inference as Inference
+from .signals.oasis import Oasis
 from .trigger import Threshold as Threshold
 from .trigger import Trigger
 

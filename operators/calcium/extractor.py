@@ -6,9 +6,9 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity, Cells
 
-from ..gpu import Device
-from .motion import MotionCorrector
-from .nmf import BinLearner, InlineLearner
+from ..numba_tools.gpu import Device
+from .motion.corrector import MotionCorrector
+from .nmf.online import BinLearner, InlineLearner
 from .path import FramePath
 
 

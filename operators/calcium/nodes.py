@@ -13,28 +13,27 @@ from ranvier.pipeline.codec.parcel import hand_over
 from ranvier.pipeline.model.parameters import shared, whether_realtime
 from ranvier.pipeline.payloads.frame_clock import SETTLING, FrameClock, choose_rate
 
-from ..gpu import Device, check_device
-from ..kernels import Floats, compile_kernels
-from . import (
+from ..numba_tools.gpu import Device, check_device
+from ..numba_tools.kernels import Floats, compile_kernels
+from .flags import FlagCount
+from .kernels import (
     background_kernels,
-    component,
     demix_kernels,
     filters,
     motion_kernels,
     patches,
-    shapes,
     trace_kernels,
     warp_kernels,
 )
-from .demixer import Demixer, frames_per_bin
-from .dff import DeltaF
-from .flags import FlagCount
-from .footprints import Footprints, Traces
-from .inference import Inference
-from .motion import MotionCorrector, Registered
-from .nmf import DIAMETERS, BinLearner
-from .oasis import Oasis
+from .motion.corrector import MotionCorrector, Registered
+from .nmf import component, shapes
+from .nmf.demixer import Demixer, frames_per_bin
+from .nmf.footprints import Footprints, Traces
+from .nmf.online import DIAMETERS, BinLearner
 from .path import FramePath
+from .signals.dff import DeltaF
+from .signals.inference import Inference
+from .signals.oasis import Oasis
 
 _ANY_RATE = 30.0
 """Lets parameters be vetted and kernels compiled before a frame has told the rate."""

@@ -7,15 +7,15 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity
 
-from ..gpu import choose_device
-from ..kernels import Floats, compile_kernels
-from . import demix_kernels, trace_kernels
-from .demixer import Demixer, frames_per_bin
-from .dff import DeltaF
-from .footprints import Footprints
-from .inference import UNTIMED, Inference, When
-from .motion import MotionCorrector
-from .oasis import Oasis
+from ..numba_tools.gpu import choose_device
+from ..numba_tools.kernels import Floats, compile_kernels
+from .kernels import demix_kernels, trace_kernels
+from .motion.corrector import MotionCorrector
+from .nmf.demixer import Demixer, frames_per_bin
+from .nmf.footprints import Footprints
+from .signals.dff import DeltaF
+from .signals.inference import UNTIMED, Inference, When
+from .signals.oasis import Oasis
 
 
 @dataclass(eq=False)

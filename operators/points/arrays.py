@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ranvier.pipeline import InputError
 
-from ..kernels import Floats, Image, OutImage, kernel
+from ..numba_tools.kernels import Floats, Image, OutImage, kernel
 
 _FLOAT32_REACH = 16384.0  # metres; from here on float32 is coarser than a millimetre
 

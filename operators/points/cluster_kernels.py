@@ -8,7 +8,7 @@ Group g is rows `starts[g]` to `starts[g + 1]` of the sorted points, and cube c 
 
 import numpy as np
 
-from ..kernels import Image, Indices, OutImage, OutIndices, Pairs, helper, kernel
+from ..numba_tools.kernels import Image, Indices, OutImage, OutIndices, Pairs, helper, kernel
 
 _ANGLES = 32  # tried in a quarter turn
 

@@ -6,8 +6,8 @@ from numpy.typing import ArrayLike
 from ranvier.pipeline import Boxes, Cloud, InputError
 from ranvier.pipeline.model.parameters import require_positive
 
-from ..gpu import Device
-from ..kernels import Ints
+from ..numba_tools.gpu import Device
+from ..numba_tools.kernels import Ints
 from . import cluster_kernels as kernels
 from . import voxel_kernels
 from .arrays import as_points

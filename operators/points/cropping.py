@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ranvier.pipeline import InputError
 
-from ..kernels import Image, OutMask, kernel
+from ..numba_tools.kernels import Image, OutMask, kernel
 from .arrays import as_points
 
 Corner = tuple[float, float, float]

@@ -7,7 +7,7 @@ its row and column. Lengths are in cells unless they are heights.
 
 import numpy as np
 
-from ..kernels import (
+from ..numba_tools.kernels import (
     Image,
     Indices,
     Mask,

@@ -9,8 +9,8 @@ import numpy as np
 from ranvier.pipeline import Boxes, Cloud, Input, InputError, Node, Output, Tracks, live, notice, on
 from ranvier.pipeline.model.parameters import require_positive
 
-from ..gpu import Device, choose_device
-from ..kernels import compile_kernels
+from ..numba_tools.gpu import Device, choose_device
+from ..numba_tools.kernels import compile_kernels
 from . import arrays, cluster_kernels, cropping, ground_kernels, voxel_kernels
 from .clusters import MIN_POINTS, TOLERANCE, find_clusters, fit_boxes
 from .ground import CELL, MAX_SLOPE, THICKNESS, find_ground

@@ -13,10 +13,10 @@ require_extra("torch", "torch")
 
 import torch  # noqa: E402
 
-from ..devices import find_device  # noqa: E402
-from ..gpu import Device  # noqa: E402
-from ..kernels import Floats  # noqa: E402
-from ..representation import archive  # noqa: E402
+from ..numba_tools.gpu import Device  # noqa: E402
+from ..numba_tools.kernels import Floats  # noqa: E402
+from ..torch_tools import state_files  # noqa: E402
+from ..torch_tools.devices import find_device  # noqa: E402
 from .arrays import as_points, in_pieces  # noqa: E402
 from .ground import find_ground  # noqa: E402
 from .network import PointNetwork  # noqa: E402
@@ -39,14 +39,14 @@ class PointSegmenter:
     def load(cls, weights: str | os.PathLike[str] | None = None, device: Device = "cpu") -> Self:
         """By default the shipped weights, for aerial tiles. Raises InputError for a bad file."""
         place = find_device(device)
-        with archive.opened(Path(weights or SHIPPED), _KIND) as (settings, arrays):
+        with state_files.opened(Path(weights or SHIPPED), _KIND) as (settings, arrays):
             network = PointNetwork(settings["attention"])
-            archive.write_module(network, arrays)
+            state_files.write_module(network, arrays)
         return cls(network.to(place))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         settings = {"attention": self.network.attention}
-        archive.save(Path(path), _KIND, (settings, archive.read_module(self.network)))
+        state_files.save(Path(path), _KIND, (settings, state_files.read_module(self.network)))
 
     def __call__(self, points: ArrayLike) -> NDArray[np.int8]:
         """Each point's class: 0 ground, 1 vegetation, 2 building, or -1 if it is not finite."""

@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from ranvier.pipeline import Cloud, InputError
 from ranvier.pipeline.model.parameters import require_positive
 
-from ..kernels import Floats, Ints
+from ..numba_tools.kernels import Floats, Ints
 from .ground import find_ground
 from .network import CLASSES, PointNetwork
 from .pyramid import Level, build_pyramid

@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from ..kernels import Image, Indices, OutImage, OutIndices, OutPairs, Pairs, kernel, portable
+from ..numba_tools.kernels import (
+    Image,
+    Indices,
+    OutImage,
+    OutIndices,
+    OutPairs,
+    Pairs,
+    kernel,
+    portable,
+)
 
 REACH = 2.0**60  # voxels from the origin
 

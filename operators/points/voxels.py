@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from ranvier.pipeline.model.parameters import require_positive
 
-from ..gpu import Device, choose_device
-from ..kernels import Floats, Ints
+from ..numba_tools.gpu import Device, choose_device
+from ..numba_tools.kernels import Floats, Ints
 from . import voxel_kernels as kernels
 from .arrays import as_points
 

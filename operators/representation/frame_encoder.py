@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from ranvier.pipeline import Frame, Input, Node, Output, Step, on
 from ranvier.pipeline.model.parameters import require_positive
 
-from ..devices import find_device, seeded
-from ..gpu import Device
-from ..kernels import compile_kernels
+from ..numba_tools.gpu import Device
+from ..numba_tools.kernels import compile_kernels
+from ..torch_tools.devices import find_device, seeded
+from ..torch_tools.state_files import write_module
 from . import repeats
-from .archive import write_module
 from .encoder import Encoder, EncoderWeights
 from .images import shrink
 from .streams import images_of

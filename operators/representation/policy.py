@@ -12,9 +12,9 @@ from ranvier.pipeline import Input, InputError, Node, Output, Step, live, on
 from ranvier.pipeline.model.parameters import require_positive
 from ranvier.pipeline.payloads.learning import PolicyProgress
 
-from ..devices import find_device, prepare_to_learn
-from ..gpu import Device
-from . import archive
+from ..numba_tools.gpu import Device
+from ..torch_tools import state_files
+from ..torch_tools.devices import find_device, prepare_to_learn
 from .ppo import LEARNING_RATE, PPO, PolicyNetwork, Rollout
 from .streams import Continuity
 
@@ -25,7 +25,7 @@ _SAVE_EVERY = 60.0
 class PolicyWeights:
     inputs: int
     choices: int
-    arrays: archive.Arrays
+    arrays: state_files.Arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Decision:
 
 
 def load_ppo(path: str | Path, device: Device = "cpu") -> PPO:
-    with archive.opened(path, "policy") as state:
+    with state_files.opened(path, "policy") as state:
         return PPO.resume(state, device)
 
 
@@ -81,7 +81,7 @@ class Policy(Node):
             raise InputError(f"the weights are for {weights.choices} actions, not {self.choices}")
         if self._network is None or self._network.inputs != weights.inputs:
             self._network = PolicyNetwork(weights.inputs, weights.choices).to(self._device)
-        archive.write_module(self._network, weights.arrays)
+        state_files.write_module(self._network, weights.arrays)
 
     @on(steps)
     def act(self, step: Step) -> None:
@@ -148,7 +148,7 @@ class PolicyLearner(Node):
     def setup(self) -> None:
         prepare_to_learn(self.device)
         if self.save is not None:
-            archive.require_folder(self.save)
+            state_files.require_folder(self.save)
         self._ppo = None if self.start is None else load_ppo(self.start, self.device)
         self._continuity = Continuity()
         self._rows: list[Rollout] = []
@@ -176,7 +176,7 @@ class PolicyLearner(Node):
 
     def flush(self) -> None:
         if self.save is not None and self._ppo is not None:
-            archive.save(self.save, "policy", self._ppo.state())
+            state_files.save(self.save, "policy", self._ppo.state())
 
     def snapshot(self) -> Any:
         return None if self._ppo is None else self._ppo.state(), self._rows, self._continuity.last
@@ -194,9 +194,9 @@ class PolicyLearner(Node):
             self.weights.send(_weights_of(ppo.network))
             self.progress.send(PolicyProgress(ppo.updates, entropy))
         if self.save is not None and time.monotonic() - self._saved_at > _SAVE_EVERY:
-            archive.save(self.save, "policy", ppo.state())
+            state_files.save(self.save, "policy", ppo.state())
             self._saved_at = time.monotonic()
 
 
 def _weights_of(network: PolicyNetwork) -> PolicyWeights:
-    return PolicyWeights(network.inputs, network.choices, archive.read_module(network))
+    return PolicyWeights(network.inputs, network.choices, state_files.read_module(network))

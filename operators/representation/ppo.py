@@ -9,9 +9,17 @@ from torch import Tensor, nn
 
 from ranvier.pipeline import InputError
 
-from ..devices import find_device, seeded
-from ..gpu import Device
-from .archive import State, nest, part, read_adam, read_module, write_adam, write_module
+from ..numba_tools.gpu import Device
+from ..torch_tools.devices import find_device, seeded
+from ..torch_tools.state_files import (
+    State,
+    nest,
+    part,
+    read_adam,
+    read_module,
+    write_adam,
+    write_module,
+)
 
 LEARNING_RATE = 1e-3
 _HIDDEN = 256

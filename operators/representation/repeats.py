@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ..kernels import Image, Indices, Ints, OutImage, OutPairs, kernel
+from ..numba_tools.kernels import Image, Indices, Ints, OutImage, OutPairs, kernel
 
 Grids = Annotated[Ints, numba.types.Array(numba.int64, 3, "C", readonly=True)]
 OutGrids = Annotated[Ints, numba.types.Array(numba.int64, 3, "C")]

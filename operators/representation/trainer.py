@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from ranvier.pipeline import InputError
 
-from ..devices import Precision, find_device, seeded, training_dtype
-from ..gpu import Device
-from . import archive
+from ..numba_tools.gpu import Device
+from ..torch_tools import state_files
+from ..torch_tools.devices import Precision, find_device, seeded, training_dtype
 from .encoder import Architecture, Encoder
 from .infonce import information_bound
 from .objectives import GlobalGlobal, GlobalLocal, LocalLocal, PixelPrediction, by_position
@@ -116,18 +116,18 @@ class Trainer:
         losses.pop("pixels", None)
         return {name: information_bound(loss.item(), len(frames)) for name, loss in losses.items()}
 
-    def state(self) -> archive.State:
+    def state(self) -> state_files.State:
         """Everything that training needs to carry on."""
-        arrays = archive.nest(
-            encoder=archive.read_module(self.encoder),
-            terms=archive.read_module(self.terms),
-            adam=archive.read_adam(self._optimiser, self._networks),
+        arrays = state_files.nest(
+            encoder=state_files.read_module(self.encoder),
+            terms=state_files.read_module(self.terms),
+            adam=state_files.read_adam(self._optimiser, self._networks),
         )
         return {"objective": self.objective, "encoder": self.encoder.settings}, arrays
 
     @classmethod
     def resume(
-        cls, state: archive.State, *, device: Device = "cpu", precision: Precision = "auto"
+        cls, state: state_files.State, *, device: Device = "cpu", precision: Precision = "auto"
     ) -> Self:
         settings, arrays = state
         trainer = cls(
@@ -136,18 +136,20 @@ class Trainer:
             device=device,
             precision=precision,
         )
-        archive.write_module(trainer.encoder, archive.part(arrays, "encoder"))
-        archive.write_module(trainer.terms, archive.part(arrays, "terms"))
-        archive.write_adam(trainer._optimiser, trainer._networks, archive.part(arrays, "adam"))
+        state_files.write_module(trainer.encoder, state_files.part(arrays, "encoder"))
+        state_files.write_module(trainer.terms, state_files.part(arrays, "terms"))
+        state_files.write_adam(
+            trainer._optimiser, trainer._networks, state_files.part(arrays, "adam")
+        )
         return trainer
 
     def save(self, path: str | Path) -> None:
-        archive.save(path, "encoder", self.state())
+        state_files.save(path, "encoder", self.state())
 
     @classmethod
     def load(
         cls, path: str | Path, *, device: Device = "cpu", precision: Precision = "auto"
     ) -> Self:
         """Raises InputError for a file that `save` did not write."""
-        with archive.opened(path, "encoder") as state:
+        with state_files.opened(path, "encoder") as state:
             return cls.resume(state, device=device, precision=precision)

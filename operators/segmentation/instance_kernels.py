@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..kernels import Indices, Ints, OutIndices, OutVector, Stack, helper, kernel
+from ..numba_tools.kernels import Indices, Ints, OutIndices, OutVector, Stack, helper, kernel
 
 
 @helper

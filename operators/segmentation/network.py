@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from ..representation import archive
+from ..torch_tools import state_files
 
 NUCLEI = Path(__file__).with_name("weights") / "nuclei.npz"
 STRIDE = 16
@@ -147,13 +147,16 @@ class AttentionUNet(nn.Module):
 
     def save(self, path: str | Path) -> None:
         settings = {"attention": self.attention, "diameter": self.diameter}
-        archive.save(path, _KIND, (settings, archive.read_module(self)))
+        state_files.save(path, _KIND, (settings, state_files.read_module(self)))
 
     @classmethod
     def load(cls, path: str | Path = NUCLEI) -> Self:
         """The shipped weights unless a file is named. Raises InputError if it holds none."""
-        with archive.opened(path, _KIND) as (settings, arrays), torch.random.fork_rng(devices=[]):
+        with (
+            state_files.opened(path, _KIND) as (settings, arrays),
+            torch.random.fork_rng(devices=[]),
+        ):
             network = cls(bool(settings["attention"]))
             network.diameter = float(settings.get("diameter") or 0) or None
-            archive.write_module(network, arrays)
+            state_files.write_module(network, arrays)
         return network.eval()

@@ -22,9 +22,9 @@ from ranvier.pipeline import (
     on,
 )
 
-from ..devices import Precision, reuse_freed_memory
-from ..gpu import Device
-from ..kernels import compile_kernels
+from ..numba_tools.gpu import Device
+from ..numba_tools.kernels import compile_kernels
+from ..torch_tools.devices import Precision, reuse_freed_memory
 from . import instance_kernels
 from .intensity import Polarity, to_grey
 from .measuring import PROPERTIES, check_properties, measure_objects

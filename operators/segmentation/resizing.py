@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from ..kernels import Floats
+from ..numba_tools.kernels import Floats
 
 
 def scaled(shape: tuple[int, ...], zoom: float) -> tuple[int, int]:

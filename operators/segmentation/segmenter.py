@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from ranvier.pipeline import InputError
 
-from ..devices import Precision, find_device, training_dtype
-from ..gpu import Device
-from ..kernels import Floats
+from ..numba_tools.gpu import Device
+from ..numba_tools.kernels import Floats
+from ..torch_tools.devices import Precision, find_device, training_dtype
 from . import intensity
 from .instances import Labels, follow_directions, split_at_necks, without_specks
 from .network import BEST_DIAMETER, REACH, STRIDE, AttentionUNet

@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from ranvier.pipeline import InputError
 
-from ..devices import Precision, find_device, training_dtype
-from ..gpu import Device
+from ..numba_tools.gpu import Device
+from ..torch_tools.devices import Precision, find_device, training_dtype
 from .crops import Crops, Example, median_diameter
 from .muon import Muon
 from .network import BEST_DIAMETER, AttentionUNet

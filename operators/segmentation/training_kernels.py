@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..kernels import Image, OutImage, OutStack, Vector, kernel
+from ..numba_tools.kernels import Image, OutImage, OutStack, Vector, kernel
 
 
 @kernel

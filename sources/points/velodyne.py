@@ -8,8 +8,8 @@ from ranvier.pipeline import Cloud, InputError, Node, Output, every, notice
 from ranvier.pipeline.base.stamp import now
 from ranvier.pipeline.model.parameters import require_positive
 
-from ..backlog import CatchUp
-from ..clock import SenderClock
+from ..timing.backlog import CatchUp
+from ..timing.sender_clock import SenderClock
 from .datagrams import Datagram, Datagrams
 from .packets import LONGEST_TURN, Decoder, Turn, Turns, is_data_packet
 

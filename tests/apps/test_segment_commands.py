@@ -17,7 +17,7 @@ from ranvier.apps.frame_input import FrameInput
 from ranvier.apps.segmentation.dataset import read_examples
 from ranvier.apps.segmentation.inputs import open_input
 from ranvier.apps.shell.folder import ResultsFolder
-from ranvier.operators.calcium.seeds import read_masks
+from ranvier.operators.calcium.nmf.seeds import read_masks
 from ranvier.operators.segmentation import (
     AttentionUNet,
     Matches,

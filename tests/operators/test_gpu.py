@@ -6,8 +6,8 @@ import pytest
 from conftest import ROOT
 from numba import cuda
 
-from ranvier.operators.cuda import cuda_kernel
-from ranvier.operators.gpu import choose_device
+from ranvier.operators.numba_tools.cuda import cuda_kernel
+from ranvier.operators.numba_tools.gpu import choose_device
 from ranvier.pipeline import InputError
 from ranvier.pipeline.base.extras import MissingExtra
 

@@ -16,7 +16,8 @@ from ranvier.pipeline.external.micromanager import shared_core
 from ranvier.pipeline.testing import check_node, drive
 from ranvier.sinks import MicroManagerDac, MicroManagerGalvo, MicroManagerShutter, MicroManagerStage
 from ranvier.sinks.actuators.log import read_log
-from ranvier.sources import MicroManagerCamera, camera_clock
+from ranvier.sources import MicroManagerCamera
+from ranvier.sources.micromanager import camera_clock
 
 FREE = {"deadline": 60.0, "max_rate": 1e9, "silence": 60.0}
 HUNDREDTHS = ((0.01, 0, 0), (0, 0.01, 0))

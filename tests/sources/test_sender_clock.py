@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ranvier.pipeline import Notice
-from ranvier.sources.clock import SenderClock
+from ranvier.sources.timing.sender_clock import SenderClock
 
 TAKEN = np.arange(900) / 30
 

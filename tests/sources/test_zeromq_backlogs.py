@@ -16,7 +16,8 @@ from ranvier.pipeline import Frame, Graph, Input, Node, Stamp, launch, on
 from ranvier.pipeline.base.stamp import now
 from ranvier.pipeline.testing import drive
 from ranvier.sinks import ZmqSink
-from ranvier.sources import ZmqSource, backlog, clock
+from ranvier.sources import ZmqSource
+from ranvier.sources.timing import backlog, sender_clock
 
 END = {"version": 1, "kind": "end"}
 
@@ -131,7 +132,7 @@ def test_what_a_sender_saved_up_before_the_start_is_old(peer, address):
 
 
 def test_a_burst_of_timed_values_is_as_old_as_its_times_say(peer, address, monkeypatch):
-    monkeypatch.setattr(clock, "_SETTLE", 600)  # however slowly this machine sends
+    monkeypatch.setattr(sender_clock, "_SETTLE", 600)  # however slowly this machine sends
     with drive(ZmqSource(address)) as source:
         rig = subscribed(peer, address)
         for n in range(4):

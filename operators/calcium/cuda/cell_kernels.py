@@ -5,10 +5,19 @@ import math
 import numpy as np
 from numba import cuda
 
-from ...cuda import THREADS, block_sum, cuda_kernel, one_block_kernel
-from ...kernels import Image, Indices, OutImage, OutStack, OutVector, Pairs, Stack, Vector
-from ..demix_kernels import MOST_SWEEPS, knot_product, read_cell, relaxed, square_span
-from ..trace_kernels import next_dff, next_spikes
+from ...numba_tools.cuda import THREADS, block_sum, cuda_kernel, one_block_kernel
+from ...numba_tools.kernels import (
+    Image,
+    Indices,
+    OutImage,
+    OutStack,
+    OutVector,
+    Pairs,
+    Stack,
+    Vector,
+)
+from ..kernels.demix_kernels import MOST_SWEEPS, knot_product, read_cell, relaxed, square_span
+from ..kernels.trace_kernels import next_dff, next_spikes
 
 VALUES, BACKGROUND, DFF, NEWEST, SETTLED = TABLE_ROWS = range(5)
 

@@ -5,10 +5,20 @@ import math
 import numpy as np
 from numba import cuda
 
-from ...cuda import THREADS, block_sum, cuda_kernel
-from ...kernels import Counts, Floats, Image, OutImage, OutStack, Pairs, Stack, Vector, portable
-from ..motion_kernels import cubic_taps, in_view, taper
-from ..warp_kernels import displacement
+from ...numba_tools.cuda import THREADS, block_sum, cuda_kernel
+from ...numba_tools.kernels import (
+    Counts,
+    Floats,
+    Image,
+    OutImage,
+    OutStack,
+    Pairs,
+    Stack,
+    Vector,
+    portable,
+)
+from ..kernels.motion_kernels import cubic_taps, in_view, taper
+from ..kernels.warp_kernels import displacement
 
 
 @cuda_kernel

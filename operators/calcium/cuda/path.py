@@ -12,19 +12,19 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity
 
-from ...cuda import Mirror
-from ...kernels import Floats, compile_kernels
-from .. import motion_kernels, warp_kernels
-from ..demixer import Demixer
-from ..footprints import Footprints
-from ..inference import UNTIMED, Inference, When
-from ..motion import MotionCorrector
-from ..passes import Held, Passes
+from ...numba_tools.cuda import Mirror
+from ...numba_tools.kernels import Floats, compile_kernels
+from ..kernels import motion_kernels, warp_kernels
+from ..kernels.frame_operations import Held, Passes
+from ..kernels.trace_kernels import with_rows
+from ..motion.corrector import MotionCorrector
+from ..nmf.demixer import Demixer
+from ..nmf.footprints import Footprints
 from ..path import FramePath
-from ..trace_kernels import with_rows
+from ..signals.inference import UNTIMED, Inference, When
 from . import cell_kernels, frame_kernels
 from .cell_kernels import BACKGROUND, DFF, NEWEST, TABLE_ROWS
-from .passes import CudaPasses
+from .frame_operations import CudaPasses
 
 
 class _Problem:

@@ -5,7 +5,7 @@ import pytest
 import torch
 from agents_kit import Shifts, random_weights
 
-from ranvier.operators import archive
+from ranvier.operators import weight_files
 from ranvier.operators.agents import (
     Channel,
     GatedAgent,
@@ -152,7 +152,7 @@ def test_the_learner_keeps_the_rules_saves_and_carries_on_from_a_file(tmp_path):
 
 def test_weights_that_do_not_fit_are_refused(tmp_path):
     weights, path = random_weights("secret"), tmp_path / "team.npz"
-    archive.save(path, KIND, (vars(weights.team), weights.layers | {"say": np.ones(3)}))
+    weight_files.save(path, KIND, (vars(weights.team), weights.layers | {"say": np.ones(3)}))
     with pytest.raises(InputError, match=r"team\.npz is damaged"):
         TeamWeights.load(path)
     with drive(RealTimeAgent("agent_0", weights)) as driver:

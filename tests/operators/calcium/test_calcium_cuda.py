@@ -14,8 +14,8 @@ from cuda_kit import simulated
 from numpy.testing import assert_allclose
 
 from ranvier.operators.calcium import ActivityExtractor, ExtractActivity
-from ranvier.operators.calcium.passes import Passes
-from ranvier.operators.calcium.template import tiles
+from ranvier.operators.calcium.kernels.frame_operations import Passes
+from ranvier.operators.calcium.motion.template import tiles
 from ranvier.pipeline import Frame
 from ranvier.pipeline.codec.parcel import pack
 from ranvier.pipeline.testing import drive
@@ -36,7 +36,7 @@ def assert_alike(on_gpu, on_cpu):
 def test_every_pass_matches():
     from numba.cuda import to_device
 
-    from ranvier.operators.calcium.cuda.passes import CudaPasses
+    from ranvier.operators.calcium.cuda.frame_operations import CudaPasses
 
     random, cpu, gpu = np.random.default_rng(0), Passes(), CudaPasses()
     image, other = random.random((2, *SHAPE), np.float32)

@@ -5,14 +5,15 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import interpolate, ndimage, optimize
 
-from ranvier.operators.calcium import background_kernels, filters, motion_kernels, patches, shapes
-from ranvier.operators.calcium.background import Background
-from ranvier.operators.calcium.component import baselines
-from ranvier.operators.calcium.demixing import Demixing
-from ranvier.operators.calcium.footprints import Footprints
-from ranvier.operators.calcium.passes import Passes
-from ranvier.operators.calcium.template import tiles
-from ranvier.operators.calcium.warp_kernels import field_at
+from ranvier.operators.calcium.kernels import background_kernels, filters, motion_kernels, patches
+from ranvier.operators.calcium.kernels.frame_operations import Passes
+from ranvier.operators.calcium.kernels.warp_kernels import field_at
+from ranvier.operators.calcium.motion.template import tiles
+from ranvier.operators.calcium.nmf import shapes
+from ranvier.operators.calcium.nmf.background import Background
+from ranvier.operators.calcium.nmf.component import baselines
+from ranvier.operators.calcium.nmf.demixing import Demixing
+from ranvier.operators.calcium.nmf.footprints import Footprints
 
 SHAPE = 45, 70
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import linalg, optimize, signal
 
 from ranvier.operators.calcium import DeltaF, Oasis
-from ranvier.operators.calcium.trace_kernels import step_oasis
+from ranvier.operators.calcium.kernels.trace_kernels import step_oasis
 from ranvier.pipeline import InputError
 
 FPS, FALL = 30, np.exp(-1 / 15)

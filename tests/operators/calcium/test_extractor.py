@@ -3,8 +3,8 @@ import pytest
 from calcium_kit import FPS, film, nearest
 from scipy.spatial.distance import cdist
 
-from ranvier.operators import threads
 from ranvier.operators.calcium import ActivityExtractor
+from ranvier.operators.numba_tools import threads
 from ranvier.pipeline import InputError
 from ranvier.sources import VirtualTissue
 

@@ -4,7 +4,7 @@ from calcium_kit import film
 from scipy import ndimage
 
 from ranvier.operators.calcium import MotionCorrector
-from ranvier.operators.calcium.warp_kernels import field_at
+from ranvier.operators.calcium.kernels.warp_kernels import field_at
 from ranvier.pipeline import InputError
 from ranvier.sources import VirtualTissue
 

@@ -5,10 +5,10 @@ from scipy import signal
 from scipy.spatial.distance import cdist
 
 from ranvier.operators.calcium import MotionCorrector, OnlineNMF, Registered
-from ranvier.operators.calcium.camera import estimate_offset
-from ranvier.operators.calcium.census import CellSelection
-from ranvier.operators.calcium.component import Component
-from ranvier.operators.calcium.demixer import startup_frames
+from ranvier.operators.calcium.nmf.camera import estimate_offset
+from ranvier.operators.calcium.nmf.component import Component
+from ranvier.operators.calcium.nmf.demixer import startup_frames
+from ranvier.operators.calcium.nmf.selection import CellSelection
 from ranvier.pipeline import InputError
 
 Y, X = np.indices((64, 64))

@@ -1,0 +1,93 @@
+"""The passes over an image that fit and learn its background."""
+
+import functools
+
+import numpy as np
+
+from ...numba_tools.kernels import Floats, Image, OutImage, kernel
+
+
+@functools.lru_cache(maxsize=16)
+def tents(length: int, spacing: int) -> Floats:
+    """Knots by pixels: the weights of linear interpolation, with knots at least `spacing` apart."""
+    knots = np.linspace(0, length - 1, max((length - 1) // spacing, 1) + 1)
+    distance = np.abs(np.arange(length) - knots[:, None]) / knots[1]
+    return np.asarray(np.maximum(1 - distance, 0), np.float32)
+
+
+@kernel
+def gather_knots(image: Image, texture: Image, down: Image, across: Image) -> Floats:
+    """down @ (image * texture) @ across.T, for a `down` that is mostly zeros."""
+    lines = np.zeros((len(down), image.shape[1]), np.float32)
+    for y in range(image.shape[0]):
+        row, grain = image[y], texture[y]
+        for i in range(len(down)):
+            weight = down[i, y]
+            if weight:
+                line = lines[i]
+                for x in range(len(row)):
+                    line[x] += weight * row[x] * grain[x]
+    sums = np.empty((len(down), len(across)), np.float32)
+    for i in range(len(down)):
+        for j in range(len(across)):
+            line, weights, total = lines[i], across[j], np.float32(0)
+            for x in range(len(line)):
+                total += line[x] * weights[x]
+            sums[i, j] = total
+    return sums
+
+
+@kernel
+def spread_knots(knots: Image, down: Image, across: Image) -> Floats:
+    """down.T @ knots @ across, for a `down` that is mostly zeros."""
+    lines = np.zeros((len(down), across.shape[1]), np.float32)
+    for i in range(len(down)):
+        for j in range(len(across)):
+            line, weights, value = lines[i], across[j], knots[i, j]
+            for x in range(len(line)):
+                line[x] += value * weights[x]
+    image = np.zeros((down.shape[1], across.shape[1]), np.float32)
+    for y in range(len(image)):
+        row = image[y]
+        for i in range(len(down)):
+            weight = down[i, y]
+            if weight:
+                line = lines[i]
+                for x in range(len(row)):
+                    row[x] += weight * line[x]
+    return image
+
+
+@kernel
+def remove_background(
+    image: Image, resting: Image, texture: Image, glow: Image, cells: Image, out: OutImage
+) -> None:
+    """out = image - resting - texture * glow - cells."""
+    for y in range(image.shape[0]):
+        for x in range(image.shape[1]):
+            out[y, x] = image[y, x] - resting[y, x] - texture[y, x] * glow[y, x] - cells[y, x]
+
+
+@kernel
+def adapt_background(
+    residual: Image,
+    glow: Image,
+    rate: float,
+    fading: float,
+    offset: float,
+    resting: OutImage,
+    texture: OutImage,
+    certainty: OutImage,
+) -> None:
+    """Move the resting image towards one more bin; refit the texture by recursive least squares.
+
+    `fading` is the relative change of all the light, which bleaching applies to resting cells too.
+    """
+    forgetting, dimmest, brightest = np.float32(0.999), np.float32(0.05), np.float32(5)
+    for y in range(residual.shape[0]):
+        for x in range(residual.shape[1]):
+            error, level = residual[y, x], glow[y, x]
+            resting[y, x] += rate * error + fading * (resting[y, x] - offset)
+            weight = forgetting * certainty[y, x] + level * level
+            certainty[y, x] = weight
+            texture[y, x] = min(max(texture[y, x] + level * error / weight, dimmest), brightest)

@@ -1,0 +1,183 @@
+"""The passes over a frame that motion correction makes. Those with `first, last` share out."""
+
+import math
+
+import numpy as np
+
+from ...numba_tools.kernels import (
+    Floats,
+    Image,
+    OutImage,
+    OutStack,
+    Pairs,
+    Pixels,
+    Stack,
+    kernel,
+    portable,
+)
+
+
+@kernel
+def level_and_noise(image: Pixels, stride: int) -> tuple[float, float]:
+    """Of every `stride`th row: the mean, and the noise as judged from the row above."""
+    total, squares, count = 0.0, 0.0, 0
+    for y in range(0, image.shape[0], stride):
+        row, above = image[y], image[abs(y - 1)]
+        row_total, row_squares = np.float32(0), np.float32(0)
+        for x in range(len(row)):
+            step = np.float32(row[x]) - np.float32(above[x])
+            row_total += np.float32(row[x])
+            row_squares += step * step
+        total, squares = total + float(row_total), squares + float(row_squares)
+        count += len(row)
+    return total / count, math.sqrt(squares / (2 * count))
+
+
+@portable
+def in_view(start: int, stop: int, offset: int, length: int) -> tuple[int, int]:
+    """The part of a range that stays inside `length` when moved by `offset`, and one further."""
+    return max(start, 1 - offset), min(stop, length - 1 - offset)
+
+
+@kernel
+def correlate(
+    first: int, last: int, image: Pixels, level: float, pattern: Image, boxes: Pairs, sums: OutStack
+) -> None:
+    """For each box, the sums of pattern[y, x] * (image[y + i, x + j] - level) for 3×3 (i, j).
+
+    A box is its top, bottom, left and right in the pattern, and the middle (i, j). All nine sums
+    take the same part of the pattern, so that its edge favours none of them.
+    """
+    for n in range(first, last):
+        dy, dx = boxes[n, 4], boxes[n, 5]
+        top, bottom = in_view(boxes[n, 0], boxes[n, 1], dy, image.shape[0])
+        left, right = in_view(boxes[n, 2], boxes[n, 3], dx, image.shape[1])
+        sums[n] = 0
+        if top >= bottom or left >= right:
+            continue
+        # By rows of the image, so that each is converted three times and not nine.
+        for y in range(top - 1, bottom + 1):
+            row = image[y + dy, left + dx - 1 :]
+            below = pattern[min(y + 1, bottom - 1), left:right]
+            level_with = pattern[min(max(y, top), bottom - 1), left:right]
+            above = pattern[max(y - 1, top), left:right]
+            a = b = c = d = e = f = g = h = i = np.float32(0)
+            for x in range(len(below)):
+                u = np.float32(row[x]) - level
+                v = np.float32(row[x + 1]) - level
+                w = np.float32(row[x + 2]) - level
+                a, b, c = a + below[x] * u, b + below[x] * v, c + below[x] * w
+                d, e, f = d + level_with[x] * u, e + level_with[x] * v, f + level_with[x] * w
+                g, h, i = g + above[x] * u, h + above[x] * v, i + above[x] * w
+            for k, value in enumerate((a, b, c, d, e, f, g, h, i)):
+                if top <= y + 1 - k // 3 < bottom:
+                    sums[n, k // 3, k % 3] += value
+
+
+@kernel
+def summits(sums: Stack) -> Floats:
+    """For each 3×3: the (y, x) of the bell's top from the middle, and a step towards it, if due."""
+    found = np.empty((len(sums), 4), np.float32)
+    logs = np.empty((3, 3))
+    for n in range(len(sums)):
+        values = sums[n]
+        best, lowest = 4, values[1, 1]
+        for k in range(9):
+            lowest = min(lowest, values[k // 3, k % 3])
+            if values[k // 3, k % 3] > values[best // 3, best % 3]:
+                best = k
+        highest = values[best // 3, best % 3]
+        # Lifted, so that the logarithm exists even where the peak is only one pixel wide.
+        lift = max(0.0, 0.1 * highest - 1.1 * lowest)
+        for k in range(9):
+            logs[k // 3, k % 3] = math.log(max(values[k // 3, k % 3] + lift, 1e-300))
+        slope_y, slope_x = (logs[2, 1] - logs[0, 1]) / 2, (logs[1, 2] - logs[1, 0]) / 2
+        yy = 2 * logs[1, 1] - logs[0, 1] - logs[2, 1]
+        xx = 2 * logs[1, 1] - logs[1, 0] - logs[1, 2]
+        y = x = 1.0
+        if lowest + lift > 0 and min(yy, xx) > 0:
+            # Along a ridge the position is unknown, so do not let the fit slide far along it.
+            xy = (logs[0, 2] + logs[2, 0] - logs[0, 0] - logs[2, 2]) / 4
+            xy = math.copysign(min(abs(xy), 0.7 * math.sqrt(yy * xx)), xy)
+            y = min(max((xx * slope_y - xy * slope_x) / (yy * xx - xy * xy), -1.0), 1.0)
+            x = min(max((yy * slope_x - xy * slope_y) / (yy * xx - xy * xy), -1.0), 1.0)
+        # On a ridge between two pixels, either is as good a centre as the other.
+        if max(abs(y), abs(x)) < 0.55 and values[1, 1] > 0.9 * highest:
+            best = 4
+        found[n, 0], found[n, 1], found[n, 2], found[n, 3] = y, x, best // 3 - 1, best % 3 - 1
+    return found
+
+
+@portable
+def cubic_taps(t: np.float32) -> tuple[np.float32, np.float32, np.float32, np.float32]:
+    """Catmull-Rom weights of the samples at -1, 0, 1 and 2 for a point at t."""
+    one, half = np.float32(1), np.float32(0.5)
+    before, after = -half * t * (one - t) * (one - t), -half * t * t * (one - t)
+    return before, one - t + after - (before + before), t + before - (after + after), after
+
+
+@kernel
+def resample(
+    first: int, last: int, image: Pixels, dy: float, dx: float, fill: Image, out: OutImage
+) -> None:
+    """out[y, x] = image[y + dy, x + dx], cubic, and fill[y, x] where that is out of view."""
+    height, width = image.shape
+    iy, ix = math.floor(dy), math.floor(dx)
+    v0, v1, v2, v3 = cubic_taps(np.float32(dy - iy))
+    h0, h1, h2, h3 = cubic_taps(np.float32(dx - ix))
+    left, right = max(0, math.ceil(-0.5 - dx)), min(width, math.ceil(width - 0.5 - dx))
+    line = np.empty(width + 4, np.float32)
+    middle = line[2:]
+    for y in range(first, last):
+        target, spare = out[y], fill[y]
+        is_seen = -0.5 <= y + dy < height - 0.5
+        for x in range(left if is_seen else width):
+            target[x] = spare[x]
+        if not is_seen:
+            continue
+        for x in range(right, width):
+            target[x] = spare[x]
+        r0, r1 = image[max(y + iy - 1, 0)], image[max(y + iy, 0)]
+        r2, r3 = image[min(y + iy + 1, height - 1)], image[min(y + iy + 2, height - 1)]
+        for x in range(width):
+            upper = v0 * np.float32(r0[x]) + v1 * np.float32(r1[x])
+            middle[x] = upper + v2 * np.float32(r2[x]) + v3 * np.float32(r3[x])
+        line[0] = line[1] = middle[0]
+        middle[width] = middle[width + 1] = middle[width - 1]
+        seen, source = target[left:right], line[left + ix + 1 :]
+        for x in range(len(seen)):
+            seen[x] = h0 * source[x] + h1 * source[x + 1] + h2 * source[x + 2] + h3 * source[x + 3]
+
+
+@kernel
+def blend(
+    first: int, last: int, target: OutImage, keep: float, image: Image, weight: float
+) -> None:
+    """target = keep * target + weight * image. If nothing is kept, it may have held anything."""
+    for y in range(first, last):
+        out, row = target[y], image[y]
+        if keep:
+            for x in range(len(row)):
+                out[x] = keep * out[x] + weight * row[x]
+        else:
+            for x in range(len(row)):
+                out[x] = weight * row[x]
+
+
+@portable
+def taper(place: int, length: int, reach: int) -> np.float32:
+    """Rises from 0 at either end to 1 at `reach` from it, or at a quarter of the length."""
+    return np.float32(min(min(place, length - 1 - place) / min(reach, length // 4), 1.0))
+
+
+@kernel
+def taper_difference(image: Image, blurred: OutImage, reach: int) -> None:
+    """blurred = image - blurred, faded out towards the edges."""
+    height, width = image.shape
+    across = np.empty(width, np.float32)
+    for x in range(width):
+        across[x] = taper(x, width, reach)
+    for y in range(height):
+        row, out, down = image[y], blurred[y], taper(y, height, reach)
+        for x in range(width):
+            out[x] = (row[x] - out[x]) * down * across[x]

@@ -1,0 +1,206 @@
+"""Motion correction against a template that is learned from the frames themselves."""
+
+import importlib
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.pipeline import InputError
+from ranvier.pipeline.model.parameters import require_positive
+
+from ...numba_tools.kernels import Floats, compile_kernels
+from ..kernels import filters, motion_kernels, warp_kernels
+from ..kernels.frame_operations import Held, Passes
+from .bending import Bending
+from .template import Match, Template, bands, detail, some_of, tiles, without_noise
+
+SMALLEST_SIDE = 16
+_MEMORY = 1200  # frames in the template's mean
+_REBUILD_EVERY = 128
+_CLEAR_PEAK = 6.0  # noise alone does not reach this many standard deviations in a wide search
+_AMPLE_PEAK = 200.0  # places a frame to about a fiftieth of a pixel
+
+
+@dataclass(frozen=True, eq=False)
+class Registered:
+    """A frame, moved onto the template."""
+
+    pixels: Floats
+    """Where the move brought in nothing, they are the template's."""
+    shift: tuple[float, float]
+    """The correction applied, (y, x) in pixels: the negative of how far the scene had moved."""
+    confidence: float
+    """How well the frame matched, from 0 to 1, where 1 is as well as frames usually do."""
+    flagged: bool
+    """The frame is blank, holds NaN or shows another scene. `pixels` is then the template."""
+    index: int = 0
+    warp: Floats | None = None
+    """With `piecewise`, [2, rows, columns]: the further correction (y, x) at the centres of equal
+    tiles. It is linear between them."""
+    time: float | None = None
+    """The `Frame`'s, as is `fps`."""
+    fps: float | None = None
+
+
+@dataclass(eq=False)
+class MotionCorrector:
+    """Call it with each frame in turn.
+
+    >>> scene = np.random.default_rng(0).random((64, 64))
+    >>> correct = MotionCorrector()
+    >>> _ = correct(scene)
+    >>> np.round(correct(np.roll(scene, (3, -2), (0, 1))).shift).tolist()
+    [-3.0, 2.0]
+
+    Raises InputError for a frame that is not 2-D, is under 16 pixels a side, or changes size.
+    """
+
+    cell_diameter: float = 12.0
+    """In pixels. Detail much coarser than this is ignored, since activity changes it."""
+    max_shift: int = 48
+    """In pixels, and never more than 40% of the shorter side."""
+    piecewise: bool = False
+    """Also undo bending, in tiles of about three cell diameters."""
+    _passes = Passes()
+    _mean: Held = field(default=None, init=False, repr=False)
+    _draft: Held = field(default=None, init=False, repr=False)
+    _bending: Bending | None = field(default=None, init=False, repr=False)
+    _template: Template | None = field(default=None, init=False, repr=False)
+    _learned: int = field(default=0, init=False, repr=False)
+    _position: tuple[float, float] = field(default=(0.0, 0.0), init=False, repr=False)
+    _doubt: float = field(default=0.0, init=False, repr=False)
+    _restlessness: float = field(default=0.0, init=False, repr=False)
+    _usual_peak: float = field(default=0.0, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        require_positive(cell_diameter=self.cell_diameter, max_shift=self.max_shift)
+
+    def __call__(self, pixels: NDArray[Any], index: int = 0) -> Registered:
+        self._check_shape(pixels.shape)
+        passes = self._passes
+        image, level, noise = passes.take(pixels)
+        if not noise > 0:
+            return self._flagged(index)
+        if self._usual_peak < _CLEAR_PEAK and level > passes.level(self._mean) + noise:
+            # The light has only now come on, so the template is of darkness.
+            self._template, self._learned, self._position = None, 0, (0.0, 0.0)
+        confidence = 1.0
+        if self._template is None:
+            self._bending = Bending.of(pixels.shape, self.cell_diameter) if self.piecewise else None
+        else:
+            match = self._locate(self._template, image, level, noise)
+            peak = match.strength / noise
+            if peak < min(_CLEAR_PEAK, self._usual_peak / 4) and self._usual_peak > 2 * _CLEAR_PEAK:
+                return self._flagged(index)
+            self._usual_peak += (peak - self._usual_peak) / min(self._learned, 20)
+            confidence = min(peak / self._usual_peak, 1.0) if peak else 0.0
+            self._follow(match, peak, self._template.sharpness)
+            if self._bending is not None:
+                self._bend(self._bending, self._template, image, level, noise)
+        moved = passes.output(pixels.shape)
+        if self._bending is None:
+            passes.resample(image, *self._position, self._mean, moved)
+        else:
+            places = self._bending.field + np.array(self._position, np.float32)[:, None, None]
+            passes.warp(image, places, self._mean, moved)
+        self._learn(moved)
+        return self._registered(moved, confidence, False, index)
+
+    def _began_with(self, flagged: bool) -> bool:
+        """Whether the last frame began a template, and so fixed where cells will be found."""
+        return self._learned == 1 and not flagged
+
+    def _compile(self) -> None:
+        compile_kernels(filters.convolve, motion_kernels, *[warp_kernels] * self.piecewise)
+        importlib.import_module("scipy.fft")  # left until now, as the launcher does without
+
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        if len(shape) != 2 or min(shape) < SMALLEST_SIDE:
+            raise InputError(
+                f"a frame must be 2-D and at least {SMALLEST_SIDE} pixels a side, "
+                f"not of shape {shape}"
+            )
+        if self._mean is None:
+            self._mean = self._passes.zeros(shape)
+        if shape != self._mean.shape:
+            raise InputError(f"the frames changed size from {self._mean.shape} to {shape}")
+
+    def _registered(self, pixels: Held, confidence: float, flagged: bool, index: int) -> Registered:
+        shift = 0.0 - self._position[0], 0.0 - self._position[1]
+        warp = None if self._bending is None else 0 - self._bending.field
+        return Registered(pixels, shift, confidence, flagged, index, warp)
+
+    def _flagged(self, index: int) -> Registered:
+        pixels = self._passes.output(self._mean.shape)
+        self._passes.blend(pixels, 0, self._mean, 1)
+        return self._registered(pixels, 0.0, True, index)
+
+    def _locate(self, template: Template, image: Held, level: float, noise: float) -> Match:
+        limit = min(int(self.max_shift), int(0.4 * min(image.shape)))
+        if self._bending is not None:  # the peak of a bent frame is smeared unless it is unbent
+            template.boxes[:, 4:] = self._bending.field.reshape(2, -1).T.round()
+        near = template.climb(self._passes, image, level, self._position, limit)
+        if self._learned > 4 and near.strength > 0.6 * self._usual_peak * noise:
+            return near
+        far = template.search(self._passes, image, level, limit)
+        return far if far.strength > max(_CLEAR_PEAK * noise, 1.3 * near.strength) else near
+
+    def _bend(
+        self, bending: Bending, template: Template, image: Held, level: float, noise: float
+    ) -> None:
+        position = np.array(self._position, np.float32)
+        starts = bending.field.reshape(2, -1).T + position
+        places, strengths = template.climb_each(self._passes, image, level, starts)
+        dy, dx = bending.follow(places - position, strengths / noise, template.sharpnesses[:-1])
+        self._position = self._position[0] + dy, self._position[1] + dx
+
+    def _follow(self, match: Match, peak: float, sharpness: float) -> None:
+        """A Kalman step: a dim movie that hardly moves must not be shaken by its own noise."""
+        if peak <= 0 or sharpness <= 0:
+            return
+        # Twice the bound that pixel noise sets, for what activity adds to it.
+        error = 2 / (sharpness * peak**2)
+        dy, dx = match.y - self._position[0], match.x - self._position[1]
+        surprise = (dy * dy + dx * dx) / 2
+        excess = surprise - error - self._doubt
+        self._restlessness += (min(excess, 50 * error + 1) - self._restlessness) / min(
+            self._learned, 100
+        )
+        doubt = self._doubt + max(self._restlessness, error / 400)
+        if surprise > 9 * (doubt + error) and peak > _CLEAR_PEAK:
+            doubt = surprise
+        gain = doubt / (doubt + error)
+        self._position = self._position[0] + gain * dy, self._position[1] + gain * dx
+        self._doubt = (1 - gain) * doubt
+
+    def _learn(self, moved: Held) -> None:
+        self._learned = count = self._learned + 1
+        stride = min(1 + count // 100, 4)  # a settled template needs only some of the frames
+        if count % stride == 0:
+            weight = stride / min(count, _MEMORY)
+            self._passes.blend(self._mean, 1 - weight, moved, weight)
+        # A rebuild costs as much as several frames, so once settled it takes a step a frame.
+        steps: tuple[int, ...]
+        if count < _REBUILD_EVERY:
+            steps = (0, 1, 2) if count & (count - 1) == 0 else ()
+        else:
+            steps = (count % _REBUILD_EVERY,)
+        if 0 in steps:
+            self._draft = without_noise(self._passes, self._mean, self.cell_diameter)
+        if 1 in steps:
+            self._draft = detail(self._passes, self._draft, self.cell_diameter)
+        if 2 in steps:
+            self._template, self._draft = self._next_template(), None
+
+    def _next_template(self) -> Template:
+        """It places a frame by no more of its boxes than that takes."""
+        shape, bending = self._mean.shape, self._bending
+        boxes = bands(shape) if bending is None else tiles(shape, *bending.field.shape[1:])
+        before = len(boxes) if self._template is None else len(self._template.chosen)
+        needed = (_AMPLE_PEAK / max(self._usual_peak, 1)) ** 2 * before / len(boxes)
+        chosen = some_of(len(boxes), needed if needed <= 0.5 else 1)  # less saves too little
+        self._usual_peak *= math.sqrt(len(chosen) / before)
+        return Template.of(self._passes, self._draft, self._mean, boxes, chosen)

@@ -1,0 +1,1 @@
+"""Online NMF: finding cells, and demixing their traces."""

@@ -1,0 +1,176 @@
+"""One source of light that the learner tracks: a cell, a candidate, or a piece of dendrite."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from ...numba_tools.kernels import Floats, Vector, kernel
+from ..kernels.patches import paint_movie, project_movie, weigh_movie
+from .shapes import Shape, measure, tidy
+
+ACTIVE = 2.5
+"""Standard deviations from which a bin's amount is activity. Lesser ones count as zero."""
+_LONGEST_MEMORY = 20_000.0  # so that shapes can follow slow changes of the tissue
+_CHECKUPS = (6, 18)  # ages in bins; the resting image may still hold its first transient
+_SEED_EVIDENCE = 200.0  # what a user's mask is worth: a few clear transients
+
+
+@dataclass(eq=False)
+class Component:
+    top: int
+    left: int
+    patch: Floats
+    trace: Floats
+    """Its activity in each slot of the window. The residual has had exactly this taken out."""
+    noise: float
+    """Of one pixel in one bin."""
+    born: int
+    """The bin in which it was found."""
+    shape: Shape = field(init=False)
+    norm: float = field(init=False)
+    id: int = -1
+    """Given when it is first accepted, and kept if it is retired and accepted again."""
+    is_cell: bool = False
+    seeded: bool = False
+    past: float = 0.0
+    """Summed squares of its clear flashes, in standard deviations, that have left the window."""
+    fresh: float = 0.0
+    """The same of all its activity, in bins since it was last refined."""
+    evidence: float = 0.0
+    """The same, in all the bins that its shape rests on."""
+    peak: float = 0.0
+    """Its strongest flash so far, in standard deviations."""
+    busy: int = 0
+    """Rounds in a row in which it was active."""
+    strikes: int = 0
+    """Judgements in a row that have found it unlike a cell."""
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        return self.top + self.shape.y, self.left + self.shape.x
+
+    @property
+    def trace_noise(self) -> float:
+        return self.noise / self.norm
+
+    @property
+    def memory(self) -> float:
+        """The evidence that holds its shape in place against the bins in the window."""
+        return min(self.past + _SEED_EVIDENCE * self.seeded, _LONGEST_MEMORY)
+
+    def is_due(self, now: int) -> bool:
+        """Whether it has much new to learn from, or its shape or baseline is in doubt."""
+        has_news = self.fresh > 0.4 * min(self.evidence, _LONGEST_MEMORY)
+        in_doubt = self.is_cell and self.strikes == 1
+        return has_news or in_doubt or self.busy % 8 == 7 or now - self.born in _CHECKUPS
+
+    @classmethod
+    def start(cls, top: int, left: int, patch: Floats, slots: int, noise: float, born: int) -> Self:
+        component = cls(top, left, patch, np.zeros(slots, np.float32), noise, born)
+        component._adopt(patch)
+        return component
+
+    def window(self) -> tuple[slice, slice]:
+        return np.s_[self.top : self.top + len(self.patch), self.left : self.left + len(self.patch)]
+
+    def release(self, residuals: Floats) -> None:
+        """Give its activity back to the residual."""
+        paint_movie(residuals, self.top, self.left, self.patch, self.trace)
+        self.trace[:] = 0
+
+    def fit_trace(self, residuals: Floats, resting: Floats, newest: int) -> None:
+        """Refit the activity, and move a wrong baseline into the resting image."""
+        old = self.trace[: len(residuals)]
+        raw = old + project_movie(residuals, self.top, self.left, self.patch) / self.norm**2
+        baseline = baselines(raw, newest, self.trace_noise)
+        raw -= baseline
+        raw[raw < ACTIVE * self.trace_noise] = 0
+        paint_movie(residuals, self.top, self.left, self.patch, old - raw - baseline)
+        resting[self.window()] += baseline[newest] * self.patch
+        old[:] = raw
+
+    def fit_shape(self, residuals: Floats, diameter: float) -> bool:
+        """Refit the footprint to the bins in which it is active. False if nothing is left of it."""
+        trace, side = self.trace[: len(residuals)], len(self.patch)
+        present = float(np.square(trace).sum())
+        self.fresh = 0.0
+        if not present:
+            self.evidence = self.past
+            return self.past > 0
+        energy = present + self.memory * self.trace_noise**2
+        top, left = self._centred(residuals.shape[1:])
+        anchor = _moved(self.patch, top - self.top, left - self.left)
+        estimate = anchor + weigh_movie(residuals, top, left, side, trace / np.float32(energy))
+        patch = tidy(estimate, self.noise / math.sqrt(energy), anchor, diameter)
+        if np.count_nonzero(patch) < 3:
+            return False
+        paint_movie(residuals, self.top, self.left, self.patch, trace)
+        paint_movie(residuals, top, left, patch, -trace)
+        self.top, self.left = top, left
+        self._adopt(patch)
+        self.evidence = self.past + float(np.square(trace).sum()) / self.trace_noise**2
+        self.peak = max(float(trace.max()) / self.trace_noise, self.peak if self.past else 0.0)
+        return True
+
+    def _adopt(self, patch: Floats) -> None:
+        """Scale a new footprint so that the trace is in the movie's own units, and measure it."""
+        scale = float(np.square(patch).sum() / patch.sum())
+        self.patch = patch / np.float32(scale)
+        self.trace *= scale
+        self.norm = math.sqrt(self.patch.sum())
+        self.shape = measure(self.patch)
+
+    def _centred(self, frame: tuple[int, ...]) -> tuple[int, int]:
+        if self.seeded:
+            return self.top, self.left
+        return corner_for(*self.centre, len(self.patch), frame)
+
+
+def corner_for(y: float, x: float, side: int, frame: tuple[int, ...]) -> tuple[int, int]:
+    """The corner of the patch that is centred on (y, x), or as nearly as the frame allows."""
+    top, left = round(y - (side - 1) / 2), round(x - (side - 1) / 2)
+    return min(max(top, 0), frame[0] - side), min(max(left, 0), frame[1] - side)
+
+
+def _moved(patch: Floats, dy: int, dx: int) -> Floats:
+    """The same footprint, seen from a corner that lies (dy, dx) further on."""
+    if not dy and not dx:
+        return patch
+    side = len(patch)
+    moved = np.zeros_like(patch)
+    moved[max(-dy, 0) : side - max(dy, 0), max(-dx, 0) : side - max(dx, 0)] = patch[
+        max(dy, 0) : side + min(dy, 0), max(dx, 0) : side + min(dx, 0)
+    ]
+    return moved
+
+
+@kernel
+def baselines(trace: Vector, newest: int, noise: float) -> Floats:
+    """The level of the quiet bins in each stretch of a ring, or 0 where it may be noise.
+
+    It goes by stretches because each bin was measured from the resting image of its own time.
+    """
+    size = len(trace)
+    levels = np.zeros(size, np.float32)
+    stretches = max(size // 24, 1)
+    for stretch in range(stretches):
+        first, last = stretch * size // stretches, (stretch + 1) * size // stretches
+        count = last - first
+        ordered = np.empty(count, np.float32)
+        for n in range(count):  # an insertion sort compiles many times faster than np.sort
+            value, place = trace[newest - first - n], n
+            while place and ordered[place - 1] > value:
+                ordered[place] = ordered[place - 1]
+                place -= 1
+            ordered[place] = value
+        quiet = 1
+        while quiet < count and ordered[quiet] <= ordered[count // 6] + 3 * noise:
+            quiet += 1
+        level = ordered[quiet // 2]
+        # Light above the baseline may be activity, unless it holds still for most of the stretch.
+        if abs(level) > 3 * noise / math.sqrt(quiet) and (level < 0 or quiet > 0.6 * count):
+            for n in range(first, last):
+                levels[newest - n] = level
+    return levels

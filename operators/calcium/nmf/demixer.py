@@ -1,0 +1,97 @@
+"""The per-frame half of online NMF: traces for the user, and bins for the learner."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ranvier.pipeline import InputError
+from ranvier.pipeline.model.parameters import require_positive
+
+from ...numba_tools.kernels import Floats
+from ..kernels.frame_operations import Held, Passes
+from ..kernels.warp_kernels import field_at
+from ..motion.corrector import Registered
+from .footprints import Footprints, Traces
+
+STARTUP_BINS = 12
+ROUND = 3
+"""Bins between two versions of the footprints."""
+
+
+def frames_per_bin(fps: float, decay: float) -> int:
+    """A bin is about as long as a transient stays bright."""
+    require_positive(fps=fps, decay=decay)
+    return max(round(0.65 * decay * fps), 1)
+
+
+def startup_frames(fps: float, decay: float) -> int:
+    """How many usable frames pass before the first cells can be found."""
+    return STARTUP_BINS * frames_per_bin(fps, decay)
+
+
+@dataclass(eq=False)
+class Demixer:
+    """Turns frames into traces with the footprints that it was last given, and into bins."""
+
+    frames_per_bin: int
+    footprints: Footprints | None = None
+    _passes = Passes()
+    _sum: Held = None
+    _frames: int = 0
+    _last: Floats = field(default_factory=lambda: np.zeros((2, 0), np.float32))
+    _centres: Floats = field(default_factory=lambda: np.zeros((0, 2), np.float32))
+
+    def demix(self, frame: Registered) -> Traces:
+        if footprints := self.footprints_for(frame):
+            self._last = footprints._demix(self._passes.floats(frame.pixels))
+        return self.traces(frame, *self._last)
+
+    def footprints_for(self, frame: Registered) -> Footprints | None:
+        """Those to demix it with, which `traces` then describes. None if it is not to be."""
+        if self.footprints is None or frame.flagged:
+            return None
+        self._check_shape(frame)
+        self._centres = self.footprints._centres
+        return self.footprints
+
+    def traces(self, frame: Registered, values: Floats, background: Floats) -> Traces:
+        about = frame.index, frame.shift, frame.confidence, frame.flagged
+        height, width = frame.pixels.shape
+        warp = None if frame.warp is None else field_at(frame.warp, self._centres, height, width)
+        retired = None if self.footprints is None else self.footprints._retired
+        return Traces(
+            values, background, self._centres, *about, warp, frame.time, frame.fps, retired
+        )
+
+    def would_forget(self, footprints: Footprints) -> bool:
+        """After a restart on each side, an update can come again that lacks the newest ids."""
+        return self.footprints is not None and len(footprints._rows) < len(self.footprints._rows)
+
+    def bin(self, frame: Registered) -> Floats | None:
+        """The mean of the last few usable frames, if this one completes a bin."""
+        if frame.flagged:
+            return None
+        self._check_shape(frame)
+        if self._sum is None:
+            self._sum = self._passes.zeros(frame.pixels.shape)
+        keep = 1.0 if self._frames % self.frames_per_bin else 0.0
+        pixels = self._passes.floats(frame.pixels)
+        self._passes.blend(self._sum, keep, pixels, 1 / self.frames_per_bin)
+        self._frames += 1
+        return None if self._frames % self.frames_per_bin else self._passes.on_host(self._sum)
+
+    def resize_bins(self, frames: int) -> None:
+        if frames != self.frames_per_bin:
+            self.frames_per_bin, self._frames = frames, 0
+
+    @property
+    def lag(self) -> int:
+        """In a repeatable run, the frames after which the answer to the last bin applies."""
+        is_startup = self._frames <= STARTUP_BINS * self.frames_per_bin
+        return 1 if is_startup else ROUND * self.frames_per_bin
+
+    def _check_shape(self, frame: Registered) -> None:
+        """The kernels check no bounds, so a frame of another size must never reach them."""
+        model = self._sum if self.footprints is None else self.footprints._demixing.texture
+        if model is not None and frame.pixels.shape != model.shape:
+            raise InputError(f"the frames changed size from {model.shape} to {frame.pixels.shape}")

@@ -1,0 +1,206 @@
+"""Learning footprints and background from bins, which are means of a few registered frames."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ranvier.pipeline import Cells
+
+from ...numba_tools.kernels import Floats, Ints
+from ..kernels.patches import overlaps, paint, project_movie
+from .background import Background
+from .component import ACTIVE, Component, corner_for
+from .demixing import Demixing
+from .detection import Detector
+from .footprints import Footprints
+from .seeds import Seed
+from .selection import CellSelection, are_duplicates, seniority
+
+_WINDOW_BYTES = 100 << 20
+_WINDOW_SLOTS = (24, 240)
+_DENSEST = 6  # components per square of a cell's diameter, which bounds memory and time
+_WORTH_TRYING = 3.0  # standard deviations left of a flash once stronger candidates have had theirs
+_WORTH_KEEPING = 25.0
+_MEMORABLE = 4.0  # were weaker flashes remembered, noise would add up to a cell in a long run
+
+
+@dataclass(eq=False)
+class Learner:
+    """Keeps the residual of the latest bins in a ring, and explains more and more of it."""
+
+    diameter: float
+    find_new: bool
+    side: int
+    ring: Floats
+    background: Background
+    detector: Detector
+    bins: int = 0
+    version: int = 0
+    selection: CellSelection = field(default_factory=CellSelection)
+    problem: Demixing = field(init=False)
+
+    @classmethod
+    def start(cls, movie: Floats, diameter: float, seeds: list[Seed], find_new: bool) -> "Learner":
+        """Estimate offset, resting image and noise from the first bins, without learning them."""
+        shape = movie.shape[1:]
+        slots = int(np.clip(_WINDOW_BYTES // movie[0].nbytes, *_WINDOW_SLOTS))
+        side = max([4 * math.ceil(diameter / 2), *(max(box.shape) for _, _, box in seeds)])
+        ring, background = np.zeros((slots, *shape), np.float32), Background.of(movie, diameter)
+        learner = cls(diameter, find_new, min(side, *shape), ring, background, Detector(diameter))
+        bare, residuals = learner._pose(1e-6 * background.brightness), movie.copy()
+        for image in residuals:
+            background.remove(image, bare.solve(image), np.zeros_like(image))
+        # In a movie without noise, the errors of rounding and resampling must not pass for cells.
+        least_noise = 0.01 * float(background.resting.std()) + 1e-4 * background.brightness
+        learner.detector.calibrate(residuals, least_noise)
+        background.expect_noise(learner.detector.typical_noise)
+        for seed in seeds:
+            learner._plant(*seed)
+        learner._publish()
+        return learner
+
+    def learn(self, bins: list[Floats]) -> Footprints:
+        is_first = not self.bins
+        slots = [(self.bins + n) % len(self.ring) for n in range(len(bins))]
+        self.bins += len(bins)
+        self.version += 1
+        glows = self._explain(bins, slots)
+        newborn = self._grow() if self.find_new else []
+        refined = self._refine(newborn)
+        self._merge(refined)
+        self.selection.judge(refined, self.diameter)
+        for component in self.selection.take_noise(self.bins):
+            component.release(self._window)
+        if not is_first:  # the resting image was made from those
+            for slot, glow in zip(slots, glows, strict=True):
+                self.background.adapt(self.ring[slot], glow, self.bins)
+        return self._publish()
+
+    @property
+    def _window(self) -> Floats:
+        return self.ring[: self.bins]
+
+    def _explain(self, bins: list[Floats], slots: list[int]) -> list[Floats]:
+        """Put the bins' residuals in the ring. Returns each one's neuropil glow."""
+        components, problem = self.selection.components, self.problem
+        noise = np.array([c.trace_noise for c in components], np.float32)
+        glows, traces = [], np.zeros((len(components), len(bins)), np.float32)
+        for n, slot in enumerate(slots):
+            image = self.ring[slot]
+            image[:] = bins[n]
+            amounts, knots = np.split(problem.solve(image), [len(components)])
+            amounts[amounts < ACTIVE * noise] = 0
+            cells = np.zeros_like(image)
+            paint(cells, problem.corners, problem.patches, amounts)
+            glows.append(self.background.remove(image, knots, cells))
+            self.detector.observe(image, cells, slot)
+            traces[:, n] = amounts
+        where = np.array(slots)
+        leaving = np.array([c.trace[where] for c in components]).reshape(traces.shape)
+        leaving[leaving < _MEMORABLE * noise[:, None]] = 0
+        gained, lost = (
+            np.square(part / noise[:, None]).sum(1).tolist() for part in (traces, leaving)
+        )
+        for c, values, more, less in zip(components, traces, gained, lost, strict=True):
+            c.busy = c.busy + 1 if more else 0
+            c.trace[where] = values
+            c.fresh += more
+            c.past += less
+        return glows
+
+    def _plant(self, y: int, x: int, box: Floats) -> None:
+        height, width = box.shape
+        middle = y + (height - 1) / 2, x + (width - 1) / 2
+        top, left = corner_for(*middle, self.side, self.ring.shape[1:])
+        patch = np.zeros((self.side, self.side), np.float32)
+        patch[y - top : y - top + height, x - left : x - left + width] = box
+        component = Component.start(
+            top, left, patch, len(self.ring), self.detector.noise_at(*middle), 0
+        )
+        component.seeded = True
+        self.selection.components.append(component)
+        self.selection.accept(component)
+
+    def _grow(self) -> list[Component]:
+        newborn = []
+        room = int(_DENSEST * self.ring[0].size / self.diameter**2) - len(self.selection.components)
+        for y, x, slot in self.detector.take_candidates()[: max(room, 0)]:
+            top, left = corner_for(y, x, self.side, self.ring.shape[1:])
+            rows, columns = np.ogrid[top : top + self.side, left : left + self.side]
+            distance = np.hypot(rows - y, columns - x) / (0.3 * self.diameter)
+            bell = np.exp(-0.5 * distance**2).astype(np.float32)
+            c = Component.start(
+                top, left, bell, len(self.ring), self.detector.noise_at(y, x), self.bins
+            )
+            flash = project_movie(self.ring[slot : slot + 1], top, left, c.patch)[0] / c.norm
+            if flash > _WORTH_TRYING * c.noise:
+                if self._fit(c) and self._fit(c) and c.evidence > _WORTH_KEEPING:
+                    newborn.append(c)
+                else:
+                    c.release(self._window)
+        self.selection.components += newborn
+        return newborn
+
+    def _refine(self, newborn: list[Component]) -> list[Component]:
+        components = self.selection.components
+        due = np.array([c.is_due(self.bins) for c in components], bool)
+        if newborn:
+            centres = np.array([c.centre for c in components])
+            for c in newborn:
+                due |= np.hypot(*(centres - c.centre).T) < self.diameter
+        refined = [components[k] for k in np.flatnonzero(due)]
+        for c in refined:
+            c.noise = self.detector.noise_at(*c.centre)
+            if not self._fit(c):
+                c.evidence = 0.0
+        return refined
+
+    def _fit(self, component: Component) -> bool:
+        newest = (self.bins - 1) % len(self.ring)
+        component.fit_trace(self._window, self.background.resting, newest)
+        return component.fit_shape(self._window, self.diameter)
+
+    def _merge(self, refined: list[Component]) -> None:
+        components, changed, gone = list(self.selection.components), set(refined), set[Component]()
+        for i, j, shared in zip(
+            *(part.tolist() for part in overlaps(*self._shapes())), strict=True
+        ):
+            pair = components[i], components[j]
+            if i == j or changed.isdisjoint(pair) or not gone.isdisjoint(pair):
+                continue
+            if are_duplicates(*pair, shared):
+                survivor, duplicate = sorted(pair, key=seniority)
+                duplicate.release(self._window)
+                self.selection.absorb(survivor, duplicate)
+                gone.add(duplicate)
+                self._fit(survivor)
+                self._fit(survivor)
+
+    def _shapes(self) -> tuple[Ints, Floats]:
+        components = self.selection.components
+        corners = np.array([(c.top, c.left) for c in components], np.int64).reshape(-1, 2)
+        patches = np.array([c.patch for c in components], np.float32)
+        return corners, patches.reshape(-1, self.side, self.side)
+
+    def _pose(self, tolerance: float) -> Demixing:
+        return Demixing.of(*self._shapes(), self.background, tolerance)
+
+    def _publish(self) -> Footprints:
+        self.problem = problem = self._pose(0.15 * self.detector.typical_noise)
+        count = len(self.selection.components)
+        light = problem.at_rest[:count] / problem.diagonal[:count] - np.float32(
+            self.background.offset
+        )
+        centres = np.array([*(c.centre for c in self.selection.components), (np.nan, np.nan)], "f4")
+        rows = self.selection.rows()
+        retired = np.setdiff1d(np.arange(len(rows)), self.selection.ids(), assume_unique=True)
+        model = rows, centres[rows], light, problem
+        return Footprints(self.version, *model, retired if len(retired) else None)
+
+    def cells(self) -> Cells:
+        ids = self.selection.ids()
+        rows, problem = self.selection.rows()[ids], self.problem
+        centres = np.array([self.selection.components[row].centre for row in rows], np.float32)
+        shapes = problem.corners[rows], problem.patches[rows], self.background.resting.copy()
+        return Cells(self.version, ids, centres.reshape(-1, 2), *shapes)

@@ -1,0 +1,1 @@
+"""From traces to ΔF/F and spikes."""

@@ -1,0 +1,56 @@
+"""Causal ΔF/F."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ranvier.pipeline.model.parameters import require_positive
+
+from ...numba_tools.kernels import Floats
+from ..kernels.trace_kernels import NOISE_FIELDS, step_dff, with_rows
+
+_BLOCKS = 60
+
+
+@dataclass(eq=False)
+class DeltaF:
+    """Call it with one sample of every trace. Later calls may bring more traces.
+
+    The baseline is the level of the quiet moments in the last `window` seconds, so it follows
+    bleaching. The divisor is the size of baseline plus background, and at least three times the
+    noise, so a rise stays positive and finite when the baseline is negative or near zero.
+    NaN gives NaN and changes nothing.
+
+    >>> dff = DeltaF(fps=10)
+    >>> [round(float(dff([value])[0]), 2) for value in [100] * 50 + [110]][-2:]
+    [0.0, 0.1]
+    """
+
+    fps: float
+    window: float = 30.0
+    _state: Floats = field(init=False, repr=False)
+    _ring: Floats = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        require_positive(fps=self.fps, window=self.window)
+        self._state = np.zeros((0, NOISE_FIELDS + 6), np.float32)
+        self._ring = np.zeros((0, max(min(_BLOCKS, round(self.window * self.fps)), 1)), np.float32)
+
+    def __call__(
+        self, values: ArrayLike, background: ArrayLike = 0.0, resting: ArrayLike = np.nan
+    ) -> Floats:
+        """`background` is light that counts towards F but is not in `values`.
+
+        `resting` is a first guess at the baseline, for a trace that may begin in a transient.
+        """
+        table = np.empty((3, np.size(values)), np.float32)
+        table[0], table[1], table[2] = values, background, resting
+        self._state = with_rows(self._state, table.shape[1])
+        self._ring = with_rows(self._ring, table.shape[1])
+        return step_dff(table[0], table[1], table[2], self._block, self._state, self._ring)
+
+    @property
+    def _block(self) -> int:
+        """Samples in each mean of the ring."""
+        return max(round(self.window * self.fps / _BLOCKS), 1)

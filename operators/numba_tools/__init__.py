@@ -1,0 +1,1 @@
+"""What the fields share of Numba: compiling, threads and CUDA."""

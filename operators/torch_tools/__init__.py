@@ -1,0 +1,1 @@
+"""What the fields share of Torch: devices and saved state."""

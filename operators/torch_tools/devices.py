@@ -1,0 +1,81 @@
+"""Where Torch computes, in which precision, and from which seed. Needs the `torch` extra."""
+
+import contextlib
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from typing import Literal
+
+from ranvier.pipeline import InputError
+from ranvier.pipeline.base.extras import require_extra
+
+from ..numba_tools.gpu import Device, check_device
+
+require_extra("torch", "torch")
+
+import torch  # noqa: E402
+
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+def choose_device(name: Device) -> Literal["cpu", "cuda"]:
+    """What "auto" means to Torch here. Raises InputError for a GPU that is not there."""
+    check_device(name)
+    if name != "cpu" and torch.cuda.is_available():
+        return "cuda"
+    if name == "cuda":
+        raise InputError(f"the device is cuda, but {_why_no_gpu()}; or choose cpu or auto")
+    return "cpu"
+
+
+def find_device(name: Device) -> torch.device:
+    return torch.device(choose_device(name))
+
+
+def _why_no_gpu() -> str:
+    if torch.version.cuda is None:
+        return f"Torch {torch.__version__} was built without CUDA. Install a build that has it"
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return (
+            f"Torch finds no GPU with CUDA_VISIBLE_DEVICES={visible!r}. Unset that or, if Ray set "
+            "it, add the node with gpus=1, or with gpus=0.5 to share one"
+        )
+    return (
+        "Torch finds no GPU. Check that nvidia-smi lists one or, to use another machine's in a "
+        "cluster, add the node with gpus=1"
+    )
+
+
+def training_dtype(precision: Precision, device: torch.device) -> torch.dtype:
+    """With "auto", bfloat16 only on a CPU that has instructions for it; emulation is slow."""
+    is_native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    is_half = is_native if precision == "auto" else precision == "bfloat16"
+    return torch.bfloat16 if is_half else torch.float32
+
+
+def reuse_freed_memory() -> None:
+    """Have glibc keep this process's freed blocks, where it would hand them back at once.
+
+    Otherwise a quarter of a training step goes on faulting the same pages in again.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 512 << 20)
+        libc.mallopt(mmap_threshold, 32 << 20)
+
+
+def prepare_to_learn(device: Device) -> None:
+    """For a learner's setup(): the first optimiser, and the first use of a GPU, take seconds."""
+    weight = torch.zeros(1, 1, device=find_device(device), requires_grad=True)
+    torch.autograd.backward(weight @ weight)
+    torch.optim.Adam([weight], fused=True).step()
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the layers that are built inside, and leave the caller's generator as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

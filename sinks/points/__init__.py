@@ -1,0 +1,1 @@
+"""Writing point clouds and what was found in them."""

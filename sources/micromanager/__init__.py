@@ -1,0 +1,1 @@
+"""A camera that Micro-Manager drives."""

@@ -1,0 +1,1 @@
+"""Working out when data was taken."""

@@ -1,0 +1,1 @@
+"""Frames and other messages from a ZeroMQ socket."""
