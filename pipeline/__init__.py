@@ -11,6 +11,7 @@ from .base.errors import (
 from .base.notices import Notice, notice
 from .base.stamp import Stamp
 from .control.run import Run, launch
+from .model.description import GraphDescription, NodeDescription
 from .model.graph import Graph
 from .model.handlers import every, on
 from .model.node import Node
@@ -46,6 +47,7 @@ __all__ = [
     "Fault",
     "Frame",
     "Graph",
+    "GraphDescription",
     "GraphError",
     "Histogram",
     "Input",
@@ -55,6 +57,7 @@ __all__ = [
     "Map",
     "Measurements",
     "Node",
+    "NodeDescription",
     "NodeError",
     "NodeStats",
     "Notice",

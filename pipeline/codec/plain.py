@@ -14,7 +14,7 @@ import numpy as np
 
 from ..base.errors import RecordingError
 from .parcel import describe_dtype, read_dtype
-from .type_names import look_up, name_of
+from .type_names import is_ours, look_up, name_of
 
 _LARGEST = 16 << 20
 
@@ -99,3 +99,17 @@ _MAKERS: dict[str, Any] = {
     "bytes": base64.b64decode,
     **{kind.__name__: kind for kind in (tuple, set, frozenset, dict)},
 }
+
+
+def is_plain_data(plain: Any) -> bool:
+    """Whether a stored value is free of functions and of users' objects. It is not rebuilt."""
+    if isinstance(plain, list):
+        return all(map(is_plain_data, plain))
+    if not isinstance(plain, dict):
+        return True
+    kind, value = plain["$"], plain["value"]
+    if kind == "record":
+        return is_ours(plain["class"]) and is_plain_data([*value.values()])
+    if kind == "other":  # one that was too large to record is still data
+        return str(value).startswith("array of ") and not value.startswith("array of object")
+    return kind != "name" and is_plain_data(value)

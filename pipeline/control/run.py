@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import os
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -12,7 +13,9 @@ from ..base.errors import GraphError, suggest
 from ..base.notices import Notice
 from ..base.stamp import now
 from ..engines.handle import Engine, InlineEngine
+from ..model.description import GraphDescription, describe
 from ..model.graph import Graph
+from ..model.parameters import require_positive
 from ..model.plan import Endpoint, Plan
 from ..model.policies import Latest
 from ..model.ports import Output
@@ -191,6 +194,25 @@ class Run:
         self._supervisor.tap(source, tap)
         return tap
 
+    def sample(self, output: str, interval: float, size: int = 1) -> Tap[Any]:
+        """A tap that gets an output's newest `size` messages, at most once in `interval` seconds.
+
+        `output` is named as in "scope.frames". The messages between the samples cost nothing.
+        """
+        if output not in (outputs := self.describe().outputs()):
+            raise GraphError(f"there is no output '{output}'. {suggest(output, outputs)}")
+        require_positive(interval=interval)
+        return self._sample(Endpoint(*output.rsplit(".", 1)), Latest(size).size, interval)
+
+    def live_parameters(self) -> dict[str, dict[str, Any]]:
+        """By node, each parameter that `set` can change, with its value now."""
+        found = {name: self._live_parameters(name) for name in self._graph._nodes}
+        return {name: values for name, values in found.items() if values}
+
+    def describe(self) -> GraphDescription:
+        """The graph that runs, as frozen data."""
+        return self._description
+
     def stats(self) -> Stats:
         """Each edge's counts and each node's times, so far or, after the end, in all."""
         return self._supervisor.stats()
@@ -204,6 +226,10 @@ class Run:
         if isinstance(error, KeyboardInterrupt) and not self._supervisor.ended.is_set():
             self._supervisor.interrupt("interrupted")
         self.stop()
+
+    @functools.cached_property
+    def _description(self) -> GraphDescription:
+        return describe(self._plan)
 
     def _sample(self, source: Endpoint, size: int, interval: float) -> Tap[Any]:
         """A tap of its own that gets the newest `size` messages, at most once an interval."""

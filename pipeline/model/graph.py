@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from ..base.errors import GraphError
 from ..codec.parcel import pack
+from .description import GraphDescription, describe
 from .file_sources import tell_archives_of_devices
 from .node import Node
 from .parameters import MISSING, require_positive
@@ -134,6 +135,10 @@ class Graph:
         require_positive(max_bytes=max_bytes)
         kept = None if size is None else Latest(size).size
         self._taps[self._endpoint(output, Output)] = kept, max_bytes
+
+    def describe(self) -> GraphDescription:
+        """Check the whole graph, as `launch` would, and return it as frozen data."""
+        return describe(self._plan())
 
     def _repr_svg_(self) -> str | None:
         """How a notebook draws the graph, finished or not."""

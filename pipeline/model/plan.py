@@ -1,7 +1,7 @@
 """A checked graph as plain data: what the engines run."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -62,8 +62,36 @@ class Placed:
     """For a replica, the input whose messages it shares with the others."""
 
 
+class Topology:
+    """What follows from a graph's edges alone."""
+
+    edges: Sequence[Edge]
+
+    def is_source(self, node: str) -> bool:
+        """Whether only feedback leads to this node, if anything does."""
+        return all(edge.feedback or edge.target.node != node for edge in self.edges)
+
+    def downstream(self, nodes: Iterable[str], *, with_feedback: bool = False) -> set[str]:
+        """These nodes, and all that their messages can lead to."""
+        reached = set(nodes)
+        edges = [edge for edge in self.edges if with_feedback or not edge.feedback]
+        while more := {e.target.node for e in edges if e.source.node in reached} - reached:
+            reached |= more
+        return reached
+
+    def upstream(self, node: str) -> list[str]:
+        """The node and all that feeds it, the nearest first."""
+        found = [node]
+        for receiver in found:
+            senders = [e.source.node for e in self.edges if e.target.node == receiver]
+            found += [sender for sender in dict.fromkeys(senders) if sender not in found]
+        return found
+
+
 @dataclass(frozen=True)
-class Plan:
+class Plan(Topology):
+    """A checked graph with its node objects, as an engine runs it."""
+
     nodes: dict[str, Placed]
     """Senders before their receivers. A worker's plan holds only the nodes that it runs."""
     edges: list[Edge]
@@ -80,19 +108,8 @@ class Plan:
         """Of a process's plan, whose nodes agree on threads, GPUs and host."""
         return next(iter(self.nodes.values()))
 
-    def is_source(self, node: str) -> bool:
-        return all(edge.feedback or edge.target.node != node for edge in self.edges)
-
     def is_external(self, node: str) -> bool:
         return self.is_source(node) or self.nodes[node].node.is_external()
-
-    def downstream(self, nodes: Iterable[str], *, with_feedback: bool) -> set[str]:
-        """These nodes, and all that their messages can lead to."""
-        reached = set(nodes)
-        edges = [edge for edge in self.edges if with_feedback or not edge.feedback]
-        while more := {e.target.node for e in edges if e.source.node in reached} - reached:
-            reached |= more
-        return reached
 
     def leaves_process(self, edge: Edge) -> bool:
         source, target = self.nodes.get(edge.source.node), self.nodes.get(edge.target.node)

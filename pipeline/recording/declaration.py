@@ -92,17 +92,3 @@ def is_data(value: Any) -> bool:
         return all(is_data(getattr(value, field.name)) for field in dataclasses.fields(value))
     is_our_tuple = is_ours(kind.__module__) and isinstance(value, tuple)
     return (is_our_tuple or kind in (list, tuple, set, frozenset)) and all(map(is_data, value))
-
-
-def is_plain_data(plain: Any) -> bool:
-    """`is_data` of a recorded parameter, which is not rebuilt for it."""
-    if isinstance(plain, list):
-        return all(map(is_plain_data, plain))
-    if not isinstance(plain, dict):
-        return True
-    kind, value = plain["$"], plain["value"]
-    if kind == "record":
-        return is_ours(plain["class"]) and is_plain_data([*value.values()])
-    if kind == "other":  # one that was too large to record is still data
-        return str(value).startswith("array of ") and not value.startswith("array of object")
-    return kind != "name" and is_plain_data(value)

@@ -1,6 +1,5 @@
 """`run.json`: the graph, the versions and the start of a recorded run."""
 
-import dataclasses
 import datetime
 import importlib.metadata
 import os
@@ -11,15 +10,14 @@ from typing import Any
 
 from ..base.stamp import CLOCK, now
 from ..codec.plain import to_plain
-from ..codec.type_names import name_of
+from ..model.description import stored_form
 from ..model.node import Node
-from ..model.plan import Edge, Plan
+from ..model.plan import Plan
 from .declaration import is_declared
 
 FORMAT = "ranvier recording"
 FORMAT_VERSION = 2
 _LIBRARIES = {"ranvier", "numpy", "scipy", "numba", "torch", "ray", "tifffile", "scikit-image"}
-_EXTERNAL_PARAMETER_BYTES = 16 << 10  # such a node is never rebuilt, and its data is kept anyway
 
 
 def describe_run(plan: Plan, engine: str) -> dict[str, Any]:
@@ -35,8 +33,7 @@ def describe_run(plan: Plan, engine: str) -> dict[str, Any]:
         "script": script and os.path.abspath(script),
         "arguments": sys.argv[1:],
         "versions": installed_versions(),
-        "nodes": {name: _describe_node(plan, name) for name in plan.nodes},
-        "edges": {edge.name: _describe_edge(edge) for edge in plan.edges},
+        **_stored_graph(plan),
     }
 
 
@@ -48,23 +45,21 @@ def installed_versions() -> dict[str, str]:
     return versions
 
 
-def _describe_node(plan: Plan, name: str) -> dict[str, Any]:
-    placed = plan.nodes[name]
-    node, is_external = placed.node, plan.is_external(name)
-    room = [_EXTERNAL_PARAMETER_BYTES] * is_external
-    placement = {field.name: getattr(placed, field.name) for field in dataclasses.fields(placed)}
-    del placement["node"]
-    return {
-        "class": name_of(type(node)),
-        "import_root": _import_root(type(node)),
-        "parameters": {key: to_plain(getattr(node, key), *room) for key in node._layout.parameters},
-        "paths": _paths_of(node),
-        "is_external": is_external,
-        "is_declared": is_declared(type(node)),
-        "inputs": {key: _type_name(port._type) for key, port in node._layout.inputs.items()},
-        "outputs": {key: _type_name(port._type) for key, port in node._layout.outputs.items()},
-        **placement,
-    }
+def _stored_graph(plan: Plan) -> dict[str, Any]:
+    """Its description, and what a replay needs beyond that."""
+    stored = stored_form(plan)
+    for name, placed in plan.nodes.items():
+        node, layout = placed.node, placed.node._layout
+        stored["nodes"][name] |= {
+            "import_root": _import_root(type(node)),
+            "paths": _paths_of(node),
+            "is_declared": is_declared(type(node)),
+            "inputs": {key: _type_name(port._type) for key, port in layout.inputs.items()},
+            "outputs": {key: _type_name(port._type) for key, port in layout.outputs.items()},
+        }
+    for edge in plan.edges:
+        stored["edges"][edge.name]["initial"] = [to_plain(value) for value in edge.initial]
+    return stored
 
 
 def _import_root(kind: type) -> str | None:
@@ -90,13 +85,3 @@ def _paths_of(node: Node) -> dict[str, str]:
             path = Path(value)
             found[key] = "folder" if path.is_dir() else "file" if path.exists() else "nothing"
     return found
-
-
-def _describe_edge(edge: Edge) -> dict[str, Any]:
-    return {
-        "source": edge.source,
-        "target": edge.target,
-        "policy": {"kind": type(edge.policy).__name__, **dataclasses.asdict(edge.policy)},
-        "feedback": edge.feedback,
-        "initial": [to_plain(value) for value in edge.initial],
-    }

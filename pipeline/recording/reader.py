@@ -16,6 +16,7 @@ from ..base.notices import Notice
 from ..base.stamp import Stamp
 from ..codec.parcel import Array, read_dtype, rebuild
 from ..codec.type_names import Classes
+from ..model.description import GraphDescription
 from ..stats.stored import stats_from_plain
 from . import events, version1
 from .manifest import FORMAT, FORMAT_VERSION
@@ -99,6 +100,11 @@ class Recording:
         ]
         """The node and the reason of each failure that stopped the run."""
         self._classes = Classes()
+
+    def describe(self) -> GraphDescription:
+        """The graph that ran, as frozen data."""
+        stored = version1.described(self.graph) if self._is_version_1 else self.graph
+        return GraphDescription.from_stored(stored)
 
     def messages(self, output: str) -> Iterator[Message]:
         """What an output such as "scope.frames" sent, in order, read as it is asked for."""

@@ -1,5 +1,7 @@
 """Reading version 1 of the recording format, which named a type by the file that defined it."""
 
+import builtins
+import contextlib
 import dataclasses
 import functools
 import tomllib
@@ -7,10 +9,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .. import agents as agents_payloads
+from ..base.errors import RecordingError
 from ..codec.parcel import RECORD, Parcel, pack
-from ..codec.type_names import Fields, is_ours, label_of, map_records, with_labels
+from ..codec.type_names import Fields, is_ours, label_of, look_up, map_records, with_labels
 from . import events
 
+_FILE_SOURCES = "ranvier.sources:Movie", "ranvier.sources:Pictures"
 _RENAMED_FIELDS = {"ranvier.operators.calcium:Learner": {"census": "selection"}}
 
 
@@ -27,6 +32,22 @@ def upgrade_graph(graph: dict[str, Any]) -> None:
         node["parameters"] = _upgrade_values(node["parameters"])
     for edge in graph["edges"].values():
         edge["initial"] = _upgrade_plain(edge["initial"])
+
+
+def described(graph: dict[str, Any]) -> dict[str, Any]:
+    """An upgraded `run.json` with what a description needs, and version 1 did not store."""
+    fed = {edge["target"][0] for edge in graph["edges"].values() if not edge["feedback"]}
+    nodes = {
+        name: node
+        | {
+            "input_types": {port: _payload(title) for port, title in node["inputs"].items()},
+            "output_types": {port: _payload(title) for port, title in node["outputs"].items()},
+            "live": _live_parameters(node),
+            "is_realtime": name not in fed and node["class"] not in _FILE_SOURCES,
+        }
+        for name, node in graph["nodes"].items()
+    }
+    return graph | {"nodes": nodes}
 
 
 def upgrade_event(event: events.Event) -> events.Event:
@@ -48,6 +69,23 @@ def digests_of(parcel: Parcel) -> Iterator[bytes]:
             shorter = pack([getattr(value, name) for name in names])
             fields = dict(zip(names, with_labels(shorter.tree)[1], strict=True))
             yield _old_digest((RECORD, f"{stem}:{','.join(names)}", fields), shorter)
+
+
+def _payload(title: str) -> str:
+    """Version 1 gave a port's type without its module."""
+    agents = [f"ranvier.pipeline.agents:{n}" for n in agents_payloads.__all__]  # they never moved
+    ours = [name for name in [*agents, *new_names().values()] if ".recording:" not in name]
+    plain = f"builtins:{title}" if hasattr(builtins, title) else title
+    return next((name for name in ours if name.endswith(f":{title}")), plain)
+
+
+def _live_parameters(node: dict[str, Any]) -> list[str]:
+    """Unknown for a user's class, which reading never imports, and where an extra is missing."""
+    with contextlib.suppress(RecordingError):
+        if is_ours(node["class"]):
+            declared = look_up(node["class"])._layout.parameters.items()
+            return [key for key, each in declared if each.is_live and key in node["parameters"]]
+    return []
 
 
 def _upgrade_values(values: Fields) -> Fields:

@@ -246,7 +246,7 @@ class ExactPlayer(NodePlayer):
         if sent.digest is None and sent.value:  # its node was declared only after the run
             return events.digest_of(pack(recording._open(sent.value))) == events.digest_of(parcel)
         if recording._is_version_1:
-            return sent.digest in version1.digests_of(parcel)
+            return any(sent.digest == digest for digest in version1.digests_of(parcel))
         return sent.digest == events.digest_of(parcel)
 
     def _is_first(self) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...base.errors import InputError, RecordingError, suggest
-from ...codec.plain import from_plain
+from ...codec.plain import from_plain, is_plain_data
 from ...codec.type_names import is_ours, look_up
 from ...control.run import GraphFound
 from ...model.graph import Graph
@@ -21,7 +21,6 @@ from ..declaration import (
     always_declares,
     is_data,
     is_declared,
-    is_plain_data,
     may_run,
     source_declares,
     touches_world,

@@ -1,0 +1,40 @@
+"""Finding what the fields, and installed packages, bring to the view, the report and the export."""
+
+import importlib
+import importlib.metadata
+import pkgutil
+from pathlib import Path
+from typing import TypeVar
+
+from .notices import notice
+
+T = TypeVar("T")
+
+
+def registered(base: type[T], group: str, folder: str, module: str) -> list[type[T]]:
+    """The subclasses of `base` that name a `payload`: Ranvier's, and then those of other packages.
+
+    Ours are defined in `module` in any package of `folder`, such as `ranvier.apps.calcium.report`.
+    Others are entry points of `group`. One that cannot be loaded is a notice, and costs no run.
+    """
+    found: list[object] = []
+    places = importlib.import_module(folder).__path__
+    for package in pkgutil.iter_modules(places):
+        if any(Path(place, package.name, f"{module}.py").is_file() for place in places):
+            ours = importlib.import_module(f"{folder}.{package.name}.{module}")
+            found += [
+                v for v in vars(ours).values() if getattr(v, "__module__", "") == ours.__name__
+            ]
+    kinds = [kind for kind in found if _is_one(kind, base)]
+    for entry in sorted(importlib.metadata.entry_points(group=group), key=lambda each: each.name):
+        try:
+            if not _is_one(kind := entry.load(), base):
+                raise TypeError(f"it is no subclass of {base.__name__} that names a payload")
+            kinds.append(kind)
+        except Exception as error:  # another package's code may raise anything
+            notice(f"The entry point '{entry.name}' of {group} is left out: {error!r}")
+    return kinds  # type: ignore[return-value]
+
+
+def _is_one(kind: object, base: type) -> bool:
+    return isinstance(kind, type) and issubclass(kind, base) and hasattr(kind, "payload")
