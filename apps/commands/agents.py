@@ -77,7 +77,7 @@ def command(
 
     from ranvier.operators.agents import Channel, TeamProgress
 
-    from ..agents import report
+    from ..agents import scores
     from ..agents.task import Task
     from ..agents.training import train
     from ..agents.trials import Trials
@@ -90,7 +90,7 @@ def command(
     chosen = Task.read(task, option or [])
     placement = Placement(engine, device, threads, address)
     weights = chosen.load(load / _WEIGHTS if load.is_dir() else load) if load else None
-    with Session("agents", out, _WEIGHTS, report.PICTURE, view=view) as session:
+    with Session("agents", out, _WEIGHTS, scores.PICTURE, view=view) as session:
         placement = dataclasses.replace(placement, session=session)
         folder, summary = session.folder, session.summary
         summary |= {"task": task, "options": chosen.options, "seed": seed}
@@ -114,10 +114,10 @@ def command(
                     "real time", gate, placement, rate=rate
                 )
             summary["curves"] = trials.curves()
-            report.draw(summary, history, folder / report.PICTURE)
+            scores.draw(summary, history, folder / scores.PICTURE)
         finally:
             session.stats = stats or session.stats
             if history:
                 summary["training"] |= {"updates": history[-1].updates, "steps": history[-1].steps}
             if "gated" in summary:
-                typer.echo(report.tabulate(summary))
+                typer.echo(scores.tabulate(summary))
