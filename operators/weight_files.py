@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
+from ranvier.pipeline.base.files import atomic_write
 
 FORMAT_VERSION = 1
 Arrays = dict[str, NDArray[Any]]
@@ -24,10 +25,8 @@ def save(path: str | Path, kind: str, state: State) -> None:
     """Replace the file in one move, so that a crash leaves the earlier one whole."""
     settings, arrays = state
     header = json.dumps({"kind": kind, "format_version": FORMAT_VERSION, "settings": settings})
-    partial = Path(f"{path}.partial")
-    with partial.open("wb") as file:
+    with atomic_write(Path(path)) as file:
         np.savez(file, allow_pickle=False, header=np.array(header), **arrays)
-    os.replace(partial, path)
 
 
 @contextlib.contextmanager

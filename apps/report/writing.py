@@ -1,14 +1,13 @@
 """Putting a report together."""
 
-import contextlib
 import json
-import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ranvier.pipeline import InputError, Stimulus, notice
+from ranvier.pipeline.base.files import atomic_write
 from ranvier.sinks.actuators.log import Command, as_text
 
 from ..calcium import demo_picture, picture
@@ -55,15 +54,11 @@ def write_report(folder: Path, out: Path | None) -> Path:
 
 def _write(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
     try:
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
-        os.replace(partial, path)
+        with atomic_write(path, sync=False) as file:
+            file.write(text.encode(errors="backslashreplace"))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}; give another --out") from None
-    finally:
-        with contextlib.suppress(OSError):  # a read-only disk refuses even this
-            partial.unlink()
 
 
 def _stimuli(experiment: Experiment) -> dict[str, list[Command]]:

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from ranvier.pipeline import EdgeStats, InputError, Stats
+from ranvier.pipeline.base.files import atomic_write, draft_of
 from ranvier.pipeline.stats.stored import stats_to_plain
 
 SUMMARY_VERSION = 1
 SUMMARY, STATS, REPORT = "summary.json", "stats.json", "report.html"
 FAILED_STARTS = "failed-starts"
 _RUNNING = ".running"
-_DRAFTS = {name: f".{name}.part" for name in (SUMMARY, STATS)}
+_DRAFTS = {name: draft_of(Path(name)).name for name in (SUMMARY, STATS)}
 _RESERVED = {_DRAFTS[SUMMARY]: 64 << 10, _DRAFTS[STATS]: 128 << 10}
 
 
@@ -131,11 +132,5 @@ def write_summary(folder: Path, summary: dict[str, Any], stats: Stats | None = N
 
 
 def _replace(folder: Path, name: str, text: str) -> None:
-    """Over the draft's bytes, so that it takes no room but what was reserved."""
-    draft = folder / _DRAFTS[name]
-    draft.touch()
-    with draft.open("r+b") as file:
+    with atomic_write(folder / name, reserved=True) as file:
         file.write(f"{text}\n".encode())
-        file.truncate()
-        os.fsync(file.fileno())
-    os.replace(draft, folder / name)

@@ -3,10 +3,11 @@
 import contextlib
 import errno
 import io
-import os
 import threading
 from pathlib import Path
 from typing import Any, Protocol
+
+from ..base.files import atomic_write, write_all
 
 Write = tuple[str, int, bytes]
 _UNSHIPPED_LIMIT = 64 << 20
@@ -42,7 +43,7 @@ class Folder:
         if name not in self._open:
             self._open[name] = io.FileIO(self.path / name, "r+")
         self._open[name].seek(offset)
-        _write_all(self._open[name], chunks)
+        write_all(self._open[name], *chunks)
 
     def prepare(self, name: str, offset: int, size: int) -> None:
         # Finding fresh pages for the system's cache takes longer than filling them.
@@ -62,21 +63,8 @@ class Folder:
     def _create(self, path: Path, chunks: tuple[Any, ...]) -> None:
         if path.exists():
             raise FileExistsError(errno.EEXIST, f"{path.name} is there already")
-        draft = path.with_name(f".{path.name}.part")
-        try:
-            with io.FileIO(draft, "w") as file:
-                _write_all(file, chunks)
-            os.replace(draft, path)
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                draft.unlink()
-
-
-def _write_all(file: io.FileIO, chunks: tuple[Any, ...]) -> None:
-    for chunk in chunks:
-        rest = memoryview(chunk)
-        while rest:
-            rest = rest[file.write(rest) :]
+        with atomic_write(path, sync=False) as file:  # the launching process syncs it
+            write_all(file, *chunks)
 
 
 class Shipment:

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from ..base.errors import InputError, RecordingError
+from ..base.files import atomic_write, draft_of
 from ..base.notices import Notice
 from ..base.stamp import now
 from ..model.plan import Plan
@@ -20,7 +21,7 @@ from .manifest import describe_run
 from .notice_file import NoticeFile
 from .syncing import Syncer, sync_folder
 
-_RESERVE = ".end.json.part"
+_RESERVE = draft_of(Path("end.json")).name
 _RESERVED_PER_NODE = 64 << 10
 
 
@@ -104,11 +105,10 @@ class Recorder:
             "failures": [{"node": f.node, "reason": f.reason[:1000]} for f in failures],
             **stats_to_plain(stats),
         }
-        with (path / _RESERVE).open("r+b") as file:
+        with atomic_write(path / "end.json", reserved=True) as file:
             file.write(json.dumps(ending).encode())
-            file.truncate()
-        self._syncer.sync(is_last=True)
-        os.replace(path / _RESERVE, path / "end.json")
+            file.truncate()  # now, so that a full disk has the rest of the room for the sync
+            self._syncer.sync(is_last=True)
         sync_folder(path)
         if self._error and not failures:  # it came too late to stop the run
             raise cannot_write(self.folder, self._error)

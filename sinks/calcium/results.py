@@ -11,7 +11,9 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from .store import FORMAT_VERSION, HEADER, SIGNALS, Store, replacing
+from ranvier.pipeline.base.files import atomic_write
+
+from .store import FORMAT_VERSION, HEADER, SIGNALS, Store
 
 STORE = "store"
 RESULTS = "results.npz"
@@ -35,7 +37,7 @@ def write_results(folder: Path) -> None:
     store = Store(folder / STORE)
     arrays = describe(store)
     shape = len(arrays["ids"]), len(arrays["frame_index"])
-    with replacing(folder / RESULTS) as file, zipfile.ZipFile(file, "w") as archive:
+    with atomic_write(folder / RESULTS) as file, zipfile.ZipFile(file, "w") as archive:
         for name in (*arrays, *_LONG):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 if name in arrays:

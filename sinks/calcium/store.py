@@ -1,20 +1,19 @@
 """The store that grows while a run goes. docs/calcium.md describes the format."""
 
-import contextlib
 import dataclasses
 import functools
 import json
 import math
-import os
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity, Cells, InputError
+from ranvier.pipeline.base.files import atomic_write, write_all
 from ranvier.pipeline.payloads.calcium import CellsUsed, Clock
 from ranvier.pipeline.payloads.frame_clock import SETTLING
 
@@ -48,20 +47,6 @@ class Timing(NamedTuple):
     """None if the store does not say, as those of the first release do not."""
     stamps: NDArray[np.float64]
     """On the clock of the actuators' logs."""
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """The file changes whole or not at all, and a failure leaves nothing to fill the disk."""
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 class StoreWriter:
@@ -98,8 +83,8 @@ class StoreWriter:
         header = np.array((activity.index, stamp, *about, len(activity.traces)), HEADER)
         signals = np.array([getattr(activity, name) for name in SIGNALS], "<f4")
         time = np.array(stamp if activity.time is None else activity.time, "<f8")
-        _write(self._times, time.tobytes())  # first, so that every whole row has its time
-        _write(self._rows, header.tobytes() + signals.tobytes())
+        write_all(self._times, time.tobytes())  # first, so that every whole row has its time
+        write_all(self._rows, header.tobytes() + signals.tobytes())
 
     def replace_cells(self, cells: Cells) -> None:
         """A cell that has gone keeps its last footprint, in case a trigger used it."""
@@ -111,7 +96,7 @@ class StoreWriter:
         self._cells = cells
         parts = zip(_CELL_FIELDS, zip(*self._retired.values(), strict=True), strict=False)
         retired: dict[str, Any] = {f"retired_{name}": np.array(part) for name, part in parts}
-        with replacing(self._folder / "cells.npz") as file:
+        with atomic_write(self._folder / "cells.npz") as file:
             np.savez(file, **vars(cells), **retired)
 
     def mark_used(self, used: CellsUsed) -> None:
@@ -129,13 +114,8 @@ class StoreWriter:
 
     def _state(self, **facts: object) -> None:
         self._about |= facts
-        with replacing(self._folder / "store.json") as file:
+        with atomic_write(self._folder / "store.json") as file:
             file.write(json.dumps(self._about).encode() + b"\n")
-
-
-def _write(file: BinaryIO, data: bytes) -> None:
-    while data:
-        data = data[file.write(data) :]
 
 
 class Store:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ranvier.pipeline import Cloud, Input, InputError, Node, Tracks, on
+from ranvier.pipeline.base.files import atomic_write
 
 FORMAT_VERSION = 1
 INDEX = "scans.jsonl"
@@ -50,13 +51,8 @@ class CloudResults(Node):
             if name in arrays:
                 raise InputError(f"the field {name} would replace the results' own; rename it")
             arrays[name] = cloud.fields[name]
-        partial = path.with_name(f".{path.name}.part")
-        try:
-            with partial.open("wb") as file:
-                np.savez(file, **arrays)
-            os.replace(partial, path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with atomic_write(path, sync=False) as file:
+            np.savez(file, **arrays)
         line = {
             "file": path.name,
             "index": cloud.index,

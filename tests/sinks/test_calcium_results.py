@@ -146,4 +146,4 @@ def test_a_full_disk_leaves_what_came_before_it(tmp_path, monkeypatch):
         driver.feed(cells=cells_of(0))
     with np.load(tmp_path / "results.npz") as results:
         assert results["traces"].shape == (2, 6)
-    assert not list(tmp_path.rglob("*.partial"))
+    assert not list(tmp_path.rglob("*.part"))
