@@ -10,11 +10,11 @@ from .base.errors import (
 )
 from .base.notices import Notice, notice
 from .base.stamp import Stamp
-from .control.run import Run, launch
+from .control.run import Run, RunStatus, launch
 from .model.description import GraphDescription, NodeDescription
 from .model.graph import Graph
 from .model.handlers import every, on
-from .model.node import Node
+from .model.node import Node, resources_of
 from .model.parameters import live
 from .model.policies import Latest, Queue
 from .model.ports import Input, Output
@@ -67,6 +67,7 @@ __all__ = [
     "RanvierError",
     "RecordingError",
     "Run",
+    "RunStatus",
     "Segmentation",
     "Stamp",
     "Stats",
@@ -79,4 +80,5 @@ __all__ = [
     "live",
     "notice",
     "on",
+    "resources_of",
 ]

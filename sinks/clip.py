@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ranvier.pipeline import Frame, Input, InputError, Node, notice, on
+from ranvier.pipeline.model.node import context_of
 
 LONGEST_CLIP = 9_000
 
@@ -33,7 +34,7 @@ class Clip(Node):
     def setup(self) -> None:
         if Path(self.path).is_dir() or not Path(self.path).parent.is_dir():
             raise InputError(f"{self.path} must name a file in a folder that exists")
-        if Path(self.path).exists() and not self._running.life:  # after a restart, it is its own
+        if Path(self.path).exists() and not context_of(self).life:  # after a restart, it is its own
             raise InputError(f"{self.path} is there already; choose another file")
         self._pictures: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]] = []
         """Each one's colour numbers and palette."""

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ranvier.pipeline import Frame, InputError, Output, Stamp, every
-from ranvier.pipeline.model.file_sources import Archive
+from ranvier.pipeline.model.file_sources import FileSource, stored_stamp
+from ranvier.pipeline.model.node import agreed_value
 from ranvier.pipeline.model.parameters import require_positive, shared
 
 from .formats.axes import parse_axes
@@ -121,7 +122,7 @@ def _watch(idle: float | None, resumed_from: float | None = None) -> Watch:
     return Watch(idle, resumed_from)
 
 
-class Movie(Archive):
+class Movie(FileSource):
     """Plays a movie as fast as the graph takes it, like a camera (`pace`), or as it is written.
 
     The parameters are those of `read_frames`. `fps` replaces the movie's own rate or, with `pace`,
@@ -176,7 +177,7 @@ class Movie(Archive):
     def is_live(self) -> bool:
         return self.pace
 
-    def _is_realtime(self) -> bool:
+    def is_realtime(self) -> bool:
         return self.follow
 
     @every(lambda self: self._period)
@@ -192,7 +193,7 @@ class Movie(Archive):
                 self.finish()
             return
         if self._next is not None:
-            self._send(self._next[0], self._stored_stamp(self._next[1]))
+            self._send(self._next[0], stored_stamp(self, self._next[1]))
         if not self._read_next():
             self.finish()
 
@@ -231,7 +232,7 @@ class Movie(Archive):
 
     def _read(self, image: Image, own: float | None) -> Frame:
         if self.pace:  # `fps` is then the speed at which it plays
-            return as_frame(image, own or self._agreed.get("fps") or self.fps, self.frames.buffer)
+            return as_frame(image, own or agreed_value(self, "fps") or self.fps, self.frames.buffer)
         if own and self.fps and abs(own / self.fps - 1) > _SAME_RATE:
             warn(
                 f"{self.path} states a rate of {own:.4g} a second, and not fps = {self.fps:g}, "

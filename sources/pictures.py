@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Frame, InputError, Output, every
-from ranvier.pipeline.model.file_sources import Archive
+from ranvier.pipeline.model.file_sources import FileSource, stored_stamp
+from ranvier.pipeline.model.node import agreed_value
 from ranvier.pipeline.model.parameters import require_positive, shared
 
 from .formats.names import is_tiff_name, natural_key
@@ -85,7 +86,7 @@ def _without_alpha(pixels: NDArray[Any], path: Path) -> NDArray[Any]:
     return np.ascontiguousarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0])
 
 
-class Pictures(Archive):
+class Pictures(FileSource):
     """Sends each picture of a file, a folder or a pattern as a frame, and each page of a TIFF.
 
     A colour picture's pixels are [H, W, 3], unless `channel` picks red, green or blue (0 to 2).
@@ -115,7 +116,7 @@ class Pictures(Archive):
     def is_live(self) -> bool:
         return self.fps is not None
 
-    def _is_realtime(self) -> bool:
+    def is_realtime(self) -> bool:
         return False
 
     @every(lambda self: 1 / self.fps if self.fps else 0)
@@ -128,8 +129,8 @@ class Pictures(Archive):
             raise InputError(f"{file} has no channel {self.channel}: it is grey")
         if self.channel is not None and pixels.ndim == 3:
             pixels = pixels[..., self.channel]
-        fps = self._agreed.get("fps") or self.fps  # its own is the speed at which it plays
-        self.frames.send(Frame(pixels, index, fps=fps), stamp=self._stored_stamp(file))
+        fps = agreed_value(self, "fps") or self.fps  # its own is the speed at which it plays
+        self.frames.send(Frame(pixels, index, fps=fps), stamp=stored_stamp(self, file))
 
     def teardown(self) -> None:
         if hasattr(self, "_pictures"):

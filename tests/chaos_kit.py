@@ -10,6 +10,7 @@ import psutil
 from graph_kit import PATIENCE, until
 
 from ranvier.pipeline import Graph, Input, Latest, Node, Output, every, launch, on
+from ranvier.pipeline.model.node import context_of
 
 
 class Mortal(Node):
@@ -21,7 +22,7 @@ class Mortal(Node):
 
     def setup(self):
         self.handled = 0
-        (self.folder / f"{self._running.name}.{self._running.life}.{os.getpid()}.pid").touch()
+        (self.folder / f"{context_of(self).name}.{context_of(self).life}.{os.getpid()}.pid").touch()
 
     @on(inp)
     def pass_on(self, frame):

@@ -192,7 +192,7 @@ class Session:
             self.notes.add(raised)
         known = {raised.text for raised in stats.notices}
         for raised in [each for each in self.notes.notices if each.text not in known]:
-            run._add_notice(raised)
+            run.add_notice(raised)
 
     @contextlib.contextmanager
     def _noting(self) -> Iterator[None]:

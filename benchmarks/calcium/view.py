@@ -92,7 +92,7 @@ def measure(viewer, seconds):
         percents = psutil.cpu_times_percent(seconds)
         stolen = getattr(percents, "steal", 0)  # by the host of a Linux VM
         cores = np.array([100 - percents.idle - stolen, stolen]) / 100 * psutil.cpu_count()
-        latency = run.stats().nodes["trigger"].latency._since(before)
+        latency = run.stats().nodes["trigger"].latency.since(before)
         rate = (pictures() - shown) / seconds
     return latency, run.stats().edges["movie.frames->extract.frames"].dropped, rate, cores
 

@@ -10,7 +10,7 @@ import numpy as np
 from ranvier.pipeline import Input, InputError, Node, Output, every, live, on
 from ranvier.pipeline.agents import Action, Message, Observation, Scene
 from ranvier.pipeline.base.errors import suggest
-from ranvier.pipeline.model.named_ports import NamedPorts, as_identifier, name_ports
+from ranvier.pipeline.model.named_ports import NamedPorts, as_identifier, join_inputs, name_ports
 from ranvier.pipeline.model.parameters import require_positive
 
 from ..numba_tools.kernels import compile_kernels
@@ -139,13 +139,13 @@ class GatedAgent(_Agent, NamedPorts):
         if self.name in self.peers:
             raise InputError(f"{self.name} cannot be one of its own peers")
         ears = (Input[Message](optional=True) for _ in itertools.count())
-        self._join_inputs("act", name_ports("from_", self.peers, ears))
+        join_inputs(self, "act", name_ports("from_", self.peers, ears))
 
     def ear(self, peer: str) -> Input[Message]:
         """Its name is "from_" and then the peer's."""
         if peer not in self.peers:
             raise InputError(f"{self.name} has no peer '{peer}'. {suggest(peer, self.peers)}")
-        ear: Input[Message] = self._port(f"from_{as_identifier(peer)}")
+        ear: Input[Message] = getattr(self, f"from_{as_identifier(peer)}")
         return ear
 
     def setup(self) -> None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity, Cells, Frame, Input, Node, Output, notice, on
 from ranvier.pipeline.codec.parcel import hand_over
+from ranvier.pipeline.model.node import context_of, was_given
 from ranvier.pipeline.model.parameters import shared, whether_realtime
 from ranvier.pipeline.payloads.frame_clock import SETTLING, FrameClock, choose_rate
 
@@ -94,7 +95,7 @@ class Register(_Wrapper):
     def correct(self, frame: Frame) -> None:
         registered = self._algorithm(frame.pixels, frame.index)
         if self._algorithm._began_with(registered.flagged):
-            self._running.save()  # with another template, footprints would lie on other cells
+            context_of(self).save()  # with another template, footprints would lie on other cells
         pixels = hand_over(registered.pixels)
         self.registered.send(
             dataclasses.replace(registered, pixels=pixels, time=frame.time, fps=frame.fps)
@@ -154,7 +155,7 @@ class LearnCells(_Wrapper):
 
     def __post_init__(self) -> None:
         # Masks are not too large for a diameter that another node may yet state.
-        is_known = "cell_diameter" in self._given
+        is_known = was_given(self, "cell_diameter")
         BinLearner(self.cell_diameter if is_known else DIAMETERS[1], self.masks, self.find_new)
 
     def is_background(self) -> bool:
@@ -164,7 +165,7 @@ class LearnCells(_Wrapper):
         compile_kernels(background_kernels, component, demix_kernels, filters, patches, shapes)
         importlib.import_module("scipy.sparse")
         self._algorithm = self._make()
-        self._has_lost_its_start = self._running.life > 0
+        self._has_lost_its_start = context_of(self).life > 0
 
     def snapshot(self) -> Any:
         state = copy.copy(self._algorithm)
@@ -187,7 +188,7 @@ class LearnCells(_Wrapper):
         footprints = self._algorithm.learn(image)
         if self._algorithm.ids_given > given:
             # Nobody hears of an id that a restart could forget, and then give to another cell.
-            self._running.save()
+            context_of(self).save()
         if footprints is None:
             self.footprints.mark()
         else:
@@ -198,7 +199,7 @@ class LearnCells(_Wrapper):
         if self._has_lost_its_start:
             self._has_lost_its_start = False
             notice("It was restarted before it had found a cell, so its start-up begins again.")
-        if self._running.dropped_before("bins"):
+        if context_of(self).dropped_before("bins"):
             notice("Learning fell behind the frames and skipped some, so cells may be found late.")
 
 
@@ -283,7 +284,7 @@ class ExtractActivity(_Timer):
         time = clock(frame.index, self.stamp, frame.time, frame.fps)
         activity, image = self._algorithm(frame.pixels, frame.index, (time, clock.clock, clock.fps))
         if self._algorithm.motion._began_with(activity.flagged):
-            self._running.save()  # with another template, footprints would lie on other cells
+            context_of(self).save()  # with another template, footprints would lie on other cells
         self.activity.send(activity)
         _send_bin(self, self._algorithm.demixer, image)
         self._flags.add(activity.flagged, frame.index)

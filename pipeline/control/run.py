@@ -6,6 +6,7 @@ import functools
 import os
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar
 
@@ -123,6 +124,22 @@ class _SignalRelay:
             self._supervisor.stop()
 
 
+@dataclass(frozen=True)
+class RunStatus:
+    """Where a run stands, as `Run.status` gives it."""
+
+    has_ended: bool
+    failures: tuple[str, ...]
+    """One sentence for each failure that has ended the run, or is ending it."""
+    began: float
+    """When the sources started, in seconds of `time.perf_counter()`."""
+    is_recorded: bool
+    live_sources: frozenset[str]
+    """The nodes that said that they cannot wait, once they were set up."""
+    processes: dict[str, str]
+    """By node, the process that runs it. On the inline engine they all share one."""
+
+
 class Run:
     """A running graph. Leaving its `with` block stops it."""
 
@@ -153,7 +170,7 @@ class Run:
         SIGTERM and a closed terminal stop the run, and then raise KeyboardInterrupt.
         """
         try:
-            ended = self._await_end(timeout)
+            ended = self.join(timeout)
         except KeyboardInterrupt:
             self._supervisor.interrupt("interrupted")
             self._end(None)
@@ -217,6 +234,34 @@ class Run:
         """Each edge's counts and each node's times, so far or, after the end, in all."""
         return self._supervisor.stats()
 
+    def status(self) -> RunStatus:
+        """Whether it has ended or failed, and how it was launched. It asks nothing of the nodes."""
+        supervisor = self._supervisor
+        return RunStatus(
+            supervisor.ended.is_set(),
+            tuple(f"'{failure.node}' failed: {failure.reason}" for failure in supervisor.failures),
+            self._began,
+            supervisor.is_recorded,
+            frozenset(supervisor.live_sources),
+            {name: supervisor.process_of(name) for name in self._plan.nodes},
+        )
+
+    def interrupt(self) -> None:
+        """Begin to stop, and fire no command that is still on its way. Returns at once."""
+        self._supervisor.interrupt("stopped")
+
+    def join(self, timeout: float | None = None) -> bool:
+        """Wait for the end, and return whether it came in time. It leaves failures to `wait`."""
+        deadline = now() + (float("inf") if timeout is None else timeout)
+        while not self._supervisor.ended.wait(min(deadline - now(), _INTERRUPTIBLE_WAIT)):
+            if now() >= deadline:
+                return False
+        return True
+
+    def add_notice(self, raised: Notice) -> None:
+        """Tell the user something about the run, by the same path as the nodes' notices."""
+        self._supervisor.note(raised)
+
     def __enter__(self) -> Self:
         return self
 
@@ -237,26 +282,15 @@ class Run:
         self._supervisor.tap(source, tap)
         return tap
 
-    def _add_notice(self, raised: Notice) -> None:
-        """For what a command knows of the run, so that it goes the way of the nodes' notices."""
-        self._supervisor.note(raised)
-
     def _live_parameters(self, name: str) -> dict[str, Any]:
         node = self._graph._nodes[name].node
         first = {key: getattr(node, key) for key, p in node._layout.parameters.items() if p.is_live}
         return first | self._supervisor.changes(copies_of(name, self._plan.nodes)[0])
 
-    def _await_end(self, timeout: float | None) -> bool:
-        deadline = now() + (float("inf") if timeout is None else timeout)
-        while not self._supervisor.ended.wait(min(deadline - now(), _INTERRUPTIBLE_WAIT)):
-            if now() >= deadline:
-                return False
-        return True
-
     def _end(self, timeout: float | None) -> None:
         self._supervisor.stop(timeout)
         try:
-            self._await_end(None)
+            self.join()
         except KeyboardInterrupt as interrupt:
             if isinstance(interrupt, signals.Terminated):  # which asks for no more than a stop
                 self._end(timeout)

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 from ..base.errors import RecordingError
 from ..codec.plain import from_plain, is_plain_data, to_plain
 from ..codec.type_names import name_of
+from .node import is_realtime
 from .plan import Edge, Endpoint, Plan, Topology
 from .policies import Latest, Queue
 
@@ -149,7 +150,7 @@ def _stored_node(plan: Plan, name: str) -> dict[str, Any]:
         "parameters": {key: to_plain(getattr(node, key), *room) for key in layout.parameters},
         "live": [key for key, parameter in layout.parameters.items() if parameter.is_live],
         "is_external": is_external,
-        "is_realtime": plan.is_source(name) and bool(node._is_realtime()),
+        "is_realtime": plan.is_source(name) and bool(is_realtime(node)),
         "input_types": {key: type_name(port._type) for key, port in layout.inputs.items()},
         "output_types": {key: type_name(port._type) for key, port in layout.outputs.items()},
         **{key: value for key, value in vars(placed).items() if key != "node"},

@@ -5,7 +5,7 @@ import time
 
 from ..base.notices import notice
 from ..base.stamp import Stamp, now
-from .node import Node
+from .node import TimedSource
 from .plan import Plan
 
 UNKNOWN_AGE = 86_400.0
@@ -20,7 +20,7 @@ def modified_at(path: str | os.PathLike[str]) -> float:
         return now()
 
 
-class Archive(Node):
+class FileSource(TimedSource):
     """A source that can read finished files as fast as the graph takes them.
 
     Stamps then give the time of reading, so that latency and `max_age` measure the graph. Where
@@ -29,17 +29,19 @@ class Archive(Node):
 
     _device = ""
 
-    def _stored_stamp(self, path: str | os.PathLike[str]) -> Stamp | None:
-        if not self._device or self.is_live():
-            return None
-        notice(
-            f"It reads finished files, whose data is too old to fire '{self._device}'. To "
-            "rehearse, play them at a camera's pace, or make that a dry run."
-        )
-        return self.new_stamp(modified_at(path) - UNKNOWN_AGE)
+
+def stored_stamp(source: FileSource, path: str | os.PathLike[str]) -> Stamp | None:
+    """The stamp for data out of this file. None where the time of reading will do."""
+    if not source._device or source.is_live():
+        return None
+    notice(
+        f"It reads finished files, whose data is too old to fire '{source._device}'. To "
+        "rehearse, play them at a camera's pace, or make that a dry run."
+    )
+    return source.new_stamp(modified_at(path) - UNKNOWN_AGE)
 
 
-def tell_archives_of_devices(plan: Plan) -> None:
+def tell_file_sources_of_devices(plan: Plan) -> None:
     nodes = {name: placed.node for name, placed in plan.nodes.items()}
     armed = {
         name
@@ -47,5 +49,5 @@ def tell_archives_of_devices(plan: Plan) -> None:
         if "deadline" in node._layout.parameters and not getattr(node, "dry_run", True)
     }
     for name, node in nodes.items():
-        if isinstance(node, Archive):
+        if isinstance(node, FileSource):
             node._device = min(armed & plan.downstream([name], with_feedback=True), default="")

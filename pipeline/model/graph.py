@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from ..base.errors import GraphError
 from ..codec.parcel import pack
 from .description import GraphDescription, describe
-from .file_sources import tell_archives_of_devices
+from .file_sources import tell_file_sources_of_devices
 from .node import Node
 from .parameters import MISSING, require_positive
 from .plan import Edge, Endpoint, Placed, Plan
@@ -202,7 +202,7 @@ class Graph:
         plan = share(Plan(self._in_order(private), self._edges + private))
         for name, (count, sorter) in self._replicated.items():
             plan = replicate(plan, name, count, sorter)
-        tell_archives_of_devices(plan)
+        tell_file_sources_of_devices(plan)
         return _guard_against_repeats(plan)
 
     def _in_order(self, more: Sequence[Edge] = ()) -> dict[str, Placed]:

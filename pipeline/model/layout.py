@@ -82,8 +82,9 @@ def _read_member(cls: type, layout: Layout, name: str, annotations: dict[str, An
             if inherited and inherited.is_live:
                 parameter = dataclasses.replace(parameter, is_live=True)
             if inherited and not isinstance(member, Parameter):
-                kept: dict[str, Any] = {"sharing": inherited.sharing, "ask": inherited.ask}
-                parameter = dataclasses.replace(parameter, **kept)
+                parameter = dataclasses.replace(
+                    parameter, sharing=inherited.sharing, asks_realtime=inherited.asks_realtime
+                )
             layout.parameters[name] = parameter
             if isinstance(member, Parameter):
                 setattr(cls, name, member.default)

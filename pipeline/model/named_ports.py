@@ -29,29 +29,31 @@ def name_ports(prefix: str, names: Iterable[str], ports: Iterable[P]) -> dict[st
 
 
 class NamedPorts(Node):
-    """A subclass calls `_add_outputs` or `_join_inputs`, once, in `__post_init__`."""
+    """A node with ports of its own besides those of its class, which `getattr` finds.
 
-    def _add_outputs(self, outputs: Mapping[str, Output[Any]]) -> None:
-        declared = type(self)._layout
-        vars(self)["_layout"] = dataclasses.replace(
-            declared, outputs={**declared.outputs, **outputs}
-        )
-
-    def _join_inputs(self, handler: str, inputs: Mapping[str, Input[Any]]) -> None:
-        """Join these with the input of the handler, which then gets one more argument for each."""
-        declared = type(self)._layout
-        (cue,) = declared.handlers[handler]
-        assert isinstance(cue, OnMessage)
-        handlers = declared.handlers | {handler: (OnMessage((*cue.ports, *inputs.values()), None),)}
-        vars(self)["_layout"] = dataclasses.replace(
-            declared, inputs={**declared.inputs, **inputs}, handlers=handlers
-        )
-
-    def _port(self, name: str) -> Any:
-        port = self._layout.inputs.get(name) or self._layout.outputs.get(name)
-        if port is None:
-            raise AttributeError(f"this {type(self).__name__} has no attribute '{name}'")
-        return port.__get__(self)
+    It calls `add_outputs` or `join_inputs`, once, in `__post_init__`.
+    """
 
     if not TYPE_CHECKING:  # or a type checker would let every misspelt attribute through
-        __getattr__ = _port
+
+        def __getattr__(self, name):
+            port = self._layout.inputs.get(name) or self._layout.outputs.get(name)
+            if port is None:
+                raise AttributeError(f"this {type(self).__name__} has no attribute '{name}'")
+            return port.__get__(self)
+
+
+def add_outputs(node: NamedPorts, outputs: Mapping[str, Output[Any]]) -> None:
+    declared = type(node)._layout
+    vars(node)["_layout"] = dataclasses.replace(declared, outputs={**declared.outputs, **outputs})
+
+
+def join_inputs(node: NamedPorts, handler: str, inputs: Mapping[str, Input[Any]]) -> None:
+    """Join these with the input of the handler, which then gets one more argument for each."""
+    declared = type(node)._layout
+    (cue,) = declared.handlers[handler]
+    assert isinstance(cue, OnMessage)
+    handlers = declared.handlers | {handler: (OnMessage((*cue.ports, *inputs.values()), None),)}
+    vars(node)["_layout"] = dataclasses.replace(
+        declared, inputs={**declared.inputs, **inputs}, handlers=handlers
+    )

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import copy
+from contextlib import ExitStack
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
+from typing import Any, ClassVar, dataclass_transform
 
 from ..base.errors import GraphError, InputError, suggest
 from ..base.stamp import Stamp
+from .context import NodeContext
 from .layout import Layout, read_layout
 from .ports import Port
-
-if TYPE_CHECKING:
-    from ..runtime.runner import Runner
 
 
 @dataclass_transform(eq_default=False)
@@ -96,7 +95,7 @@ class Node(_Declared):
 
     def finish(self) -> None:
         """End this node's streams when the running handler returns."""
-        self._running.finishing = True
+        self._running.finish()
 
     @property
     def stamp(self) -> Stamp:
@@ -108,18 +107,14 @@ class Node(_Declared):
         return self._running.mint(time)
 
     @property
-    def _running(self) -> Runner:
-        runner: Runner | None = self.__dict__.get("_runner")
+    def _running(self) -> NodeContext:
+        runner: NodeContext | None = self.__dict__.get("_runner")
         if runner is None:
             raise GraphError(
                 f"this {type(self).__name__} is not running: launch its graph, or use "
                 "ranvier.pipeline.testing.drive"
             )
         return runner
-
-    def _is_realtime(self) -> bool:
-        """Whether a source's stamps tell when its data were taken, as a paced file's do not."""
-        return self.is_live()
 
     def _set(self, name: str, changes: dict[str, Any]) -> None:
         """Apply all of the changes or, if one is refused, none."""
@@ -142,3 +137,48 @@ class Node(_Declared):
     def __repr__(self) -> str:
         fields = (f"{name}={getattr(self, name, ...)!r:.60}" for name in self._layout.parameters)
         return f"{type(self).__name__}({', '.join(fields)})"
+
+
+# These are functions, since each member of Node is a name that no parameter or port can have.
+
+
+def resources_of(node: Node) -> ExitStack:
+    """The stack that holds a running node's files, devices and threads until the node stops.
+
+    In `setup()`, write `resources_of(self).enter_context(open(path))`, or
+    `resources_of(self).callback(device.close)`. They are released after `teardown()`, the last
+    first, on every way out: also if `setup()` fails halfway, and before a restart.
+    """
+    return node._running.resources
+
+
+def context_of(node: Node) -> NodeContext:
+    """A node's place in the run. Raises GraphError if it is not running."""
+    return node._running
+
+
+def layout_of(node: Node | type[Node]) -> Layout:
+    """The parameters, ports and handlers of a node or of its class."""
+    return node._layout
+
+
+def was_given(node: Node, parameter: str) -> bool:
+    """Whether its value came from an argument or from the node's stream, and not by default."""
+    return parameter in node._given
+
+
+def agreed_value(node: Node, parameter: str) -> Any:
+    """The value of a shared parameter on which the node's stream has agreed, or None."""
+    return node._agreed.get(parameter)
+
+
+class TimedSource(Node):
+    """A source whose stamps may or may not tell when its data were taken, live or not."""
+
+    def is_realtime(self) -> bool:
+        """Whether its stamps tell when its data were taken, as a paced file's do not."""
+        return self.is_live()
+
+
+def is_realtime(node: Node) -> bool:
+    return node.is_realtime() if isinstance(node, TimedSource) else node.is_live()

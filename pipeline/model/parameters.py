@@ -28,7 +28,7 @@ class Parameter:
     factory: Callable[[], object] | None = None
     is_live: bool = False
     sharing: Sharing | None = None
-    ask: Callable[[Any], bool] | None = None
+    asks_realtime: bool = False
 
     @property
     def is_shared(self) -> bool:
@@ -67,7 +67,7 @@ def shared(default: T, *, unless: str = "") -> T:
 
 def whether_realtime() -> bool | None:
     """A field that the graph fills in: whether a source stamps its data as they are taken."""
-    return cast(None, Parameter(default=None, ask=lambda source: source._is_realtime()))
+    return cast(None, Parameter(default=None, asks_realtime=True))
 
 
 def declare(owner: type, annotation: object, assigned: object) -> Parameter | None:

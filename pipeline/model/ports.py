@@ -111,6 +111,11 @@ class Output(Port, Generic[T]):
             self._node._running.drop(self._name, reason, int(count))
 
 
+def type_of(port: Port) -> object:
+    """The T of an `Input[T]` or `Output[T]`, or Any."""
+    return port._type
+
+
 def fits(sent: object, received: object) -> bool:
     """Whether every value of the type `sent` suits an input of the type `received`."""
     unions = (typing.Union, types.UnionType)

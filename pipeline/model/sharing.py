@@ -5,7 +5,7 @@ import dataclasses
 from typing import Any
 
 from ..base.errors import GraphError, InputError
-from .node import Node
+from .node import Node, is_realtime
 from .plan import Plan
 
 
@@ -33,10 +33,10 @@ def share(plan: Plan) -> Plan:
     if faults:
         raise GraphError("\n".join(faults))
     for name, key, parameter in parameters:
-        if parameter.ask and getattr(plan.nodes[name].node, key) is None:
+        if parameter.asks_realtime and getattr(plan.nodes[name].node, key) is None:
             sources = filter(plan.is_source, plan.nodes)
             feeding = [s for s in sources if name in plan.downstream([s], with_feedback=False)]
-            told[name][key] = any(parameter.ask(plan.nodes[source].node) for source in feeding)
+            told[name][key] = any(is_realtime(plan.nodes[source].node) for source in feeding)
     copies = {
         name: _tell(name, plan.nodes[name].node, values, plan.is_source(name))
         for name, values in told.items()

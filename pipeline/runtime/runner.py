@@ -6,11 +6,13 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Container
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 from ..base.errors import GraphError, PayloadError
+from ..base.interlock import Interlock
 from ..base.notices import NodeNotices, current_notices
 from ..base.stamp import CLOCK, Stamp, now
 from ..codec.parcel import Array, Blank, Parcel, buffer_size, pack
@@ -19,7 +21,6 @@ from ..model.node import Node
 from ..stats.metrics import NodeStats
 from .answers import Answers
 from .inbox import Inbox
-from .interlock import Interlock
 from .join import Join, Side
 from .observer import Observer
 from .opaque import Opaque
@@ -86,6 +87,7 @@ class Runner:
     def _start_afresh(self) -> None:
         self.node = copy.copy(self._original)
         vars(self.node)["_runner"] = self
+        self.resources = ExitStack()
         self.timers: list[TimerTask] = []
         self._feedback: list[EdgeTask] = []
         self._turns: deque[Task] = deque()
@@ -281,7 +283,16 @@ class Runner:
                 for timer in self.timers:
                     self.call(timer.close)
             finally:
-                self.call(self.node.teardown)
+                self.call(self.teardown)
+
+    def teardown(self) -> None:
+        try:
+            self.node.teardown()
+        finally:
+            self.resources.close()
+
+    def finish(self) -> None:
+        self.finishing = True
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> float:
         """Run the node's own code, and return how many seconds it took."""
@@ -310,7 +321,7 @@ class Runner:
         owner, name = getattr(self.busy_in, "__self__", None), getattr(self.busy_in, "__name__", "")
         if isinstance(owner, TimerTask):
             name = owner.method
-        return "snapshot" if owner is self else name, now() - began
+        return "snapshot" if name == "_save_state" else name, now() - began
 
     def handle(self, stamp: Stamp, handler: Callable[..., Any], *values: Any) -> None:
         self._stamp, self._tick_time = stamp, None

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..base.errors import GraphError
+from ..base.interlock import Interlock
 from ..base.stamp import now
 from ..model.plan import Edge, Plan
 from ..stats.metrics import EdgeStats
 from .inbox import Inbox
-from .interlock import Interlock
 from .outlet import LocalOutlet, Outlet
 from .replica_runner import make_runner
 from .reports import Failure, Life, News, Report, Share

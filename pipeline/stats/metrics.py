@@ -51,7 +51,7 @@ class Histogram:
         longest = max(self.max, other.max)
         return Histogram(self.count + other.count, self.total + other.total, longest, buckets)
 
-    def _since(self, earlier: "Histogram") -> "Histogram":
+    def since(self, earlier: "Histogram") -> "Histogram":
         """What has been added since that copy was made."""
         known = earlier._buckets
         added = {b: more for b, n in self._buckets.items() if (more := n - known.get(b, 0)) > 0}

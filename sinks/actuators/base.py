@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ranvier.pipeline import Input, InputError, Node, Notice, Output, Stamp, every, live, on
+from ranvier.pipeline.model.node import context_of, layout_of
 from ranvier.pipeline.model.parameters import require_positive
 
 from .guard import Guard
@@ -62,10 +63,10 @@ class Actuator(Node):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         # What names the device comes first, so that SerialTtl("COM3") means the port.
-        shared = Actuator._layout.parameters
-        fields = cls._layout.parameters.items()
+        shared = layout_of(Actuator).parameters
+        fields = layout_of(cls).parameters.items()
         ordered = sorted(fields, key=lambda field: (not field[1].required, field[0] in shared))
-        cls._layout.parameters = dict(ordered)
+        layout_of(cls).parameters = dict(ordered)
 
     def open_device(self) -> None:
         """Take hold of the device."""
@@ -120,7 +121,7 @@ class Actuator(Node):
         self._held = held = contextlib.ExitStack()
         self._has_ended = False
         self._refusals = RefusalCounter()
-        running = self._running
+        running = context_of(self)
         stem = f"{running.name}-{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06}"
         path = Path(self.log or Path("ranvier-out", f"{stem}.commands.csv"))
         is_restart = running.life > 0
@@ -245,4 +246,4 @@ class Actuator(Node):
 
     def _tell(self, text: str, topic: str) -> None:
         with contextlib.suppress(Notice):  # a warning that is an error must not end the guard
-            self._running.notices.add(Notice(text), topic)
+            context_of(self).notices.add(Notice(text), topic)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ranvier.pipeline import Activity, Cells, Input, InputError, Node, on
 from ranvier.pipeline.model.file_sources import UNKNOWN_AGE
+from ranvier.pipeline.model.node import context_of
 from ranvier.pipeline.model.parameters import require_positive, shared, whether_realtime
 from ranvier.pipeline.payloads.calcium import CellsUsed
 from ranvier.pipeline.payloads.frame_clock import FrameClock, choose_rate
@@ -72,7 +73,7 @@ class CalciumResults(Node):
         self._store.mark_used(used)
 
     def _fail(self, error: OSError) -> None:
-        self._running.fail_run(error)
+        context_of(self).fail_run(error)
 
     def flush(self) -> None:
         self._has_flushed = True

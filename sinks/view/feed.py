@@ -109,7 +109,7 @@ class Feed:
     def _note_latencies(self, stats: Stats) -> None:
         timed = [each.node for each in self._monitor.timed if each.source == self._beating]
         before, self._latencies = self._latencies, {n: stats.nodes[n].latency for n in timed}
-        recent = (self._latencies[name]._since(earlier) for name, earlier in before.items())
+        recent = (self._latencies[name].since(earlier) for name, earlier in before.items())
         self._rhythm.busy = max((each.percentile(75) for each in recent if each.count), default=0)
 
     def _send_samples(self) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ranvier.pipeline import EdgeStats, Histogram, NodeStats, Queue, Run, Stats
 from ranvier.pipeline.base.stamp import now
+from ranvier.pipeline.model.node import is_realtime
 from ranvier.pipeline.model.plan import Plan
 
 from ..actuators.base import Actuator
@@ -93,7 +94,7 @@ class Monitor:
         else:
             plan, began, live = run._plan, run._began, set(run._supervisor.live_sources)
             self._processes = {name: run._supervisor.process_of(name) for name in plan.nodes}
-            live |= {name for name, placed in plan.nodes.items() if placed.node._is_realtime()}
+            live |= {name for name, placed in plan.nodes.items() if is_realtime(placed.node)}
             self.timed = _where_to_time(plan, live)
         self._links = {
             edge.name: Link(
@@ -134,14 +135,14 @@ class Monitor:
             edges[name] = EdgeHealth(self._links[name], counts, rate, is_dropping)
         nodes = {}
         for name, node in stats.nodes.items():
-            busy = node.busy._since(before.nodes[name].busy)
+            busy = node.busy.since(before.nodes[name].busy)
             nodes[name] = NodeHealth(node, busy.percentile(50), min(busy.total / seconds, 1))
         latencies = []
         for name, what, actuator, source in self.timed:
             deadline = deadlines[actuator] if actuator else self._period(source, edges)
             ever = stats.nodes[name].latency
             late = sum(count for age, count in ever.bins() if age > (deadline or math.inf))
-            recent = ever._since(before.nodes[name].latency)
+            recent = ever.since(before.nodes[name].latency)
             latencies.append(Latency(name, what, recent, deadline, late))
         if len(latencies) > _MOST_LATENCIES:
             worst = sorted(latencies, key=lambda latency: -latency.recent.max)[:_MOST_LATENCIES]

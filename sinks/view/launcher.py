@@ -136,7 +136,7 @@ class View:
         if not self._to_page.closed:
             ended = Notice("The live view has ended. The run goes on without it.")
             if isinstance(self._feed, Feed):
-                self._feed.run._add_notice(ended)
+                self._feed.run.add_notice(ended)
             else:
                 notice(ended)
 

@@ -9,7 +9,7 @@ from typing import Any
 from ranvier.pipeline import Input, InputError, Output, Stamp, every, notice, on
 from ranvier.pipeline.agents import Action, Episode, Observation, Scene
 from ranvier.pipeline.base.errors import suggest
-from ranvier.pipeline.model.named_ports import NamedPorts, as_identifier, name_ports
+from ranvier.pipeline.model.named_ports import NamedPorts, add_outputs, as_identifier, name_ports
 from ranvier.pipeline.model.parameters import require_positive
 
 from ..spaces import at_rest
@@ -60,7 +60,7 @@ class TeamEnvironment(NamedPorts):
         with contextlib.closing(open_env(self.task, self.options)) as env:
             self._agents = tuple(map(str, env.possible_agents))
         outputs = (Output[Observation]() for _ in itertools.count())
-        self._add_outputs(name_ports("to_", self._agents, outputs))
+        add_outputs(self, name_ports("to_", self._agents, outputs))
 
     @property
     def agents(self) -> tuple[str, ...]:
@@ -71,7 +71,7 @@ class TeamEnvironment(NamedPorts):
         """The output of one agent's observations. Its name is "to_" and then the agent's."""
         if agent not in self._agents:
             raise InputError(f"there is no agent '{agent}'. {suggest(agent, self._agents)}")
-        stream: Output[Observation] = self._port(f"to_{as_identifier(agent)}")
+        stream: Output[Observation] = getattr(self, f"to_{as_identifier(agent)}")
         return stream
 
     def is_live(self) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from ranvier.pipeline import Cloud, InputError, Notice, Output, every, notice
-from ranvier.pipeline.model.file_sources import Archive
+from ranvier.pipeline.model.file_sources import FileSource, stored_stamp
 from ranvier.pipeline.model.parameters import require_positive
 
 from ..formats.names import natural_key
@@ -123,7 +123,7 @@ def _read_scan(path: Path, index: int) -> Cloud | InputError:
     return dataclasses.replace(cloud, index=index, name=path.stem)
 
 
-class CloudFiles(Archive):
+class CloudFiles(FileSource):
     """Plays what `read_clouds` reads, as fast as the graph takes it or at `rate` scans a second.
 
     With `skip_damaged`, a scan that cannot be read is dropped as `unreadable` and the reason goes
@@ -171,7 +171,7 @@ class CloudFiles(Archive):
             cloud = self._next
             if cloud.time is None and self.rate:
                 cloud = dataclasses.replace(cloud, time=cloud.index / self.rate)
-            self.clouds.send(cloud, stamp=self._stored_stamp(self._oldest))
+            self.clouds.send(cloud, stamp=stored_stamp(self, self._oldest))
         self._done += 1
         self._next = next(self._scans, None)
         if self._next is None:

@@ -6,6 +6,7 @@ import time
 
 from ranvier.pipeline import Cloud, InputError, Node, Output, every, notice
 from ranvier.pipeline.base.stamp import now
+from ranvier.pipeline.model.node import context_of
 from ranvier.pipeline.model.parameters import require_positive
 
 from ..timing.backlog import CatchUp
@@ -70,7 +71,7 @@ class Velodyne(Node):
         last = self._last
         is_behind = last is not None and self._datagrams.empty_at < last.earliest
         came_at = last.earliest if last and is_behind else now()
-        if self._catch_up.must_wait(came_at, self._running.has_room("clouds")):
+        if self._catch_up.must_wait(came_at, context_of(self).has_room("clouds")):
             time.sleep(_POLL)
             return
         self._datagrams.wait(_POLL)

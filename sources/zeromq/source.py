@@ -6,8 +6,9 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from ranvier.pipeline import Frame, InputError, Node, Output, every, notice
+from ranvier.pipeline import Frame, InputError, Output, every, notice
 from ranvier.pipeline.base.stamp import CLOCK, now
+from ranvier.pipeline.model.node import TimedSource, context_of
 from ranvier.pipeline.model.parameters import require_positive
 
 from ..timing.backlog import CatchUp
@@ -41,7 +42,7 @@ class _Held(NamedTuple):
     size: int
 
 
-class ZmqSource(Node):
+class ZmqSource(TimedSource):
     """Sends on the frames of one channel and plane, and any values, until it is told the end.
 
     A message is stamped with its sender's `time` on our clock, or else with the earliest time at
@@ -92,7 +93,7 @@ class ZmqSource(Node):
     def is_live(self) -> bool:
         return self.socket == "sub"
 
-    def _is_realtime(self) -> bool:
+    def is_realtime(self) -> bool:
         return True
 
     @every(0)
@@ -105,7 +106,7 @@ class ZmqSource(Node):
                 return
         port, _, dated, _, _ = self._held[0]
         came_at = min(dated.time, dated.earliest)
-        if self.is_live() and self._catch_up.must_wait(came_at, self._running.has_room(port)):
+        if self.is_live() and self._catch_up.must_wait(came_at, context_of(self).has_room(port)):
             time.sleep(_POLL)
         else:
             self._send_oldest()

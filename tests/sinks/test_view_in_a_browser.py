@@ -209,8 +209,8 @@ def test_notices_stay_text_and_the_newest_is_first_without_its_traceback(browser
     graph = Graph()
     graph.add("rig", Rig())
     with watching(browser, graph) as (_, page, run):
-        run._add_notice(Notice(MARKUP))
-        run._add_notice(Notice("It failed.\nTraceback (most recent call last):\n  File", "rig"))
+        run.add_notice(Notice(MARKUP))
+        run.add_notice(Notice("It failed.\nTraceback (most recent call last):\n  File", "rig"))
         expect(page.locator("#notices p")).to_have_text(["'rig': It failed.", MARKUP])
 
 

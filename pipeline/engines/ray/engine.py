@@ -12,6 +12,7 @@ from ray import cloudpickle
 
 from ...base.errors import GraphError, NodeError
 from ...base.stamp import now
+from ...model.node import is_realtime
 from ...model.plan import Plan
 from ...model.short_forms import Items
 from ...runtime.worker import Orders
@@ -64,7 +65,7 @@ class RayEngine:
         ours = {k: v for k, v in os.environ.items() if self._is_embedded and k[:4] != "RAY_"}
         if plan.placement.gpus:
             ours.pop("CUDA_VISIBLE_DEVICES", None)  # Ray's says which are this process's
-        is_live = any(placed.node._is_realtime() for placed in self._plan.nodes.values())
+        is_live = any(is_realtime(placed.node) for placed in self._plan.nodes.values())
         surroundings = Surroundings(
             self._directory,
             self._module_path,

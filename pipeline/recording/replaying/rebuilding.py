@@ -141,7 +141,7 @@ def make_node(
         except RecordingError as error:
             raise _needs_script(recording, name, error) from None
         for key, parameter in kind._layout.parameters.items():
-            if parameter.ask and key not in parameters:  # it is newer than the recording
+            if parameter.asks_realtime and key not in parameters:  # it is newer than the recording
                 parameters[key] = recording._is_realtime(recording._upstream(name))
     parameters |= _moved_paths(recording, description, parameters, out) | dict(changed)
     try:

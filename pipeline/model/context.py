@@ -1,0 +1,55 @@
+"""What a running node can ask of the engine. The runtime implements it, so the model needs none."""
+
+from contextlib import ExitStack
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..base.interlock import Interlock
+from ..base.notices import NodeNotices
+from ..base.stamp import Stamp
+
+
+class NodeContext(Protocol):
+    """A node's place in a run, as `context_of` gives it."""
+
+    name: str
+    """The node's name in the graph."""
+    life: int
+    """How often it has been restarted."""
+    notices: NodeNotices
+    """For the node's own threads, on which `notice` cannot tell whose they are."""
+    interlock: Interlock
+    """The device outputs of its process."""
+    resources: ExitStack
+
+    def fail_run(self, error: Exception, /) -> object:
+        """Fail the run at once and for good, from any thread, even while a handler hangs."""
+
+    def save(self) -> None:
+        """From a handler: return once a restart can no longer go back behind the present state."""
+
+    def has_room(self, port: str) -> bool:
+        """Whether a live source could send on this output now without an overrun."""
+
+    def dropped_before(self, port: str) -> int:
+        """How many messages have been dropped on their way to this input."""
+
+    # The rest lies behind the members of Node, Input and Output, which describe it.
+
+    def finish(self) -> None: ...
+
+    def stamp_in_hand(self) -> Stamp: ...
+
+    def mint(self, time: float | None) -> Stamp: ...
+
+    def send(self, port: str, value: object, stamp: Stamp | None) -> None: ...
+
+    def buffer(self, port: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]: ...
+
+    def mark(self, port: str, stamp: Stamp | None) -> None: ...
+
+    def drop(self, port: str, reason: str, count: int) -> None: ...
+
+    def expect(self, port: str, lag: int) -> None: ...
