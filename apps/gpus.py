@@ -2,7 +2,7 @@
 
 from typing import TypedDict
 
-from ranvier.operators.numba_tools.gpu import Device
+from ranvier.operators.devices import Device
 
 
 class Reservation(TypedDict, total=False):

@@ -19,6 +19,7 @@ from ranvier.apps.agents.trials import Trials
 from ranvier.apps.games.launching import Placement
 from ranvier.operators.agents import Channel, TeamWeights, evaluate
 from ranvier.operators.agents.trainer import Trainer
+from ranvier.operators.budget import Budget
 from ranvier.operators.torch_tools.devices import reuse_freed_memory
 from ranvier.sources.agents import open_env, open_worlds
 from ranvier.sources.agents.catalogue import BUILT_IN
@@ -27,9 +28,9 @@ FIRST_EPISODE = 1 << 40
 
 
 def learn(task, seconds, seed):
-    course, began = task.course(), time.process_time()
+    course, budget = task.course(), Budget(seconds, time.process_time)
     trainer = Trainer(task.worlds(course.copies), course.recipe, seed=seed)
-    while (spent := (time.process_time() - began) / seconds) < 1:
+    while (spent := budget.read()) < 1:
         progress = trainer.update(spent)
         if progress.updates % 250 == 0:
             print(progress, flush=True)

@@ -23,7 +23,7 @@ for name, folder in {"ranvier": ROOT, "ranvier.sources": ROOT / "sources"}.items
 import gpu_others  # noqa: E402
 from calcium.mosaic import Mosaic  # noqa: E402
 
-from ranvier.operators.numba_tools.gpu import choose_device  # noqa: E402
+from ranvier.operators.devices import choose_device  # noqa: E402
 from ranvier.pipeline import RanvierError  # noqa: E402
 
 TOLERANCE = 0.01  # rounding can end the descent a sweep sooner or later
@@ -70,7 +70,7 @@ def main():
     if unknown := set(options.names) - set(CASES):
         parser.error(f"there is no case '{unknown.pop()}'; choose from: {'; '.join(CASES)}")
     try:
-        choose_device("cuda")
+        choose_device("cuda", "numba")
     except RanvierError as error:
         sys.exit(str(error))
     print(

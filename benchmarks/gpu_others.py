@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ranvier.pipeline import Cloud
-from ranvier.pipeline.payloads.worlds import Team, Worlds
+from ranvier.pipeline.payloads.agents import TaskBatch, Team
 
 
 class Setting(NamedTuple):
@@ -116,13 +116,12 @@ def point_segmenter(setting):
 
 def point_segmenter_update(setting):
     from ranvier.operators.points.segmenter import PointSegmenter
-    from ranvier.operators.points.training import train
+    from ranvier.operators.points.training import PointTrainer
 
     points = _street(2000 if setting.small else 300_000)
     tile = Cloud(points, {"classification": np.where(points[:, 2] < 0.2, 2, 6)})
-    # The rate follows the share of the budget that is spent, which must not differ by device.
-    steps = train(PointSegmenter.load(device=setting.device).network, [tile], 1e12, 0)
-    return lambda: [np.array(next(steps).loss)]
+    trainer = PointTrainer(PointSegmenter.load(device=setting.device).network, [tile], 0)
+    return lambda: [np.array(trainer.step(0))]
 
 
 def team_update(setting):
@@ -223,7 +222,7 @@ def _nuclei(side):
     return np.random.default_rng(0).poisson(20 + 100 * (labels > 0)).astype(np.uint16), labels
 
 
-class _Guessing(Worlds):
+class _Guessing(TaskBatch):
     """Each agent is paid for naming the sign that its neighbour sees."""
 
     def __init__(self, copies, agents, steps):

@@ -21,6 +21,7 @@ from .model.ports import Input, Output
 from .model.replicas import Merge as Merge
 from .model.replicas import Split as Split
 from .model.short_forms import Items, Map
+from .payloads.agents import Team as Team
 from .payloads.calcium import Activity, Cells
 from .payloads.calcium import CellsUsed as CellsUsed
 from .payloads.frame import Frame
@@ -33,7 +34,6 @@ from .payloads.learning import TeamProgress as TeamProgress
 from .payloads.points import Boxes, Cloud, Tracks
 from .payloads.segmentation import Measurements, Segmentation
 from .payloads.stimulus import Stimulus
-from .payloads.worlds import Team as Team
 from .runtime.tap import Tap
 from .stats.metrics import EdgeStats, Fault, Histogram, NodeStats, Stats
 

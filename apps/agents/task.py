@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ranvier.operators.agents import TeamWeights
 from ranvier.operators.agents.recipe import Recipe
 from ranvier.pipeline import InputError
-from ranvier.pipeline.payloads.worlds import Team, Worlds
+from ranvier.pipeline.payloads.agents import TaskBatch, Team
 from ranvier.sources.agents import open_worlds
 
 from ..graph_files.values import parse_value
@@ -52,7 +52,7 @@ class Task:
         task.team()
         return task
 
-    def worlds(self, copies: int) -> Worlds:
+    def worlds(self, copies: int) -> TaskBatch:
         return open_worlds(self.name, copies, self.options)
 
     def team(self) -> Team:

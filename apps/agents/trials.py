@@ -11,7 +11,7 @@ from scipy.special import expit
 from ranvier.operators.agents import Channel, TeamWeights, evaluate
 from ranvier.pipeline import Graph, Run, Stats
 from ranvier.pipeline.agents import Episode
-from ranvier.pipeline.payloads.worlds import LONGEST_EPISODE
+from ranvier.pipeline.payloads.agents import LONGEST_EPISODE
 from ranvier.sources.agents import TeamEnvironment
 from ranvier.sources.agents.catalogue import BUILT_IN
 

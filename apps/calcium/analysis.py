@@ -12,7 +12,7 @@ import tifffile
 from numpy.typing import NDArray
 
 from ranvier.operators.calcium.nmf.demixer import startup_frames
-from ranvier.operators.numba_tools.gpu import Device, choose_device
+from ranvier.operators.devices import Device, choose_device
 from ranvier.pipeline import Graph, InputError, Run, Stats, notice
 from ranvier.sinks.calcium.results import RESULTS, STORE, describe, write_results
 from ranvier.sinks.calcium.store import Store
@@ -61,7 +61,7 @@ def analyse(
     how: Launch,
     view: bool,
 ) -> None:
-    device, given_fps = choose_device(device), fps
+    device, given_fps = choose_device(device, "numba"), fps
     chosen, fps, lengths = _survey(source, planes, fps)
     if fps and lengths and min(lengths) <= startup_frames(fps, decay):
         raise InputError(_too_short(source.name, f"{min(lengths)} frames", fps, decay))

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ranvier.operators.calcium import ExtractActivity, LearnCells
-from ranvier.operators.numba_tools.gpu import Device, choose_device
+from ranvier.operators.devices import Device, choose_device
 from ranvier.pipeline import Activity, Cells, Frame, Graph, Latest, Output, Queue
 from ranvier.sinks import CalciumResults
 
@@ -55,7 +55,7 @@ def add_calcium(
     gives the same result. Leave it off for a live source. `device` and `threads` are those of the
     per-frame path, on this machine. `prefix` goes before each name.
     """
-    device = choose_device(device)
+    device = choose_device(device, "numba")
     placement: dict[str, Any] = {"process": f"{prefix}loop", "threads": threads}
     placement |= reservation(device, MOST_BRANCHES)
     optional = {"cell_diameter": cell_diameter, "decay": decay}

@@ -62,16 +62,14 @@ def command(
     no_record: NoRecord = False,
 ) -> None:
     """Find the ground, clusters and tracks in point clouds, scan by scan."""
-    from ranvier.operators.numba_tools.gpu import choose_device
+    from ranvier.operators.devices import choose_device
     from ranvier.operators.points import FindClusters, FindGround, SegmentPoints, TrackBoxes
 
     from ..points.analysis import analyse, open_source
 
-    clusters, segmenter = FindClusters(tolerance, min_points, choose_device(device)), None
+    clusters, segmenter = FindClusters(tolerance, min_points, choose_device(device, "numba")), None
     if segment or weights:
-        from ranvier.operators.torch_tools import devices
-
-        segmenter = SegmentPoints(weights, devices.choose_device(device))
+        segmenter = SegmentPoints(weights, choose_device(device, "torch"))
     analyse(
         source,
         open_source(

@@ -83,16 +83,16 @@ def command(
     no_record: NoRecord = False,
 ) -> None:
     """Find, follow and measure nuclei in pictures, a movie or a live stream."""
+    from ranvier.operators.devices import choose_device
     from ranvier.operators.segmentation import MeasureObjects, Segment, TrackObjects
     from ranvier.operators.segmentation.measuring import PROPERTIES
-    from ranvier.operators.torch_tools.devices import choose_device
     from ranvier.pipeline import InputError
 
     from ..frame_input import FrameInput
     from ..segmentation.analysis import analyse
     from ..segmentation.inputs import open_input
 
-    device = choose_device(device)
+    device = choose_device(device, "torch")
     is_tracked = track and not mean
     if max_distance is not None and not is_tracked:
         raise InputError("--max-distance is for tracking, which --no-track and --mean leave out")

@@ -7,8 +7,7 @@ from typing import Literal, TypeVar
 
 import torch
 
-from ranvier.operators.numba_tools.gpu import Device
-from ranvier.operators.torch_tools.devices import choose_device
+from ranvier.operators.devices import Device, choose_device
 from ranvier.pipeline import Graph, InputError, Node, Run, Stats, launch
 
 from ..gpus import reservation
@@ -38,7 +37,7 @@ class Placement:
     """The command's. A benchmark has none."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "device", choose_device(self.device))
+        object.__setattr__(self, "device", choose_device(self.device, "torch"))
 
     def add_learner(self, graph: Graph, learner: N) -> N:
         # Inline, a learner has no process of its own to lose.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from scipy.special import stdtrit
 
-from ranvier.operators.numba_tools.gpu import Device
+from ranvier.operators.devices import Device
 from ranvier.operators.representation import FrameEncoder, Policy, PolicyLearner
 from ranvier.pipeline import Graph, Latest, Queue, Run, Stats
 from ranvier.sinks import Clip

@@ -7,7 +7,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ranvier.operators.numba_tools.gpu import Device
+from ranvier.operators.budget import Budget
+from ranvier.operators.devices import Device, choose_device
 from ranvier.operators.points.segmenter import PointSegmenter  # first: it asks for the extra
 from ranvier.pipeline import InputError
 from ranvier.pipeline.base.errors import suggest
@@ -34,10 +35,10 @@ def teach(
     import torch
 
     from ranvier.operators.points.network import PointNetwork
-    from ranvier.operators.points.training import class_ious, train, true_labels
-    from ranvier.operators.torch_tools.devices import choose_device, reuse_freed_memory, seeded
+    from ranvier.operators.points.training import PointTrainer, class_ious, true_labels
+    from ranvier.operators.torch_tools.devices import reuse_freed_memory, seeded
 
-    device = choose_device(device)
+    device = choose_device(device, "torch")
     torch.set_num_threads(1)
     reuse_freed_memory()
     if start is None:
@@ -67,20 +68,17 @@ def teach(
             "device": device,
             "held_out": scores,
         }
-        reports, losses = 0, []
-        clock = time.process_time if cpu_time else time.monotonic
+        trainer = PointTrainer(segmenter.network, tiles, seed)
+        budget = Budget(60 * minutes, time.process_time if cpu_time else time.monotonic)
+        report_every = budget.seconds / _REPORTS
         with session.uninterrupted() as interrupts:  # so that it ends after a whole step
-            for step in train(segmenter.network, tiles, 60 * minutes, seed, clock):
-                losses.append(step.loss)
-                if (is_last := bool(interrupts)) or int(step.spent * _REPORTS) > reports:
-                    reports, loss, losses = int(step.spent * _REPORTS), fmean(losses), []
-                    segmenter.save(session.folder / WEIGHTS)
-                    session.summary |= {"minutes": minutes * step.spent, "steps": step.number}
-                    session.summary["loss"] = loss
-                    print(f"{step.spent:.0%}: step {step.number}, loss {loss:.3f}", file=sys.stderr)
-                if is_last:
-                    break
-        session.is_complete = step.spent >= 1
+            for loss in budget.train(trainer.step, report_every, lambda: bool(interrupts)):
+                share = min(budget.spent / budget.seconds, 1)
+                segmenter.save(session.folder / WEIGHTS)
+                session.summary |= {"minutes": minutes * share, "steps": trainer.steps}
+                session.summary["loss"] = loss
+                print(f"{share:.0%}: step {trainer.steps}, loss {loss:.3f}", file=sys.stderr)
+        session.is_complete = budget.spent >= budget.seconds
         for tile, truth in zip(held_out, truths, strict=True):
             if ious := class_ious(segmenter(tile.points), truth):
                 scores[tile.name] = {"miou": fmean(ious.values()), "iou": ious}

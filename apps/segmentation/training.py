@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ranvier.operators.numba_tools.gpu import Device
+from ranvier.operators.devices import Device, choose_device
 from ranvier.operators.segmentation.crops import Example
 from ranvier.operators.segmentation.network import NUCLEI, AttentionUNet
 from ranvier.operators.segmentation.scores import Matches, match_objects
 from ranvier.operators.segmentation.segmenter import Segmenter
 from ranvier.operators.segmentation.trainer import SegmenterTrainer
-from ranvier.operators.torch_tools.devices import choose_device, reuse_freed_memory, seeded
+from ranvier.operators.torch_tools.devices import reuse_freed_memory, seeded
 
 from ..shell.session import Session
 from .dataset import read_examples
@@ -48,7 +48,7 @@ def train(
     out: Path | None,
     seed: int,
 ) -> None:
-    device = choose_device(device)
+    device = choose_device(device, "torch")
     torch.set_num_threads(threads)
     reuse_freed_memory()
     with seeded(seed):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.payloads.worlds import Worlds
+from ranvier.pipeline.payloads.agents import TaskBatch
 
 from .model import MESSAGE, Flags, Minds, TeamWeights, who_hears
 
@@ -32,7 +32,7 @@ class Moves(NamedTuple):
     actions: NDArray[np.int64]
 
 
-def play(weights: TeamWeights, worlds: Worlds, seed: int, channel: Channel) -> Iterator[Moves]:
+def play(weights: TeamWeights, worlds: TaskBatch, seed: int, channel: Channel) -> Iterator[Moves]:
     """One episode in each copy, with each agent taking its likeliest action."""
     if weights.team != worlds.team:
         raise InputError(f"the weights are for {weights.team}, and the task has {worlds.team}")
@@ -62,7 +62,7 @@ def play(weights: TeamWeights, worlds: Worlds, seed: int, channel: Channel) -> I
 
 
 def evaluate(
-    weights: TeamWeights, worlds: Worlds, seed: int, channel: Channel | None = None
+    weights: TeamWeights, worlds: TaskBatch, seed: int, channel: Channel | None = None
 ) -> dict[str, float]:
     """The task's mean scores over one episode of each copy, and `sent_share`."""
     sent = chances = 0

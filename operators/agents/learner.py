@@ -8,11 +8,11 @@ from typing import Any
 from ranvier.pipeline import InputError, Node, Output, every, live
 from ranvier.pipeline.base.extras import require_extra
 from ranvier.pipeline.model.parameters import require_positive
+from ranvier.pipeline.payloads.agents import TaskBatch
 from ranvier.pipeline.payloads.learning import TeamProgress
-from ranvier.pipeline.payloads.worlds import Worlds
 
 from .. import weight_files
-from ..numba_tools.gpu import Device
+from ..devices import Device
 from .model import TeamWeights
 from .recipe import Recipe
 
@@ -27,7 +27,7 @@ class TeamLearner(Node):
     once a minute and at the end.
     """
 
-    worlds: Callable[[], Worlds]
+    worlds: Callable[[], TaskBatch]
     cost: float = live(0.1)
     """What each message takes from its sender's reward."""
     listening: float = Recipe.listening

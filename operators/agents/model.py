@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline.payloads.worlds import Team
+from ranvier.pipeline.payloads.agents import Team
 
 from .. import weight_files
 from ..numba_tools.kernels import Floats

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ranvier.pipeline.payloads.worlds import Team
+from ranvier.pipeline.payloads.agents import Team
 
 from ..numba_tools.kernels import Floats
 from .model import KEY, MEMORY, STATE, VALUE, TeamWeights, layer_shapes

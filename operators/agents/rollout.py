@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.payloads.worlds import Worlds
+from ranvier.pipeline.payloads.agents import TaskBatch
 
 from .model import Minds, TeamWeights, who_hears
 
@@ -31,7 +31,7 @@ class Rollout(NamedTuple):
 
 
 def explore(
-    weights: TeamWeights, worlds: Worlds, held_open: NDArray[np.bool_], rng: np.random.Generator
+    weights: TeamWeights, worlds: TaskBatch, held_open: NDArray[np.bool_], rng: np.random.Generator
 ) -> Rollout:
     """Play the episodes that `worlds` has begun, sampling gates and actions.
 

@@ -9,13 +9,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ranvier.pipeline import InputError
+from ranvier.pipeline.payloads.agents import TaskBatch
 from ranvier.pipeline.payloads.learning import TeamProgress
-from ranvier.pipeline.payloads.worlds import Worlds
 
-from ..numba_tools.gpu import Device
-from ..segmentation.muon import Muon
-from ..torch_tools import state_files
+from ..devices import Device
 from ..torch_tools.devices import find_device, seeded
+from ..torch_tools.optimiser import Optimiser
+from ..torch_tools.weights import read_module, write_module
+from ..weight_files import State, nest, part
 from .model import TeamWeights
 from .network import Critic, TeamNetwork
 from .recipe import Recipe
@@ -30,7 +31,7 @@ _CLIP = 0.2
 _OUTLOOK_WEIGHT = 0.1
 _SCALE_RATE = 0.05
 _REUSE = 4
-"""Passes over a rollout whose steps were dear."""
+"""Epochs over a rollout whose steps were dear."""
 _HELD_OPEN = 16
 """One copy in so many plays with open gates, so that a lower threshold still works afterwards."""
 FIRST_SEED = 1 << 48
@@ -57,7 +58,7 @@ class Trainer:
 
     def __init__(
         self,
-        worlds: Worlds,
+        worlds: TaskBatch,
         recipe: Recipe,
         start: TeamWeights | None = None,
         device: Device = "cpu",
@@ -77,9 +78,7 @@ class Trainer:
         self._scale = _size(advantages(sample, sample.rewards, 0 * sample.rewards, _DISCOUNT, 1))
         self._both = nn.ModuleDict({"team": self._network, "critic": self._critic}).to(self._device)
         matrices = self._network.matrices() + self._critic.matrices()
-        others = [each for each in self._both.parameters() if all(each is not m for m in matrices)]
-        self._muon = Muon(matrices)
-        self._adam = torch.optim.Adam(others, _ADAM_RATE, betas=(0.9, 0.99), fused=True)
+        self._optimiser = Optimiser(self._both, matrices, clip=1.0, betas=(0.9, 0.99))
 
     def weights(self) -> TeamWeights:
         return self._network.publish()
@@ -96,21 +95,15 @@ class Trainer:
         sent_share = float((played.spoke & played.chose).sum() / max(played.chose.sum(), 1))
         return TeamProgress(self.updates, self.steps, progress, sent_share, scores)
 
-    def state(self) -> state_files.State:
-        momenta = {str(n): each.cpu().numpy().copy() for n, each in enumerate(self._muon.momenta)}
-        adam = state_files.read_adam(self._adam, self._both)
-        arrays = state_files.nest(
-            weights=state_files.read_module(self._both), adam=adam, muon=momenta
-        )
+    def state(self) -> State:
+        arrays = nest(weights=read_module(self._both)) | self._optimiser.state()
         return {"updates": self.updates, "steps": self.steps, "scale": self._scale}, arrays
 
-    def restore(self, state: state_files.State) -> None:
+    def restore(self, state: State) -> None:
         counts, arrays = state
         self.updates, self.steps, self._scale = counts["updates"], counts["steps"], counts["scale"]
-        state_files.write_module(self._both, state_files.part(arrays, "weights"))
-        state_files.write_adam(self._adam, self._both, state_files.part(arrays, "adam"))
-        for number, momentum in enumerate(self._muon.momenta):
-            momentum.copy_(torch.tensor(arrays[f"muon/{number}"]))
+        write_module(self._both, part(arrays, "weights"))
+        self._optimiser.restore(arrays)
 
     def _explore(self, difficulty: float) -> Rollout:
         rng = np.random.default_rng([self._seed, self.updates])
@@ -123,20 +116,14 @@ class Trainer:
         valued = batch.present | batch.truncated
         values = self._critic(batch.states, valued)
         targets = self._targets(played, values.detach().cpu().numpy() * self._scale, phase)
-        passes = 1 if self._worlds.is_cheap else _REUSE
-        rate_share = phase.rate_share / passes / (1 + self.updates / _SETTLING) ** 0.5
-        self._adam.param_groups[0]["lr"] = _ADAM_RATE * rate_share
+        epochs = 1 if self._worlds.is_cheap else _REUSE
+        rate_share = phase.rate_share / epochs / (1 + self.updates / _SETTLING) ** 0.5
         before = None
-        for number in range(passes):
+        for number in range(epochs):
             if number:
                 values = self._critic(batch.states, valued)
             loss, before = self._loss(batch, values, targets, phase, before)
-            self._both.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
-            for part in self._both.values():
-                nn.utils.clip_grad_norm_(part.parameters(), 1.0)
-            self._adam.step()
-            self._muon.step(_MUON_RATE * rate_share)
+            self._optimiser.descend(loss, _ADAM_RATE * rate_share, _MUON_RATE * rate_share)
 
     def _targets(self, played: Rollout, values: NDArray[Any], phase: Phase) -> _Targets:
         rewards = played.rewards - np.float32(self.recipe.cost * phase.cost_share) * played.spoke
@@ -150,7 +137,7 @@ class Trainer:
     def _loss(
         self, batch: Any, values: Tensor, targets: _Targets, phase: Phase, before: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """Also the log chances of the actions and gates, which later passes take as `before`.
+        """Also the log chances of the actions and gates, which later epochs take as `before`.
 
         The barrier is the mean log chance of all choices. Unlike entropy, its pull does not fade as
         a choice becomes rare, so cars keep trying the brake until messages make it worthwhile.

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity, Cells
 
-from ..numba_tools.gpu import Device
+from ..devices import Device
 from .motion.corrector import MotionCorrector
 from .nmf.online import BinLearner, InlineLearner
 from .path import FramePath

@@ -14,7 +14,7 @@ from ranvier.pipeline.model.node import context_of, was_given
 from ranvier.pipeline.model.parameters import shared, whether_realtime
 from ranvier.pipeline.payloads.frame_clock import SETTLING, FrameClock, choose_rate
 
-from ..numba_tools.gpu import Device, check_device
+from ..devices import Device, check_device
 from ..numba_tools.kernels import Floats, compile_kernels
 from .flags import FlagCount
 from .kernels import (

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity
 
-from ..numba_tools.gpu import choose_device
+from ..devices import choose_device
 from ..numba_tools.kernels import Floats, compile_kernels
 from .kernels import demix_kernels, trace_kernels
 from .motion.corrector import MotionCorrector
@@ -41,7 +41,7 @@ class FramePath:
 
     def on(self, device: str) -> "FramePath":
         """A path on that device with its kernels compiled. It carries on in this one's place."""
-        if choose_device(device) == "cuda":
+        if choose_device(device, "numba") == "cuda":
             from .cuda.path import CudaPath
 
             return CudaPath(self.motion, self.demixer, self.inference)

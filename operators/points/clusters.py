@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from ranvier.pipeline import Boxes, Cloud, InputError
 from ranvier.pipeline.model.parameters import require_positive
 
-from ..numba_tools.gpu import Device
+from ..devices import Device
 from ..numba_tools.kernels import Ints
 from . import cluster_kernels as kernels
 from . import voxel_kernels

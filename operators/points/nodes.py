@@ -9,7 +9,7 @@ import numpy as np
 from ranvier.pipeline import Boxes, Cloud, Input, InputError, Node, Output, Tracks, live, notice, on
 from ranvier.pipeline.model.parameters import require_positive
 
-from ..numba_tools.gpu import Device, choose_device
+from ..devices import Device, choose_device
 from ..numba_tools.kernels import compile_kernels
 from . import arrays, cluster_kernels, cropping, ground_kernels, voxel_kernels
 from .clusters import MIN_POINTS, TOLERANCE, find_clusters, fit_boxes
@@ -59,7 +59,7 @@ class VoxelGrid(Node):
         require_positive(size=self.size)
 
     def setup(self) -> None:
-        self._device = choose_device(self.device)
+        self._device = choose_device(self.device, "numba")
         voxel_grid(np.eye(3), 1.0, self._device)  # compiles this device's kernels
 
     @on(clouds)
@@ -109,7 +109,7 @@ class FindClusters(Node):
 
     def setup(self) -> None:
         compile_kernels(voxel_kernels, cluster_kernels)
-        self._device = choose_device(self.device)
+        self._device = choose_device(self.device, "numba")
         find_clusters(np.eye(3), device=self._device)
 
     @on(clouds)

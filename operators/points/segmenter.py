@@ -13,10 +13,11 @@ require_extra("torch", "torch")
 
 import torch  # noqa: E402
 
-from ..numba_tools.gpu import Device  # noqa: E402
+from .. import weight_files  # noqa: E402
+from ..devices import Device  # noqa: E402
 from ..numba_tools.kernels import Floats  # noqa: E402
-from ..torch_tools import state_files  # noqa: E402
 from ..torch_tools.devices import find_device  # noqa: E402
+from ..torch_tools.weights import read_module, write_module  # noqa: E402
 from .arrays import as_points, in_pieces  # noqa: E402
 from .ground import find_ground  # noqa: E402
 from .network import PointNetwork  # noqa: E402
@@ -39,14 +40,14 @@ class PointSegmenter:
     def load(cls, weights: str | os.PathLike[str] | None = None, device: Device = "cpu") -> Self:
         """By default the shipped weights, for aerial tiles. Raises InputError for a bad file."""
         place = find_device(device)
-        with state_files.opened(Path(weights or SHIPPED), _KIND) as (settings, arrays):
+        with weight_files.opened(Path(weights or SHIPPED), _KIND) as (settings, arrays):
             network = PointNetwork(settings["attention"])
-            state_files.write_module(network, arrays)
+            write_module(network, arrays)
         return cls(network.to(place))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         settings = {"attention": self.network.attention}
-        state_files.save(Path(path), _KIND, (settings, state_files.read_module(self.network)))
+        weight_files.save(Path(path), _KIND, (settings, read_module(self.network)))
 
     def __call__(self, points: ArrayLike) -> NDArray[np.int8]:
         """Each point's class: 0 ground, 1 vegetation, 2 building, or -1 if it is not finite."""

@@ -1,9 +1,8 @@
-"""Training the point segmenter on tiles that carry ASPRS classes, within a time budget."""
+"""Training the point segmenter on tiles that carry ASPRS classes."""
 
 import math
-import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,9 +10,9 @@ from numpy.typing import NDArray
 from torch.nn.functional import cross_entropy
 
 from ranvier.pipeline import Cloud, InputError
-from ranvier.pipeline.model.parameters import require_positive
 
 from ..numba_tools.kernels import Floats, Ints
+from ..torch_tools.optimiser import Optimiser
 from .ground import find_ground
 from .network import CLASSES, PointNetwork
 from .pyramid import Level, build_pyramid
@@ -26,13 +25,6 @@ _CROPS_A_SCENE = 4
 _POOL, _USES = 96, 2  # a crop is dear to prepare, so it is used again
 _LEARNING_RATE = 4e-3
 _WARM_UP = 0.03
-
-
-class Step(NamedTuple):
-    number: int
-    spent: float
-    """The share of the budget."""
-    loss: float
 
 
 def true_labels(cloud: Cloud) -> Ints:
@@ -55,34 +47,27 @@ def class_ious(labels: NDArray[Any], truth: Ints) -> dict[str, float]:
     }
 
 
-def train(
-    network: PointNetwork,
-    tiles: Sequence[Cloud],
-    seconds: float,
-    seed: int,
-    clock: Callable[[], float] = time.process_time,
-) -> Iterator[Step]:
-    """Change the network in place, a step at a time. Preparing crops counts against the budget."""
-    require_positive(seconds=seconds)
-    random = np.random.default_rng(seed)
-    crops = _crops([_labelled(tile) for tile in tiles], random)
-    pool = [next(crops)]  # before the clock starts, since it may compile kernels
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
-    began, number, spent = clock(), 0, 0.0
-    while spent < 1:
-        if number % _USES == 0:
-            pool = [*pool[1 - _POOL :], next(crops)]
-        levels, truth = pool[random.integers(len(pool))]
-        rate = min(spent / _WARM_UP + 0.01, (1 + math.cos(math.pi * spent)) / 2)
-        optimiser.param_groups[0]["lr"] = _LEARNING_RATE * rate
-        logits = network(levels)
+class PointTrainer:
+    """Trains `network` in place on random crops of the tiles."""
+
+    def __init__(self, network: PointNetwork, tiles: Sequence[Cloud], seed: int) -> None:
+        self.steps = 0
+        self._network, self._random = network, np.random.default_rng(seed)
+        self._crops = _crops([_labelled(tile) for tile in tiles], self._random)
+        self._pool = [next(self._crops)]  # before a budget's clock starts: it may compile kernels
+        self._optimiser = Optimiser(network, clip=1.0, weight_decay=0.05)
+
+    def step(self, progress: float) -> float:
+        """Learn from one crop and return its loss. The rate falls to 0 as `progress` nears 1."""
+        if self.steps % _USES == 0:
+            self._pool = [*self._pool[1 - _POOL :], next(self._crops)]
+        levels, truth = self._pool[self._random.integers(len(self._pool))]
+        logits = self._network(levels)
         loss = cross_entropy(logits, torch.as_tensor(truth, device=logits.device), ignore_index=-1)
-        optimiser.zero_grad()
-        torch.autograd.backward(loss)
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-        optimiser.step()
-        number, spent = number + 1, (clock() - began) / seconds
-        yield Step(number, min(spent, 1), loss.item())
+        rate = min(progress / _WARM_UP + 0.01, (1 + math.cos(math.pi * progress)) / 2)
+        self._optimiser.descend(loss, _LEARNING_RATE * rate)
+        self.steps += 1
+        return loss.item()
 
 
 def _labelled(tile: Cloud) -> tuple[Floats, Ints]:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ranvier.pipeline.model.parameters import require_positive
 
-from ..numba_tools.gpu import Device, choose_device
+from ..devices import Device, choose_device
 from ..numba_tools.kernels import Floats, Ints
 from . import voxel_kernels as kernels
 from .arrays import as_points
@@ -34,7 +34,7 @@ def voxel_grid(points: ArrayLike, size: float, device: Device = "cpu") -> Voxels
     """
     require_positive(size=size)
     xyz = as_points(points)
-    if choose_device(device) == "cuda" and len(xyz):
+    if choose_device(device, "numba") == "cuda" and len(xyz):
         from . import voxel_cuda
 
         return Voxels(*voxel_cuda.average(xyz, size))
@@ -46,7 +46,7 @@ def voxel_grid(points: ArrayLike, size: float, device: Device = "cpu") -> Voxels
 
 def assign(points: Floats, size: float, device: Device = "cpu") -> tuple[Ints, Ints]:
     """Each point's voxel, and [M, 3]: each voxel's place on the grid."""
-    if choose_device(device) == "cuda" and len(points):
+    if choose_device(device, "numba") == "cuda" and len(points):
         from . import voxel_cuda
 
         return voxel_cuda.assign(points, size)

@@ -13,9 +13,10 @@ from torch import Tensor, nn
 
 from ranvier.pipeline import InputError
 
-from ..numba_tools.gpu import Device
-from ..torch_tools import state_files
+from .. import weight_files
+from ..devices import Device
 from ..torch_tools.devices import find_device
+from ..torch_tools.weights import read_module, write_module
 from .images import shrink
 from .repeats import PIXELS_IN_A_WORD, convolve_distinct
 
@@ -43,7 +44,7 @@ class EncoderWeights:
     """An encoder as a payload."""
 
     settings: dict[str, Any]
-    arrays: state_files.Arrays
+    arrays: weight_files.Arrays
 
 
 class Encoder(nn.Module):
@@ -102,20 +103,20 @@ class Encoder(nn.Module):
         }
 
     def export(self) -> EncoderWeights:
-        return EncoderWeights(self.settings, state_files.read_module(self))
+        return EncoderWeights(self.settings, read_module(self))
 
     @classmethod
     def build(cls, weights: EncoderWeights, device: Device = "cpu") -> Self:
         with torch.device("meta"):  # drawing weights only to replace them would hold up a frame
             encoder = cls(**weights.settings)
-        state_files.write_module(encoder.to_empty(device=find_device(device)), weights.arrays)
+        write_module(encoder.to_empty(device=find_device(device)), weights.arrays)
         return encoder
 
     @classmethod
     def load(cls, path: str | Path, device: Device = "cpu") -> Self:
         """The encoder in a file that a learner saved. Raises InputError for any other file."""
-        with state_files.opened(path, "encoder") as (settings, arrays):
-            weights = EncoderWeights(settings["encoder"], state_files.part(arrays, "encoder"))
+        with weight_files.opened(path, "encoder") as (settings, arrays):
+            weights = EncoderWeights(settings["encoder"], weight_files.part(arrays, "encoder"))
             return cls.build(weights, device)
 
     @torch.no_grad()

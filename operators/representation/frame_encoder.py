@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from ranvier.pipeline import Frame, Input, Node, Output, Step, on
 from ranvier.pipeline.model.parameters import require_positive
 
-from ..numba_tools.gpu import Device
+from ..devices import Device
 from ..numba_tools.kernels import compile_kernels
 from ..torch_tools.devices import find_device, seeded
-from ..torch_tools.state_files import write_module
+from ..torch_tools.weights import write_module
 from . import repeats
 from .encoder import Encoder, EncoderWeights
 from .images import shrink

@@ -12,10 +12,10 @@ from ranvier.pipeline import Frame, Input, InputError, Node, Output, Step, every
 from ranvier.pipeline.model.parameters import require_positive
 from ranvier.pipeline.payloads.learning import Progress
 
-from ..numba_tools.gpu import Device
+from ..devices import Device
 from ..numba_tools.kernels import compile_kernels
 from ..torch_tools.devices import Precision, prepare_to_learn, reuse_freed_memory
-from ..torch_tools.state_files import require_folder
+from ..weight_files import require_folder
 from . import repeats
 from .encoder import Architecture, EncoderWeights
 from .images import shrink

@@ -12,9 +12,10 @@ from ranvier.pipeline import Input, InputError, Node, Output, Step, live, on
 from ranvier.pipeline.model.parameters import require_positive
 from ranvier.pipeline.payloads.learning import PolicyProgress
 
-from ..numba_tools.gpu import Device
-from ..torch_tools import state_files
+from .. import weight_files
+from ..devices import Device
 from ..torch_tools.devices import find_device, prepare_to_learn
+from ..torch_tools.weights import read_module, write_module
 from .ppo import LEARNING_RATE, PPO, PolicyNetwork, Rollout
 from .streams import Continuity
 
@@ -25,7 +26,7 @@ _SAVE_EVERY = 60.0
 class PolicyWeights:
     inputs: int
     choices: int
-    arrays: state_files.Arrays
+    arrays: weight_files.Arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ class Decision:
 
 
 def load_ppo(path: str | Path, device: Device = "cpu") -> PPO:
-    with state_files.opened(path, "policy") as state:
+    with weight_files.opened(path, "policy") as state:
         return PPO.resume(state, device)
 
 
@@ -81,7 +82,7 @@ class Policy(Node):
             raise InputError(f"the weights are for {weights.choices} actions, not {self.choices}")
         if self._network is None or self._network.inputs != weights.inputs:
             self._network = PolicyNetwork(weights.inputs, weights.choices).to(self._device)
-        state_files.write_module(self._network, weights.arrays)
+        write_module(self._network, weights.arrays)
 
     @on(steps)
     def act(self, step: Step) -> None:
@@ -148,7 +149,7 @@ class PolicyLearner(Node):
     def setup(self) -> None:
         prepare_to_learn(self.device)
         if self.save is not None:
-            state_files.require_folder(self.save)
+            weight_files.require_folder(self.save)
         self._ppo = None if self.start is None else load_ppo(self.start, self.device)
         self._continuity = Continuity()
         self._rows: list[Rollout] = []
@@ -176,7 +177,7 @@ class PolicyLearner(Node):
 
     def flush(self) -> None:
         if self.save is not None and self._ppo is not None:
-            state_files.save(self.save, "policy", self._ppo.state())
+            weight_files.save(self.save, "policy", self._ppo.state())
 
     def snapshot(self) -> Any:
         return None if self._ppo is None else self._ppo.state(), self._rows, self._continuity.last
@@ -194,9 +195,9 @@ class PolicyLearner(Node):
             self.weights.send(_weights_of(ppo.network))
             self.progress.send(PolicyProgress(ppo.updates, entropy))
         if self.save is not None and time.monotonic() - self._saved_at > _SAVE_EVERY:
-            state_files.save(self.save, "policy", ppo.state())
+            weight_files.save(self.save, "policy", ppo.state())
             self._saved_at = time.monotonic()
 
 
 def _weights_of(network: PolicyNetwork) -> PolicyWeights:
-    return PolicyWeights(network.inputs, network.choices, state_files.read_module(network))
+    return PolicyWeights(network.inputs, network.choices, read_module(network))

@@ -9,17 +9,11 @@ from torch import Tensor, nn
 
 from ranvier.pipeline import InputError
 
-from ..numba_tools.gpu import Device
+from ..devices import Device
 from ..torch_tools.devices import find_device, seeded
-from ..torch_tools.state_files import (
-    State,
-    nest,
-    part,
-    read_adam,
-    read_module,
-    write_adam,
-    write_module,
-)
+from ..torch_tools.optimiser import Optimiser
+from ..torch_tools.weights import read_module, write_module
+from ..weight_files import State, nest, part
 
 LEARNING_RATE = 1e-3
 _HIDDEN = 256
@@ -111,7 +105,7 @@ class PPO:
         self._seed = seed
         self._device = find_device(device)
         self.network = PolicyNetwork(inputs, choices, seed).to(self._device)
-        self._optimiser = torch.optim.Adam(self.network.parameters(), eps=1e-5, fused=True)
+        self._optimiser = Optimiser(self.network, clip=_LONGEST_GRADIENT, eps=1e-5)
 
     def update(self, rollout: Rollout, learning_rate: float = LEARNING_RATE) -> float | None:
         """Learn from a rollout. Returns the policy's entropy, or None if no row could be used."""
@@ -133,19 +127,19 @@ class PPO:
             gains + values[:-1][usable],
         ]
         table = [inputs[:-1][self._tensor(usable)], *map(self._tensor, columns)]
-        self._optimiser.param_groups[0]["lr"] = learning_rate
         rng = np.random.default_rng([self._seed, self.updates])
         for _ in range(_EPOCHS):
             order = self._tensor(rng.permutation(len(gains)))
             for rows in order.tensor_split(max(round(len(gains) / _MINIBATCH), 1)):
-                self._descend(*(column[rows] for column in table))
+                loss = self._loss(*(column[rows] for column in table))
+                self._optimiser.descend(loss, learning_rate)
         self.updates += 1
         return float(_entropy(log_chances))
 
     def state(self) -> State:
         network = self.network
         sizes = {"inputs": network.inputs, "choices": network.choices}
-        arrays = nest(network=read_module(network), adam=read_adam(self._optimiser, network))
+        arrays = nest(network=read_module(network)) | self._optimiser.state()
         return {**sizes, "updates": self.updates, "seed": self._seed}, arrays
 
     @classmethod
@@ -154,22 +148,17 @@ class PPO:
         ppo = cls(settings["inputs"], settings["choices"], device=device, seed=settings["seed"])
         ppo.updates = settings["updates"]
         write_module(ppo.network, part(arrays, "network"))
-        write_adam(ppo._optimiser, ppo.network, part(arrays, "adam"))
+        ppo._optimiser.restore(arrays)
         return ppo
 
-    def _descend(
+    def _loss(
         self, inputs: Tensor, actions: Tensor, before: Tensor, gains: Tensor, returns: Tensor
-    ) -> None:
+    ) -> Tensor:
         log_chances, values = self.network(inputs)
         ratio = (log_chances.gather(1, actions[:, None])[:, 0] - before).exp()
         gain = torch.minimum(ratio * gains, ratio.clamp(1 - _CLIP, 1 + _CLIP) * gains).mean()
         error = nn.functional.mse_loss(values, returns)
-        self._optimiser.zero_grad()
-        torch.autograd.backward(
-            _VALUE_WEIGHT * error - gain - _ENTROPY_WEIGHT * _entropy(log_chances)
-        )
-        nn.utils.clip_grad_norm_(self.network.parameters(), _LONGEST_GRADIENT)
-        self._optimiser.step()
+        return _VALUE_WEIGHT * error - gain - _ENTROPY_WEIGHT * _entropy(log_chances)
 
     def _tensor(self, array: NDArray[Any]) -> Tensor:
         return torch.tensor(array, device=self._device)

@@ -9,11 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ranvier.pipeline import InputError
-
-from ..numba_tools.gpu import Device
-from ..torch_tools import state_files
+from .. import weight_files
+from ..devices import Device
 from ..torch_tools.devices import Precision, find_device, seeded, training_dtype
+from ..torch_tools.optimiser import Optimiser
+from ..torch_tools.weights import read_module, write_module
+from ..weight_files import State, nest, part
 from .encoder import Architecture, Encoder
 from .infonce import information_bound
 from .objectives import GlobalGlobal, GlobalLocal, LocalLocal, PixelPrediction, by_position
@@ -56,9 +57,9 @@ class Trainer:
             self.encoder = Encoder(architecture, shape, standardise)
             terms = {name: term(self.encoder) for name, term in _TERMS[objective].items()}
         self.terms = nn.ModuleDict(terms)
-        self._networks = networks = nn.ModuleDict({"encoder": self.encoder, "terms": self.terms})
+        networks = nn.ModuleDict({"encoder": self.encoder, "terms": self.terms})
         networks.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._optimiser = torch.optim.Adam(networks.parameters(), eps=1e-5, fused=True)
+        self._optimiser = Optimiser(networks, eps=1e-5)
 
     @property
     def updates(self) -> int:
@@ -97,13 +98,8 @@ class Trainer:
         losses = self.losses(now, then)
         # In the hybrid, pixels weigh as much at chance as both contrastive terms together.
         weights = {"pixels": 2 * math.log(len(now))} if self.objective == "hybrid" else {}
-        self._optimiser.zero_grad()
         total = torch.stack([weights.get(name, 1) * loss for name, loss in losses.items()]).sum()
-        if not total.isfinite():
-            raise InputError(f"the loss is no longer finite; try a rate below {learning_rate:g}")
-        torch.autograd.backward(total)
-        self._optimiser.param_groups[0]["lr"] = learning_rate
-        self._optimiser.step()
+        self._optimiser.descend(total, learning_rate)
         self.encoder.updates += 1
         return {name: loss.item() for name, loss in losses.items()}
 
@@ -116,19 +112,14 @@ class Trainer:
         losses.pop("pixels", None)
         return {name: information_bound(loss.item(), len(frames)) for name, loss in losses.items()}
 
-    def state(self) -> state_files.State:
+    def state(self) -> State:
         """Everything that training needs to carry on."""
-        arrays = state_files.nest(
-            encoder=state_files.read_module(self.encoder),
-            terms=state_files.read_module(self.terms),
-            adam=state_files.read_adam(self._optimiser, self._networks),
-        )
+        arrays = nest(encoder=read_module(self.encoder), terms=read_module(self.terms))
+        arrays |= self._optimiser.state()
         return {"objective": self.objective, "encoder": self.encoder.settings}, arrays
 
     @classmethod
-    def resume(
-        cls, state: state_files.State, *, device: Device = "cpu", precision: Precision = "auto"
-    ) -> Self:
+    def resume(cls, state: State, *, device: Device = "cpu", precision: Precision = "auto") -> Self:
         settings, arrays = state
         trainer = cls(
             **settings["encoder"],
@@ -136,20 +127,18 @@ class Trainer:
             device=device,
             precision=precision,
         )
-        state_files.write_module(trainer.encoder, state_files.part(arrays, "encoder"))
-        state_files.write_module(trainer.terms, state_files.part(arrays, "terms"))
-        state_files.write_adam(
-            trainer._optimiser, trainer._networks, state_files.part(arrays, "adam")
-        )
+        write_module(trainer.encoder, part(arrays, "encoder"))
+        write_module(trainer.terms, part(arrays, "terms"))
+        trainer._optimiser.restore(arrays)
         return trainer
 
     def save(self, path: str | Path) -> None:
-        state_files.save(path, "encoder", self.state())
+        weight_files.save(path, "encoder", self.state())
 
     @classmethod
     def load(
         cls, path: str | Path, *, device: Device = "cpu", precision: Precision = "auto"
     ) -> Self:
         """Raises InputError for a file that `save` did not write."""
-        with state_files.opened(path, "encoder") as state:
+        with weight_files.opened(path, "encoder") as state:
             return cls.resume(state, device=device, precision=precision)

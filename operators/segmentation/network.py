@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from ..torch_tools import state_files
+from .. import weight_files
+from ..torch_tools.weights import read_module, write_module
 
 NUCLEI = Path(__file__).with_name("weights") / "nuclei.npz"
 STRIDE = 16
@@ -147,16 +148,16 @@ class AttentionUNet(nn.Module):
 
     def save(self, path: str | Path) -> None:
         settings = {"attention": self.attention, "diameter": self.diameter}
-        state_files.save(path, _KIND, (settings, state_files.read_module(self)))
+        weight_files.save(path, _KIND, (settings, read_module(self)))
 
     @classmethod
     def load(cls, path: str | Path = NUCLEI) -> Self:
         """The shipped weights unless a file is named. Raises InputError if it holds none."""
         with (
-            state_files.opened(path, _KIND) as (settings, arrays),
+            weight_files.opened(path, _KIND) as (settings, arrays),
             torch.random.fork_rng(devices=[]),
         ):
             network = cls(bool(settings["attention"]))
             network.diameter = float(settings.get("diameter") or 0) or None
-            state_files.write_module(network, arrays)
+            write_module(network, arrays)
         return network.eval()

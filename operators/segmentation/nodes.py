@@ -22,7 +22,7 @@ from ranvier.pipeline import (
     on,
 )
 
-from ..numba_tools.gpu import Device
+from ..devices import Device
 from ..numba_tools.kernels import compile_kernels
 from ..torch_tools.devices import Precision, reuse_freed_memory
 from . import instance_kernels

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ranvier.pipeline import InputError
 
-from ..numba_tools.gpu import Device
+from ..devices import Device
 from ..numba_tools.kernels import Floats
 from ..torch_tools.devices import Precision, find_device, training_dtype
 from . import intensity

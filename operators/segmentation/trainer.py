@@ -8,10 +8,10 @@ from torch.nn import functional
 
 from ranvier.pipeline import InputError
 
-from ..numba_tools.gpu import Device
+from ..devices import Device
 from ..torch_tools.devices import Precision, find_device, training_dtype
+from ..torch_tools.optimiser import Optimiser
 from .crops import Crops, Example, median_diameter
-from .muon import Muon
 from .network import BEST_DIAMETER, AttentionUNet
 
 BATCH = 8
@@ -60,27 +60,23 @@ class SegmenterTrainer:
         self._network, self._rate = network.to(self._device), rate
         self._crops = Crops(examples, seed, BEST_DIAMETER / (network.diameter or BEST_DIAMETER))
         self._norms = [each for each in network.modules() if isinstance(each, nn.BatchNorm2d)]
-        filters: list[Tensor] = []
-        others: list[Tensor] = []
-        for name, weight in network.named_parameters():
-            is_hidden = weight.ndim > 1 and not name.startswith("head") and "bias" not in name
-            (filters if is_hidden else others).append(weight)
-        self._muon = Muon(filters)
-        self._adam = torch.optim.Adam(others, betas=(0.9, 0.99), fused=True)
+        filters = [
+            weight
+            for name, weight in network.named_parameters()
+            if weight.ndim > 1 and not name.startswith("head") and "bias" not in name
+        ]
+        self._optimiser = Optimiser(network, filters, betas=(0.9, 0.99))
 
     def step(self, progress: float) -> float:
         """Learn from one batch and return its loss. The rate falls to 0 as `progress` nears 1."""
         frames, targets = (torch.from_numpy(a).to(self._device) for a in self._crops.batch(BATCH))
-        self._network.train().zero_grad()
+        self._network.train()
         for norm in self._norms:  # as the weights settle, statistics can span more batches
             norm.momentum = max(0.1 * (1 - progress) ** 2, 0.004)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._is_half):
             fields = self._network(frames.contiguous(memory_format=torch.channels_last))
         loss = field_loss(fields.float(), targets)
-        torch.autograd.backward(loss)
         self.steps += 1
         rate = self._rate * max(min(self.steps / _WARM_UP_STEPS, 1, (1 - progress) / 0.8), 0)
-        self._muon.step(rate * _MUON_RATE)
-        self._adam.param_groups[0]["lr"] = rate * _ADAM_RATE
-        self._adam.step()
+        self._optimiser.descend(loss, rate * _ADAM_RATE, rate * _MUON_RATE)
         return loss.item()

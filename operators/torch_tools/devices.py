@@ -1,50 +1,20 @@
-"""Where Torch computes, in which precision, and from which seed. Needs the `torch` extra."""
+"""Where Torch computes, in which precision, and from which seed."""
 
 import contextlib
 import ctypes
-import os
 import platform
 from collections.abc import Iterator
 from typing import Literal
 
-from ranvier.pipeline import InputError
-from ranvier.pipeline.base.extras import require_extra
+import torch
 
-from ..numba_tools.gpu import Device, check_device
-
-require_extra("torch", "torch")
-
-import torch  # noqa: E402
+from ..devices import Device, choose_device
 
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
-def choose_device(name: Device) -> Literal["cpu", "cuda"]:
-    """What "auto" means to Torch here. Raises InputError for a GPU that is not there."""
-    check_device(name)
-    if name != "cpu" and torch.cuda.is_available():
-        return "cuda"
-    if name == "cuda":
-        raise InputError(f"the device is cuda, but {_why_no_gpu()}; or choose cpu or auto")
-    return "cpu"
-
-
 def find_device(name: Device) -> torch.device:
-    return torch.device(choose_device(name))
-
-
-def _why_no_gpu() -> str:
-    if torch.version.cuda is None:
-        return f"Torch {torch.__version__} was built without CUDA. Install a build that has it"
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return (
-            f"Torch finds no GPU with CUDA_VISIBLE_DEVICES={visible!r}. Unset that or, if Ray set "
-            "it, add the node with gpus=1, or with gpus=0.5 to share one"
-        )
-    return (
-        "Torch finds no GPU. Check that nvidia-smi lists one or, to use another machine's in a "
-        "cluster, add the node with gpus=1"
-    )
+    return torch.device(choose_device(name, "torch"))
 
 
 def training_dtype(precision: Precision, device: torch.device) -> torch.dtype:

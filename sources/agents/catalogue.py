@@ -10,14 +10,14 @@ import pettingzoo
 from ranvier.pipeline import InputError
 from ranvier.pipeline.base.errors import suggest
 from ranvier.pipeline.model.parameters import require_positive
-from ranvier.pipeline.payloads.worlds import Worlds
+from ranvier.pipeline.payloads.agents import TaskBatch
 
-from .match import ZooWorlds
+from .match import ZooBatch
 from .task_env import TaskEnv
-from .tasks import Junction, Secret, TimedWorlds
+from .tasks import Junction, Secret, TimedBatch
 
 Task = str | Callable[..., Any]
-BUILT_IN: dict[str, Callable[[int], TimedWorlds]] = {
+BUILT_IN: dict[str, Callable[[int], TimedBatch]] = {
     "secret": Secret,
     "junction-easy": functools.partial(Junction, "easy"),
     "junction-medium": functools.partial(Junction, "medium"),
@@ -46,15 +46,15 @@ def open_env(task: Task, options: Mapping[str, Any] | None = None) -> Any:
     return env
 
 
-def open_worlds(task: Task, copies: int, options: Mapping[str, Any] | None = None) -> Worlds:
+def open_worlds(task: Task, copies: int, options: Mapping[str, Any] | None = None) -> TaskBatch:
     """Copies of a task, for a learner. The arguments are as for `open_env`."""
     require_positive(copies=copies)
     if isinstance(task, str) and task in BUILT_IN:
         return _built_in(task, copies, options)
-    return ZooWorlds([open_env(task, options) for _ in range(copies)])
+    return ZooBatch([open_env(task, options) for _ in range(copies)])
 
 
-def _built_in(name: str, copies: int, options: Mapping[str, Any] | None) -> TimedWorlds:
+def _built_in(name: str, copies: int, options: Mapping[str, Any] | None) -> TimedBatch:
     if options:
         raise InputError(f"{name} takes no options, and was given {', '.join(options)}")
     return BUILT_IN[name](copies)

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError, notice
-from ranvier.pipeline.payloads.worlds import LONGEST_EPISODE, Team, Worlds
+from ranvier.pipeline.payloads.agents import LONGEST_EPISODE, TaskBatch, Team
 
 MOST_AGENTS = 32
 LARGEST_OBSERVATION = 4096
@@ -92,7 +92,7 @@ def team_of(env: Any) -> Team:
     return Team(tuple(map(str, env.possible_agents)), tuple(sizes), tuple(choices))
 
 
-class ZooWorlds(Worlds):
+class ZooBatch(TaskBatch):
     """PettingZoo environments, stepped one after another."""
 
     is_cheap = False

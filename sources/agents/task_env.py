@@ -8,7 +8,7 @@ from pettingzoo import ParallelEnv
 
 from ranvier.pipeline import InputError
 
-from .tasks import TimedWorlds
+from .tasks import TimedBatch
 
 Answers = dict[str, Any]
 
@@ -23,7 +23,7 @@ class TaskEnv(ParallelEnv):  # type: ignore[misc]
     metadata: ClassVar[dict[str, Any]] = {"name": "ranvier_task", "render_modes": []}
     render_mode = None
 
-    def __init__(self, worlds: TimedWorlds) -> None:
+    def __init__(self, worlds: TimedBatch) -> None:
         self._worlds = worlds
         team = worlds.team
         self.possible_agents = list(team.names)

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
 from ranvier.pipeline.model.parameters import require_positive
-from ranvier.pipeline.payloads.worlds import Team, Worlds
+from ranvier.pipeline.payloads.agents import TaskBatch, Team
 
 from . import task_kernels as kernels
 
 Route = list[tuple[int, int]]
 
 
-class TimedWorlds(Worlds):
+class TimedBatch(TaskBatch):
     """Agents that are all alike, in episodes of a fixed number of `steps`."""
 
     def __init__(self, stem: str, agents: int, size: int, choices: int, steps: int, copies: int):
@@ -49,7 +49,7 @@ class TimedWorlds(Worlds):
     def _advance(self, actions: NDArray[np.int64]) -> None: ...
 
 
-class Secret(TimedWorlds):
+class Secret(TimedBatch):
     """One of 5 agents sees which of 20 actions is rewarded. The others see nothing, for 20 steps.
 
     `success` is the share of the others' actions that were right: 5% if nobody speaks.
@@ -106,7 +106,7 @@ LEVELS = {
 }
 
 
-class Junction(TimedWorlds):
+class Junction(TimedBatch):
     """Traffic Junction (Sukhbaatar et al. 2016), with IC3Net's settings (Singh et al. 2019).
 
     Cars that see only their own cell choose gas (0) or brake (1). An agent drives one car after

@@ -83,13 +83,17 @@ def test_weights_are_trained_and_then_used(tmp_path):
 
 
 def test_ctrl_c_ends_training_after_a_whole_step_and_keeps_the_weights(tmp_path, monkeypatch):
-    def train(*_):
-        for number in range(1, 9):
-            if number == 3:
-                signal.raise_signal(signal.SIGINT)
-            yield training.Step(number, number / 1000, 0.5)
+    class Interrupted:
+        def __init__(self, *_):
+            self.steps = 0
 
-    monkeypatch.setattr(training, "train", train)
+        def step(self, progress):
+            self.steps += 1
+            if self.steps == 3:
+                signal.raise_signal(signal.SIGINT)
+            return 0.5
+
+    monkeypatch.setattr(training, "PointTrainer", Interrupted)
     write_kitti(tmp_path / "a.bin", np.eye(3))
     assert ranvier("train-point-segmenter", tmp_path / "a.bin", "--out", tmp_path) == 0
     told = summary(tmp_path)

@@ -6,8 +6,8 @@ import pytest
 from conftest import ROOT
 from numba import cuda
 
+from ranvier.operators.devices import choose_device
 from ranvier.operators.numba_tools.cuda import cuda_kernel
-from ranvier.operators.numba_tools.gpu import choose_device
 from ranvier.pipeline import InputError
 from ranvier.pipeline.base.extras import MissingExtra
 
@@ -33,17 +33,17 @@ def test_every_kernel_compiles_for_an_h100(name, monkeypatch):
 
 def test_a_gpu_that_is_not_there_is_an_error_unless_the_choice_is_left_open(monkeypatch):
     monkeypatch.setattr(cuda, "is_available", lambda: False)
-    assert choose_device("cpu") == choose_device("auto") == "cpu"
+    assert choose_device("cpu", "numba") == choose_device("auto", "numba") == "cpu"
     with pytest.raises(InputError, match=r"finds no GPU here: .*Use cpu"):
-        choose_device("cuda")
+        choose_device("cuda", "numba")
     with pytest.raises(InputError, match="cpu, cuda or auto, not 'gpu'"):
-        choose_device("gpu")
+        choose_device("gpu", "numba")
     monkeypatch.setattr(cuda, "is_available", lambda: True)
-    assert (choose_device("cpu"), choose_device("auto")) == ("cpu", "cuda")
+    assert (choose_device("cpu", "numba"), choose_device("auto", "numba")) == ("cpu", "cuda")
 
 
 def test_cuda_without_its_extra_names_the_install_command(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    assert choose_device("auto") == "cpu"
+    assert choose_device("auto", "numba") == "cpu"
     with pytest.raises(MissingExtra, match=r"\[cuda\]"):
-        choose_device("cuda")
+        choose_device("cuda", "numba")

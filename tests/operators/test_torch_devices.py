@@ -12,11 +12,11 @@ from points_kit import street
 from pretend_gpu import pretend_gpu
 
 from ranvier.operators.agents import TeamLearner
+from ranvier.operators.devices import choose_device
 from ranvier.operators.points import SegmentPoints
 from ranvier.operators.representation import EncoderLearner, FrameEncoder, Policy, PolicyLearner
 from ranvier.operators.representation.policy import Decision
 from ranvier.operators.segmentation import Segment
-from ranvier.operators.torch_tools.devices import choose_device
 from ranvier.pipeline import Cloud, Frame, InputError
 from ranvier.pipeline.testing import drive
 from ranvier.sources.agents.tasks import Secret
@@ -91,6 +91,6 @@ def test_the_refusal_says_what_to_do(built_for, visible, advice, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert choose_device("auto") == "cpu"
+    assert choose_device("auto", "torch") == "cpu"
     with pytest.raises(InputError, match=advice):
-        choose_device("cuda")
+        choose_device("cuda", "torch")

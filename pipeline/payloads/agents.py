@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 LONGEST_EPISODE = 256
-"""A learner holds whole episodes, so `Worlds` end them after this many steps at the latest."""
+"""A learner holds whole episodes, so a `TaskBatch` ends them within this many steps."""
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,11 @@ class Team:
         return f"{', '.join(self.names)} (with {sizes} inputs and {choices} actions)"
 
 
-class Worlds(ABC):
-    """Arrays have a row for each copy and a column for each agent, and change in place."""
+class TaskBatch(ABC):
+    """Copies of one task that step together, as a vector environment does for a single agent.
+
+    Arrays have a row for each copy and a column for each agent, and change in place.
+    """
 
     is_cheap = True
     """Whether a new step costs less than learning from an old one again."""
