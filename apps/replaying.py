@@ -11,6 +11,7 @@ from typing import Any
 from ranvier.pipeline import Graph, InputError, Stamp
 from ranvier.pipeline.base.text import CsvWriter
 from ranvier.pipeline.codec.parcel import pack
+from ranvier.pipeline.model.parameter_text import parse_value
 from ranvier.pipeline.model.parameters import Parameter
 from ranvier.pipeline.model.replicas import copies_of
 from ranvier.pipeline.recording import Outcome, Recording, events, replay
@@ -19,7 +20,6 @@ from ranvier.pipeline.recording.replaying.rebuilding import class_to_run, graph_
 from ranvier.pipeline.recording.replaying.rerun import Listener
 from ranvier.sinks.actuators.log import as_text
 
-from .graph_files.values import convert, parse_value
 from .shell.session import Session
 
 _PROGRESS_EVERY = 5.0
@@ -74,8 +74,7 @@ def _read_changes(
             raise InputError(f"--set {setting}: write it as NODE.PARAMETER=VALUE")
         declared = _parameters_of(node, recording, graph).get(parameter, Parameter())
         try:
-            value = parse_value(text, declared.annotation)
-            value = convert(value, declared.annotation, Path.cwd(), Path.cwd())
+            value = parse_value(text, declared.annotation, Path.cwd(), Path.cwd())
         except InputError as error:
             raise InputError(f"--set {setting}: {error}") from None
         changes.setdefault(node, {})[parameter] = value

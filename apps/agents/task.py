@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 from ranvier.operators.agents import TeamWeights
 from ranvier.operators.agents.recipe import Recipe
 from ranvier.pipeline import InputError
+from ranvier.pipeline.model.parameter_text import parse_value
 from ranvier.pipeline.payloads.agents import TaskBatch, Team
 from ranvier.sources.agents import open_worlds
-
-from ..graph_files.values import parse_value
 
 
 class Course(NamedTuple):

@@ -2,41 +2,62 @@
 
 import ast
 import contextlib
+import importlib.metadata
 import importlib.util
 import pkgutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import TypeGuard
 
-import ranvier.operators
-from ranvier.pipeline import GraphError, Node
+from ranvier.pipeline import GraphError, Node, notice
 from ranvier.pipeline.base.errors import suggest
 from ranvier.pipeline.base.extras import MissingExtra
 
+GROUP = "ranvier.nodes"
+
 
 def find_class(name: str, folder: Path) -> type[Node]:
-    """A built-in node by its name, or "module:Class" from beside the file or installed."""
+    """Ours or an entry point by its name, or "module:Class" from beside the file or installed."""
     if ":" in name:
         return _own_class(name, folder)
+    entries = importlib.metadata.entry_points(group=GROUP)
+    offers = sorted({entry.value for entry in entries.select(name=name)})
     for package in _packages():
         if name in _exported(package):
             classes = _node_classes(importlib.import_module(package))  # or it names its extra
             if name in classes:
+                for offer in offers:
+                    notice(f"'{name}' means Ranvier's own. For the other, write type = \"{offer}\"")
                 return classes[name]
-    known: list[str] = []
-    for package in _packages():
+    if len(offers) > 1:
+        raise GraphError(f"several packages offer '{name}'; as its type, give one of {offers}")
+    if offers:
+        return _load(entries[name])
+    known = sorted(entries.names)
+    for package in filter(_exported, _packages()):
         with contextlib.suppress(MissingExtra):
             known += _node_classes(importlib.import_module(package))
     raise GraphError(f"there is no node type '{name}'. {suggest(name, known)}")
 
 
+def _load(entry: importlib.metadata.EntryPoint) -> type[Node]:
+    label = f"the entry point '{entry.name} = {entry.value}'"
+    try:
+        kind = entry.load()
+    except Exception as error:  # another package's code may raise anything
+        raise GraphError(f"{label} cannot be loaded: {type(error).__name__}: {error}") from None
+    if not _can_be_added(kind):
+        raise GraphError(f"{label} must name a subclass of Node")
+    return kind
+
+
 def _packages() -> Iterator[str]:
     yield from ("ranvier.sources", "ranvier.sinks", "ranvier.pipeline")
-    for field in pkgutil.iter_modules(ranvier.operators.__path__):
-        if field.ispkg:
-            yield f"ranvier.operators.{field.name}"
-    yield from ("ranvier.sources.agents", "ranvier.sources.games")
+    for folder in ("ranvier.operators", "ranvier.sources", "ranvier.sinks", "ranvier.apps"):
+        found = pkgutil.iter_modules(importlib.import_module(folder).__path__, f"{folder}.")
+        yield from (package.name for package in found if package.ispkg)
 
 
 def _exported(package: str) -> list[str]:
@@ -51,12 +72,11 @@ def _exported(package: str) -> list[str]:
 
 def _node_classes(module: ModuleType) -> dict[str, type[Node]]:
     names = getattr(module, "__all__", None) or [n for n in vars(module) if not n.startswith("_")]
-    members = {name: getattr(module, name) for name in names}
-    return {
-        name: member
-        for name, member in members.items()
-        if isinstance(member, type) and issubclass(member, Node) and member is not Node
-    }
+    return {name: kind for name in names if _can_be_added(kind := getattr(module, name))}
+
+
+def _can_be_added(kind: object) -> TypeGuard[type[Node]]:
+    return isinstance(kind, type) and issubclass(kind, Node) and kind is not Node
 
 
 def _own_class(name: str, folder: Path) -> type[Node]:

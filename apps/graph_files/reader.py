@@ -12,6 +12,8 @@ from typing import Any
 from ranvier.pipeline import Graph, GraphError, InputError, Latest, Node, Queue, RanvierError
 from ranvier.pipeline.base.errors import suggest
 from ranvier.pipeline.model.named_ports import NamedPorts
+from ranvier.pipeline.model.parameter_text import OUT, convert, parse_value, split_setting
+from ranvier.pipeline.model.parameters import Parameter
 from ranvier.pipeline.model.plan import Plan
 from ranvier.pipeline.model.private_edges import is_private
 from ranvier.sinks import Actuator
@@ -19,7 +21,6 @@ from ranvier.sinks.actuators.micromanager import MicroManagerDevice
 from ranvier.sources import MicroManagerCamera
 
 from .catalogue import find_class
-from .values import OUT, convert, parse_value
 
 VERSION = 1
 TOP_KEYS = "version", "nodes", "edges"
@@ -115,13 +116,10 @@ class _Reader:
         changes: dict[str, dict[str, str]] = {}
         for setting in settings:
             with self._about(f"--set {setting}"):
-                target, equals, text = setting.partition("=")
-                name, dot, key = target.strip().partition(".")
-                if not (equals and dot):
-                    raise InputError("write it as node.parameter=value")
+                name, key, text = split_setting(setting)
                 if name not in names:
                     raise InputError(f"there is no node '{name}'. {suggest(name, names)}")
-                changes.setdefault(name, {})[key] = text.strip()
+                changes.setdefault(name, {})[key] = text
         return changes
 
     def _add_node(self, name: str, table: dict[str, Any], changes: dict[str, str]) -> None:
@@ -133,23 +131,22 @@ class _Reader:
         known = [*fields, *PLACEMENT]
         self._check_keys(f"node '{name}'", table, [*known, "type"])
         self._check_keys(f"--set for node '{name}'", changes, known)
-        given = {key: (value, here) for key, value in table.items() if key in known}
-        for key in changes.keys() & known:
-            annotation = fields[key].annotation if key in fields else Any
-            given[key] = parse_value(changes[key], annotation), Path.cwd()
         if issubclass(kind, Actuator):
-            given.setdefault("log", (f"{OUT}/{name}.commands.csv", here))
-            if self.dry_run:
-                given["dry_run"] = True, here
-        parameters = {}
-        for key in [key for key in given if key in fields]:
+            table = {"log": f"{OUT}/{name}.commands.csv", **table}
+        values = {}
+        for key in [key for key in table | changes if key in known]:
+            field = fields.get(key, Parameter())
             with self._about(f"node '{name}', key '{key}'"):
-                value, folder = given.pop(key)
-                parameters[key] = convert(value, fields[key].annotation, folder, self.out)
-                fields[key].check("it", parameters[key])
+                if key in changes:
+                    values[key] = parse_value(changes[key], field.annotation, Path.cwd(), self.out)
+                else:
+                    values[key] = convert(table[key], field.annotation, here, self.out)
+                field.check("it", values[key])
+        if self.dry_run and issubclass(kind, Actuator):
+            values["dry_run"] = True
         if len(self.faults) == faults_before:
-            placement = {key: value for key, (value, _) in given.items()}
-            self.nodes[name] = self.graph.add(name, kind(**parameters), **placement)
+            placement = {key: values.pop(key) for key in values.keys() - fields.keys()}
+            self.nodes[name] = self.graph.add(name, kind(**values), **placement)
 
     def _add_edge(self, subject: str, edge: dict[str, Any]) -> None:
         self._check_keys(subject, edge, EDGE_KEYS)

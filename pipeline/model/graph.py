@@ -5,7 +5,8 @@ import graphlib
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 from ..base.errors import GraphError
@@ -26,7 +27,10 @@ N = TypeVar("N", bound=Node)
 
 
 class Graph:
-    """Every method raises GraphError at once for a mistake that it can see."""
+    """Named nodes and the edges between their ports, to be launched.
+
+    Every method raises GraphError at once for a mistake that it can see.
+    """
 
     def __init__(self) -> None:
         self._nodes: dict[str, Placed] = {}
@@ -135,6 +139,11 @@ class Graph:
         require_positive(max_bytes=max_bytes)
         kept = None if size is None else Latest(size).size
         self._taps[self._endpoint(output, Output)] = kept, max_bytes
+
+    @property
+    def placed(self) -> Mapping[str, Placed]:
+        # For Ranvier's commands, which must see the node objects. Users have `describe`.
+        return MappingProxyType(self._nodes)
 
     def describe(self) -> GraphDescription:
         """Check the whole graph, as `launch` would, and return it as frozen data."""

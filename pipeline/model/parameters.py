@@ -17,12 +17,16 @@ MISSING: Any = dataclasses.MISSING
 
 
 class Sharing(NamedTuple):
+    """What `shared` was told of a parameter that a stream's nodes agree on."""
+
     default: object
     unless: str
 
 
 @dataclasses.dataclass(frozen=True)
 class Parameter:
+    """One annotated field of a node's or a subgraph's class."""
+
     annotation: object = Any
     default: Any = dataclasses.field(default_factory=lambda: MISSING)
     factory: Callable[[], object] | None = None
@@ -45,7 +49,7 @@ class Parameter:
         return copy.deepcopy(self.default) if mutable else self.default
 
     def check(self, label: str, value: object) -> None:
-        if not _accepts(self.annotation, value):
+        if not accepts(self.annotation, value):
             wanted = self.annotation.__name__ if type(self.annotation) is type else self.annotation
             raise InputError(f"{label} must be {wanted}, not {value!r:.80}")
         if self.is_live and isinstance(value, numbers.Real) and math.isnan(value):
@@ -95,10 +99,10 @@ def _resolve(owner: type, annotation: str) -> object:
         return Any
 
 
-def _accepts(annotation: object, value: object) -> bool:
+def accepts(annotation: object, value: object) -> bool:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
-        return any(_accepts(option, value) for option in arguments)
+        return any(accepts(option, value) for option in arguments)
     if origin is Literal:
         return value in arguments
     if annotation is int or annotation is float:

@@ -9,7 +9,7 @@ from command_kit import ranvier
 from movie_kit import stack, write_pages
 
 from ranvier.apps.graph_files import read_graph
-from ranvier.pipeline import GraphError, InputError, Latest
+from ranvier.pipeline import GraphError, InputError, Latest, Notice
 
 NODES = """
 import dataclasses
@@ -249,3 +249,49 @@ def test_a_node_of_a_missing_extra_names_the_install_command(file):
     command = [sys.executable, "-c", without_torch, "check", file]
     said = subprocess.run(command, capture_output=True, text=True).stderr
     assert said.count("\n") == 1 and "node 'a': this needs torch: run pip install" in said
+
+
+@pytest.fixture
+def install(file):
+    """Makes a package known as pip would, with these lines under its entry-point group."""
+    sys.path.insert(0, str(file.parent))
+
+    def install(package, *lines):
+        (about := file.with_name(f"{package}-1.dist-info")).mkdir()
+        (about / "METADATA").write_text(f"Name: {package}\nVersion: 1\n")
+        (about / "entry_points.txt").write_text("\n".join(["[ranvier.nodes]", *lines]))
+
+    return install
+
+
+def test_an_installed_package_brings_its_nodes(file, install):
+    install("lab", "Glare = lab_nodes:Bright", "Unused = no_such_module:Node")
+    file.write_text(GRAPH.replace("lab_nodes.py:Bright", "Glare"))
+    assert read_graph(file).describe().nodes["bright"].kind == "lab_nodes:Bright"
+    file.write_text(GRAPH.replace("lab_nodes.py:Bright", "Glair"))
+    with pytest.raises(GraphError, match="Did you mean 'Glare'"):
+        read_graph(file)
+
+
+@pytest.mark.parametrize(
+    ("target", "words"),
+    [
+        ("lab_nodes:Box", "'Glare = lab_nodes:Box' must name a subclass of Node"),
+        ("gone:Glare", "'Glare = gone:Glare' cannot be loaded: ModuleNotFoundError"),
+    ],
+)
+def test_a_broken_entry_point_is_named(file, install, target, words):
+    install("lab", f"Glare = {target}")
+    file.write_text(GRAPH.replace("lab_nodes.py:Bright", "Glare"))
+    with pytest.raises(GraphError, match=f"node 'bright': the entry point {words}"):
+        read_graph(file)
+
+
+def test_no_package_takes_over_a_name(file, install):
+    install("lab", "SerialTtl = lab_nodes:Bright", "Glare = lab_nodes:Bright")
+    install("other", "Glare = other:Glare")
+    with pytest.warns(Notice, match='write type = "lab_nodes:Bright"'):
+        assert read_graph(file).describe().nodes["laser"].kind == "ranvier.sinks:SerialTtl"
+    file.write_text(GRAPH.replace("lab_nodes.py:Bright", "Glare").replace("SerialTtl", "Clip"))
+    with pytest.raises(GraphError, match=r"several packages .*lab_nodes:Bright.*other:Glare"):
+        read_graph(file)

@@ -1,5 +1,7 @@
-"""From what TOML can say to what a node's field wants."""
+"""Reading a parameter's value from text: a command line, a field of the page, or a graph file."""
 
+import ast
+import contextlib
 import dataclasses
 import os
 import tomllib
@@ -10,43 +12,78 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ranvier.pipeline import InputError
-from ranvier.pipeline.base.errors import suggest
+from ..base.errors import InputError, suggest
+from .parameters import accepts
 
 OUT = "{out}"
 
 
-def parse_value(text: str, annotation: object) -> Any:
-    """A value from the command line, where text needs no quotes."""
+def split_setting(setting: str) -> tuple[str, str, str]:
+    """The node, the parameter and the text of "trigger.threshold=4"."""
+    target, equals, text = setting.partition("=")
+    node, _, parameter = target.strip().rpartition(".")
+    if not (equals and node and parameter):
+        raise InputError("write it as NODE.PARAMETER=VALUE")
+    return node, parameter, text.strip()
+
+
+def parse_value(
+    text: str, annotation: object = Any, folder: Path | None = None, out: Path | None = None
+) -> Any:
+    """The likeliest reading of `text` that suits the annotation, after `convert`.
+
+    If none suits, it is the likeliest of all, for the parameter's own check to refuse.
+    """
+    readings = _readings(text)
+    takes_many = any((typing.get_origin(o) or o) in (tuple, list) for o in _options(annotation))
+    if takes_many and not isinstance(readings[0], tuple | list | str):
+        readings.append(readings[:1] if text.strip() else [])
+    for reading in readings:
+        with contextlib.suppress(InputError):
+            if accepts(annotation, value := convert(reading, annotation, folder, out)):
+                return value
+    return convert(readings[0], annotation, folder, out)
+
+
+def _readings(text: str) -> list[object]:
+    """As TOML or Python writes a value, though words need no quotes, nor lists brackets."""
+    if not text.strip():
+        return [None, text]
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        return text
-    options = _options(annotation)
-    takes_only_text = all(o in (str, type(None)) or _is_path(o) for o in options)
-    return text if takes_only_text and not isinstance(value, str) else value
+        [value] = tomllib.loads(f"value = {text}").values()
+    except (ValueError, RecursionError):
+        if "\\" in text:  # Python would find a line break in "D:\new"
+            return [text]
+        try:
+            value = ast.literal_eval(text.strip())
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return [text]
+    return [value, text]
 
 
-def convert(value: Any, annotation: object, folder: Path, out: Path) -> Any:
-    """Relative paths start at `folder`, or with "{out}" at `out`."""
+def convert(value: Any, annotation: object, folder: Path | None, out: Path | None) -> Any:
+    """From what TOML can say to what the annotation wants.
+
+    Relative paths start at `folder`, or with "{out}" at `out`. With no folder, text names no file.
+    """
     options = _options(annotation)
     literals = [o for o in options if typing.get_origin(o) is Literal]
     words = [word for literal in literals for word in typing.get_args(literal)]
     if value in words:
         return value
-    if isinstance(value, str) and any(map(_is_path, options)):
-        if value.startswith(OUT):
+    if folder and isinstance(value, str) and any(map(_is_path, options)):
+        if out and value.startswith(OUT):
             return out / value.removeprefix(OUT).lstrip("/\\")
         return folder / Path(value).expanduser()
     if isinstance(value, str) and len(literals) == len(options):
         raise InputError(f"there is no choice {value!r}. {suggest(value, map(str, words))}")
     for option in options:
         kind, inner = typing.get_origin(option) or option, typing.get_args(option)
-        if kind is np.ndarray and isinstance(value, str):
+        if kind is np.ndarray and folder and isinstance(value, str):
             return _load_array(folder / Path(value).expanduser())
-        if kind is np.ndarray and isinstance(value, list):
+        if kind is np.ndarray and isinstance(value, list | tuple):
             return np.array(value)
-        if isinstance(value, list) and kind in (tuple, list):
+        if isinstance(value, list | tuple) and kind in (tuple, list):
             is_fixed = kind is tuple and inner and inner[-1] is not ...
             if is_fixed and len(inner) != len(value):
                 raise InputError(f"it takes {len(inner)} values, not {value!r:.60}")
