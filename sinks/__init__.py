@@ -16,6 +16,7 @@ from .clip import Clip
 from .points.writer import CloudResults
 from .segmentation.writer import SegmentationResults
 from .view.launcher import View, serve_view
+from .writer import Writer
 from .zeromq import ZmqSink
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "SegmentationResults",
     "SerialTtl",
     "View",
+    "Writer",
     "ZmqActuator",
     "ZmqSink",
     "read_results",

@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ranvier.pipeline import Frame, Input, InputError, Node, notice, on
-from ranvier.pipeline.model.node import context_of
+from ranvier.pipeline import Frame, Input, InputError, notice, on
+from ranvier.pipeline.base.files import atomic_write, require_unused
+
+from .writer import Writer
 
 LONGEST_CLIP = 9_000
 
 
-class Clip(Node):
+class Clip(Writer):
     """Keeps the first 9,000 frames, grey or RGB bytes, and writes them when the stream ends.
 
     A frame stays on screen through any that were lost after it, so the clip keeps real time.
@@ -28,14 +30,13 @@ class Clip(Node):
         if not 0 < self.fps <= 50:
             raise InputError(f"a GIF plays at up to 50 frames a second, not {self.fps}")
 
-    def is_external(self) -> bool:
-        return False
+    def products(self) -> list[Path]:
+        return [Path(self.path)]
 
-    def setup(self) -> None:
-        if Path(self.path).is_dir() or not Path(self.path).parent.is_dir():
+    def open_files(self) -> None:
+        if not Path(self.path).parent.is_dir():
             raise InputError(f"{self.path} must name a file in a folder that exists")
-        if Path(self.path).exists() and not context_of(self).life:  # after a restart, it is its own
-            raise InputError(f"{self.path} is there already; choose another file")
+        self._is_own = Path(self.path).exists()  # from before a restart
         self._pictures: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]] = []
         """Each one's colour numbers and palette."""
         self._starts: list[int] = []
@@ -61,20 +62,18 @@ class Clip(Node):
     def restore(self, state: Any) -> None:
         self._pictures, self._starts, self._index = state
 
-    def teardown(self) -> None:
-        # Here and not in flush(), so that a run which fails still leaves its clip.
-        if pictures := [_painted(*each) for each in getattr(self, "_pictures", [])]:
-            # A GIF counts in hundredths of a second; rounding the moments keeps the mean rate.
-            moments = np.rint(np.array([*self._starts, self._starts[-1] + 1]) * 100 / self.fps)
-            durations = (10 * np.diff(moments)).tolist()
-            pictures[0].save(
-                self.path,
-                "GIF",
-                save_all=True,
-                append_images=pictures[1:],
-                duration=durations if len(pictures) > 1 else durations[0],
-                loop=0,
-            )
+    def complete(self) -> None:
+        if not self._pictures:
+            return
+        if not self._is_own:
+            require_unused(Path(self.path))  # another run may have taken the name meanwhile
+        first, *rest = (_painted(*each) for each in self._pictures)
+        # A GIF counts in hundredths of a second; rounding the moments keeps the mean rate.
+        moments = np.rint(np.array([*self._starts, self._starts[-1] + 1]) * 100 / self.fps)
+        durations = (10 * np.diff(moments)).tolist()
+        duration = durations if rest else durations[0]
+        with atomic_write(Path(self.path)) as file:
+            first.save(file, "GIF", save_all=True, append_images=rest, duration=duration, loop=0)
 
 
 def _painted(numbers: NDArray[np.uint8], palette: NDArray[np.uint8]) -> Image.Image:

@@ -1,10 +1,18 @@
-"""Writing files so that a crash or a full disk leaves no half of one."""
+"""Writing files so that none of the user's is lost, and a crash leaves no half of one."""
 
 import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from .errors import InputError
+
+
+def require_unused(*paths: Path) -> None:
+    """Raise InputError if writing one of these would replace something."""
+    for path in filter(os.path.lexists, paths):
+        raise InputError(f"{path} is there already, and is not replaced; choose another place")
 
 
 def draft_of(path: Path) -> Path:

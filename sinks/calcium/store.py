@@ -33,7 +33,9 @@ SIGNALS = ("traces", "dff", "spikes", "settled_spikes")
 _CELL_FIELDS = ("ids", "centres", "corners", "patches")
 
 
-class Row(NamedTuple):
+class FrameRow(NamedTuple):
+    """What a store holds of one frame."""
+
     header: Any
     """Its `time` is the stamp's."""
     signals: NDArray[np.float32]
@@ -41,6 +43,8 @@ class Row(NamedTuple):
 
 
 class Timing(NamedTuple):
+    """When each of a store's frames was taken."""
+
     times: NDArray[np.float64]
     """Each frame's, on `clock`, with no origin taken off. Without a clock they are the stamps."""
     clock: Clock | None
@@ -50,9 +54,9 @@ class Timing(NamedTuple):
 
 
 class StoreWriter:
+    """Makes a store in a new folder, and appends to it."""
+
     def __init__(self, folder: Path, fps: float | None = None) -> None:
-        if folder.exists():
-            raise InputError(f"{folder} holds an earlier run's results; choose another folder")
         folder.mkdir(parents=True)
         self._folder = folder
         self._about: dict[str, Any] = {}
@@ -186,14 +190,15 @@ class Store:
         retired = [cell for cell in gone if cell <= known]
         return {"triggered": watched, "targeted": targets, "retired": retired}
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[FrameRow]:
         with (self._folder / "activity.bin").open("rb") as file:
             while file.tell() + HEADER.itemsize <= self._size:
                 header = np.frombuffer(file.read(HEADER.itemsize), HEADER)[0]
                 size = 4 * len(SIGNALS) * int(header["ids"])
                 if file.tell() + size > self._size:
                     return
-                yield Row(header, np.frombuffer(file.read(size), "<f4").reshape(len(SIGNALS), -1))
+                signals = np.frombuffer(file.read(size), "<f4").reshape(len(SIGNALS), -1)
+                yield FrameRow(header, signals)
 
     @functools.cached_property
     def _stored(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import os
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from ranvier.pipeline import Activity, Cells, Input, InputError, Node, on
+from ranvier.pipeline import Activity, Cells, Input, on, resources_of
 from ranvier.pipeline.model.file_sources import UNKNOWN_AGE
 from ranvier.pipeline.model.node import context_of
 from ranvier.pipeline.model.parameters import require_positive, shared, whether_realtime
@@ -13,11 +13,12 @@ from ranvier.pipeline.payloads.calcium import CellsUsed
 from ranvier.pipeline.payloads.frame_clock import FrameClock, choose_rate
 from ranvier.pipeline.recording.syncing import Syncer
 
+from ..writer import Writer
 from .results import RESULTS, STORE, write_results
 from .store import StoreWriter
 
 
-class CalciumResults(Node):
+class CalciumResults(Writer):
     """Appends every frame to `folder/store`, and at the end writes `folder/results.npz`.
 
     It refuses a folder that holds either already.
@@ -36,19 +37,18 @@ class CalciumResults(Node):
         if self.fps is not None:
             require_positive(fps=self.fps)
 
-    def is_external(self) -> bool:
-        return False
-
     def is_background(self) -> bool:
         return True
 
-    def setup(self) -> None:
-        if Path(self.folder, RESULTS).exists():
-            raise InputError(f"{self.folder} holds an earlier {RESULTS}; choose another folder")
+    def products(self) -> list[Path]:
+        return [Path(self.folder, RESULTS), Path(self.folder, STORE)]
+
+    def open_files(self) -> None:
         self._clock: FrameClock | None = None
-        self._has_flushed = False
         self._store = StoreWriter(Path(self.folder, STORE), self.fps and float(self.fps))
+        resources_of(self).callback(self._store.close)
         self._syncer = Syncer(self._store.files, self._fail)
+        resources_of(self).callback(self._syncer.stop)
 
     @on(activity)
     def append(self, activity: Activity) -> None:
@@ -75,14 +75,7 @@ class CalciumResults(Node):
     def _fail(self, error: OSError) -> None:
         context_of(self).fail_run(error)
 
-    def flush(self) -> None:
-        self._has_flushed = True
-        self._syncer.sync()
-        write_results(Path(self.folder))
-
-    def teardown(self) -> None:
-        if hasattr(self, "_syncer"):
-            self._syncer.stop()
-            self._store.close()
-            if self._clock and not self._has_flushed:  # it failed, or was cut short
-                self.flush()
+    def complete(self) -> None:
+        if self._clock or self._has_flushed:  # a failure before the first frame has no results
+            self._syncer.sync()
+            write_results(Path(self.folder))

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.pipeline import Cloud, Input, InputError, Node, Tracks, on
-from ranvier.pipeline.base.files import atomic_write
+from ranvier.pipeline import Cloud, Input, InputError, Tracks, on, resources_of
+from ranvier.pipeline.base.files import atomic_write, require_unused
+
+from ..writer import Writer
 
 FORMAT_VERSION = 1
 INDEX = "scans.jsonl"
 
 
-class CloudResults(Node):
+class CloudResults(Writer):
     """Writes `folder/NAME.npz` for each cloud, and then a line about it in `folder/scans.jsonl`.
 
     `fields` names the cloud's fields to keep. It overwrites no file.
@@ -25,18 +27,20 @@ class CloudResults(Node):
     clouds = Input[Cloud]()
     tracks = Input[Tracks]()
 
-    def is_external(self) -> bool:
-        return False
+    def products(self) -> list[Path]:
+        return [Path(self.folder, INDEX)]
 
-    def setup(self) -> None:
+    def open_files(self) -> None:
         Path(self.folder).mkdir(parents=True, exist_ok=True)
-        self._index = self._unused(INDEX).open("x", encoding="utf-8")
+        (index,) = self.products()
+        self._index = resources_of(self).enter_context(index.open("x", encoding="utf-8"))
 
     @on(clouds, tracks)
     def write(self, cloud: Cloud, tracks: Tracks) -> None:
         if missing := [name for name in self.fields if name not in cloud.fields]:
             raise InputError(f"the cloud has no field {missing[0]}, only {list(cloud.fields)}")
-        path = self._unused(f"{Path(cloud.name).name or format(cloud.index, '06')}.npz")
+        path = Path(self.folder, f"{Path(cloud.name).name or format(cloud.index, '06')}.npz")
+        require_unused(path)
         arrays: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "points": cloud.points,
@@ -62,12 +66,3 @@ class CloudResults(Node):
             "new_tracks": int((tracks.sightings == 1).sum()),
         }
         print(json.dumps(line), file=self._index, flush=True)
-
-    def teardown(self) -> None:
-        if hasattr(self, "_index"):
-            self._index.close()
-
-    def _unused(self, name: str) -> Path:
-        if (path := Path(self.folder, name)).exists():
-            raise InputError(f"{self.folder} holds an earlier {name}; choose another folder")
-        return path

@@ -1,8 +1,7 @@
 """A sheet of frames from the whole run, with each object outlined in its id's colour."""
 
 import math
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +15,8 @@ _MOST_NUMBERED = 120
 
 
 class _Panel(NamedTuple):
+    """One frame of the sheet, cut down to the size at which it is drawn."""
+
     title: str
     pixels: NDArray[Any]
     labels: NDArray[np.int32]
@@ -37,12 +38,11 @@ class Overlay:
         self._last = objects
         self._count += 1
 
-    def save(self, path: Path) -> None:
-        """Writes nothing if there was no frame."""
+    def save(self, file: BinaryIO) -> None:
+        """As a PNG, once a frame has been added."""
         from matplotlib.figure import Figure
 
-        if self._last is None:
-            return
+        assert self._last is not None
         panels = [*self._spaced, _panel(self._last)]
         columns = 2 if len(panels) == 4 else min(len(panels), 3)
         rows = math.ceil(len(panels) / columns)
@@ -51,7 +51,7 @@ class Overlay:
         figure = Figure((side * columns, (side * tallest + 0.5) * rows), layout="constrained")
         for number, panel in enumerate(panels, 1):
             _draw(figure.add_subplot(rows, columns, number), panel)
-        figure.savefig(path, dpi=120)
+        figure.savefig(file, format="png", dpi=120)
 
 
 def _panel(objects: Segmentation) -> _Panel:

@@ -1,18 +1,19 @@
 """The node that writes segmentation results as they come."""
 
-import contextlib
 import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import tifffile
 
-from ranvier.pipeline import Input, InputError, Measurements, Node, Segmentation, on
+from ranvier.pipeline import Input, InputError, Measurements, Segmentation, on, resources_of
+from ranvier.pipeline.base.files import atomic_write, require_unused
 from ranvier.pipeline.base.text import CsvWriter, to_cell
 
+from ..writer import Writer
 from .overlay import Overlay
 
 FORMAT_VERSION = 1
@@ -26,9 +27,10 @@ LABELS, OBJECTS, FRAMES, OVERLAY = PRODUCTS = (
 
 
 class _Table:
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("x", encoding="utf-8", errors="backslashreplace", newline="")
-        self._writer = CsvWriter(self._file)
+    """A CSV file whose header comes with its first rows."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file, self._writer = file, CsvWriter(file)
         self._header: list[str] | None = None
 
     def append(self, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -40,11 +42,8 @@ class _Table:
         self._writer.writerows(rows)
         self._file.flush()
 
-    def close(self) -> None:
-        self._file.close()
 
-
-class SegmentationResults(Node):
+class SegmentationResults(Writer):
     """Appends each frame to `labels.tif`, `frames.csv` and `objects.csv` in `folder`, which stay
     readable if the run is killed, and at the end draws `overlay.png`.
 
@@ -56,15 +55,11 @@ class SegmentationResults(Node):
     objects = Input[Segmentation]()
     measurements = Input[Measurements]()
 
-    def is_external(self) -> bool:
-        return False
+    def products(self) -> list[Path]:
+        return [Path(self.folder, name) for name in PRODUCTS]
 
-    def setup(self) -> None:
-        self._held = contextlib.ExitStack()
+    def open_files(self) -> None:
         self._pages, self._overlay = 0, Overlay()
-        for name in PRODUCTS:
-            if Path(self.folder, name).exists():
-                raise InputError(f"{self.folder} holds an earlier {name}; choose another folder")
         Path(self.folder).mkdir(parents=True, exist_ok=True)
 
     @on(objects, measurements)
@@ -91,16 +86,19 @@ class SegmentationResults(Node):
         self._overlay.add(objects)
         self._pages += 1
 
-    def teardown(self) -> None:
-        with self._held:
-            if self._pages:  # here and not in flush(), so that a run which fails has one too
-                self._overlay.save(Path(self.folder, OVERLAY))
+    def complete(self) -> None:
+        if self._pages:
+            require_unused(path := Path(self.folder, OVERLAY))
+            with atomic_write(path) as file:
+                self._overlay.save(file)
 
     def _open(self, folder: Path) -> None:
-        hold = self._held.enter_context
+        hold = resources_of(self).enter_context
         self._labels = hold(tifffile.TiffWriter(folder / LABELS, mode="x", bigtiff=True))
-        self._objects = hold(contextlib.closing(_Table(folder / OBJECTS)))
-        self._frames = hold(contextlib.closing(_Table(folder / FRAMES)))
+        self._objects, self._frames = (
+            _Table(hold(path.open("x", encoding="utf-8", errors="backslashreplace", newline="")))
+            for path in (folder / OBJECTS, folder / FRAMES)
+        )
 
 
 def _as_text(column: Any) -> list[str]:

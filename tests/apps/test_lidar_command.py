@@ -119,7 +119,7 @@ def test_the_writer_stays_in_its_folder_and_overwrites_nothing(tmp_path):
     with drive(CloudResults(tmp_path, fields=())) as driver:
         driver.feed(clouds=cloud, tracks=tracks)
         assert (tmp_path / "a.npz").exists()
-        with pytest.raises(ValueError, match=r"earlier a\.npz"):
+        with pytest.raises(ValueError, match=r"a\.npz is there already"):
             driver.feed(clouds=cloud, tracks=tracks)
     cloud = Cloud(cloud.points, {"origin": np.zeros(3)})
     writer = CloudResults(tmp_path / "b", fields=("origin",))

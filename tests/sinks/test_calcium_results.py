@@ -69,7 +69,7 @@ def test_earlier_results_and_later_formats_are_refused(tmp_path):
         read_results(tmp_path)
     with drive(CalciumResults(tmp_path, 30)):
         pass
-    with pytest.raises(InputError, match="earlier"), drive(CalciumResults(tmp_path, 30)):
+    with pytest.raises(InputError, match="there already"), drive(CalciumResults(tmp_path, 30)):
         pass
     (tmp_path / "store" / "store.json").write_text('{"format_version": 2}')
     with pytest.raises(InputError, match="later Ranvier"):
