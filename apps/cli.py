@@ -1,19 +1,27 @@
-"""The `ranvier` command. Each module of `commands` holds one, as a function named `command`."""
+"""The `ranvier` command, which finds its subcommands by where they are.
+
+Each module of `commands` holds a general one, as a function named `command`. A field's are the
+public functions of its `commands.py`.
+"""
 
 import atexit
 import functools
-import importlib
+import importlib.util
+import inspect
 import pkgutil
 import signal
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import typer
 
 from . import commands
 from .shell.interrupts import one_per_burst
+from .shell.option_groups import with_groups_expanded
 from .shell.streams import guarded_streams
 
 
@@ -27,10 +35,27 @@ def build() -> typer.Typer:
     app.callback(help="Real-time streaming graphs for live microscopes and closed loops.")(
         lambda: None
     )
-    for module in pkgutil.iter_modules(commands.__path__):
-        command = importlib.import_module(f"{commands.__name__}.{module.name}").command
-        app.command(module.name.replace("_", "-"))(_guarded(command))
+    for name, command in sorted(_commands(), key=lambda named: named[0]):
+        app.command(name.replace("_", "-"))(_guarded(with_groups_expanded(command)))
     return app
+
+
+def _commands() -> Iterator[tuple[str, Callable[..., None]]]:
+    for found in pkgutil.iter_modules(commands.__path__):
+        yield found.name, importlib.import_module(f"{commands.__name__}.{found.name}").command
+    for module in map(_import_alone, Path(__file__).parent.glob("*/commands.py")):
+        for name, function in inspect.getmembers(module, inspect.isfunction):
+            if function.__module__ == module.__name__ and not name.startswith("_"):
+                yield name, function
+
+
+def _import_alone(path: Path) -> ModuleType:
+    """Without its package, whose `__init__` may take seconds or need an extra."""
+    name = f"{__package__}.{path.parent.name}.{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
 
 
 def _guarded(command: Callable[..., None]) -> Callable[..., None]:

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import statistics
 import time
-from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
@@ -15,6 +14,8 @@ from ranvier.sources.formats.detect import open_stack
 from ranvier.sources.formats.stack import NotYet
 from ranvier.sources.formats.watch import Watch
 from ranvier.sources.zeromq.source import survey
+
+from .input_options import StreamOptions
 
 Kind = Literal["movie", "camera", "socket"]
 DEMO = "micromanager:demo"
@@ -29,27 +30,16 @@ _OPTIONS: dict[Kind, tuple[str, set[str]]] = {
 
 
 @dataclasses.dataclass(frozen=True)
-class FrameInput:
-    """The fields are named after the options. One that does not suit the input is refused."""
+class FrameInput(StreamOptions):
+    """An INPUT with its options. One that does not suit the input is refused."""
 
     name: str
     channel: int = 0
-    position: int = 0
-    axes: str | None = None
-    dataset: str | None = None
-    pace: bool = False
-    follow: bool = False
-    idle: float | None = None
-    exposure: float | None = None
-    property: Sequence[str] | None = None
-    frames: int | None = None
-    topic: str = ""
-    allow_remote: bool = False
 
     def __post_init__(self) -> None:
         noun, fitting = _OPTIONS[self.kind()]
-        for field in dataclasses.fields(self)[1:]:
-            if field.name not in fitting and getattr(self, field.name) != field.default:
+        for field in dataclasses.fields(self):
+            if field.name not in {"name", *fitting} and getattr(self, field.name) != field.default:
                 raise InputError(f"--{field.name.replace('_', '-')} does not apply to {noun}")
         if self.kind() == "movie" and self.idle is not None and not self.follow:
             raise InputError("--idle needs --follow")

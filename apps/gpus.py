@@ -6,6 +6,8 @@ from ranvier.operators.devices import Device
 
 
 class Reservation(TypedDict, total=False):
+    """The arguments of `Graph.add` that give a process a share of this machine's GPU."""
+
     gpus: float
     host: str
 

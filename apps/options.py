@@ -1,12 +1,14 @@
 """The options that commands which run a graph, or train, share."""
 
-import dataclasses
 import math
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
+
+_RECORD = "Keep the raw data and the run in this folder, for replay."
 
 
 def positive(value: float | None) -> float | None:
@@ -16,47 +18,11 @@ def positive(value: float | None) -> float | None:
     return value
 
 
-@dataclasses.dataclass(frozen=True)
-class Launch:
-    """How a graph is to be launched. The fields are named after the options."""
-
-    engine: Literal["ray", "inline"] = "ray"
-    address: str | None = None
-    record: Path | None = None
-    no_record: bool = False
-
-    def __post_init__(self) -> None:
-        if self.record and self.no_record:
-            raise typer.BadParameter("--record and --no-record exclude each other")
-
-
 Out = Annotated[
     Path | None,
     typer.Option(
         help="Folder for the results.  [default: a new one in ranvier-out]", metavar="DIR"
     ),
-]
-Engine = Annotated[
-    Literal["ray", "inline"], typer.Option(help="Ray actors, or everything in this process.")
-]
-Record = Annotated[
-    Path | None,
-    typer.Option(help="Keep the raw data and the run in this folder, for replay.", metavar="DIR"),
-]
-LiveRecord = Annotated[
-    Path | None,
-    typer.Option(
-        help="Keep the raw data and the run in this folder, for replay.  [default: recording, in "
-        "the results folder, if the source is a camera, a socket or a sensor]",
-        metavar="DIR",
-    ),
-]
-NoRecord = Annotated[
-    bool, typer.Option("--no-record", help="Do not keep a live source's raw data.")
-]
-Address = Annotated[
-    str | None,
-    typer.Option(help="Run on the Ray cluster whose head is here.", metavar="HOST:PORT"),
 ]
 LiveView = Annotated[
     bool, typer.Option(help="Serve a page that shows the run and steers it; print its address.")
@@ -67,10 +33,63 @@ THREADS = min(max((os.cpu_count() or 1) - 1, 1), 4)
 Threads = Annotated[
     int, typer.Option(min=1, help="The learner's threads.", show_default="cores less one, up to 4")
 ]
-CpuTime = Annotated[
-    bool, typer.Option("--cpu-time", help="Count --minutes in CPU time, not on the wall clock.")
-]
+Minutes = Annotated[float, typer.Option(callback=positive, help="Time spent learning.")]
 Device = Annotated[
     Literal["cpu", "cuda", "auto"],
     typer.Option(help="Where to compute. auto takes an NVIDIA GPU if there is one."),
 ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    """The options of a command that trains with no graph."""
+
+    cpu_time: Annotated[
+        bool, typer.Option("--cpu-time", help="Count --minutes in CPU time, not on the wall clock.")
+    ] = False
+    device: Device = "cpu"
+    seed: Seed = 0
+    out: Out = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """The options of a command that runs a graph, and records it only on request."""
+
+    out: Out = None
+    engine: Annotated[
+        Literal["ray", "inline"], typer.Option(help="Ray actors, or everything in this process.")
+    ] = "ray"
+    address: Annotated[
+        str | None,
+        typer.Option(help="Run on the Ray cluster whose head is here.", metavar="HOST:PORT"),
+    ] = None
+    record: Annotated[Path | None, typer.Option(help=_RECORD, metavar="DIR")] = None
+    view: LiveView = False
+
+    def keeps_live_data(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveLaunch(Launch):
+    """The options of a command whose source may be live, and is then recorded unasked."""
+
+    record: Annotated[
+        Path | None,
+        typer.Option(
+            help=f"{_RECORD}  [default: recording, in the results folder, if the source is a "
+            "camera, a socket or a sensor]",
+            metavar="DIR",
+        ),
+    ] = None
+    no_record: Annotated[
+        bool, typer.Option("--no-record", help="Do not keep a live source's raw data.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        if self.record and self.no_record:
+            raise typer.BadParameter("--record and --no-record exclude each other")
+
+    def keeps_live_data(self) -> bool:
+        return not self.no_record

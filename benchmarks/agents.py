@@ -16,7 +16,8 @@ import torch
 
 from ranvier.apps.agents.task import Task
 from ranvier.apps.agents.trials import Trials
-from ranvier.apps.games.launching import Placement
+from ranvier.apps.options import Launch
+from ranvier.apps.stages import Stages
 from ranvier.operators.agents import Channel, TeamWeights, evaluate
 from ranvier.operators.agents.trainer import Trainer
 from ranvier.operators.budget import Budget
@@ -50,8 +51,8 @@ def judge(task, weights, options):
     }
     for name, channel in controls.items():
         scores[name] = evaluate(weights, worlds, FIRST_EPISODE, channel)
-    trials = Trials(task, weights, options.graph_episodes, seed=0)
-    graph = trials.through_graph("gated", Channel(), Placement("inline")).result
+    trials = Trials(task, weights, options.graph_episodes, 0, Stages(Launch(engine="inline")))
+    graph = trials.through_graph("gated", Channel())
     batch = evaluate(weights, task.worlds(options.graph_episodes), 0)
     scores["graph"] = graph
     scores["graph_equals_batch"] = all(

@@ -14,10 +14,11 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from ranvier.apps.games.evaluation import untrained_like
-from ranvier.apps.games.launching import Placement
 from ranvier.apps.games.player import Player
 from ranvier.apps.games.playing import TRAINING_COPIES, describe_scores, train_policy, trial
-from ranvier.apps.games.watch import Budget
+from ranvier.apps.options import Launch
+from ranvier.apps.stages import Stages
+from ranvier.operators.budget import Budget
 from ranvier.operators.representation import Encoder, Trainer
 
 PLAYERS = ["trained", "untrained", "random"]
@@ -34,14 +35,14 @@ def measure(options, name):
     if name != "random":
         policy = options.out / f"{name}-policy.npz"
         budget = Budget(60 * options.cpu_minutes, time.process_time)
-        play = train_policy(player, policy, budget, Placement("inline"))
+        play = train_policy(player, policy, budget, Stages(Launch(engine="inline")))
         player = player._replace(policy=policy)
         result = {
             "cpu_seconds": budget.spent,
             "steps": play.tally.steps * TRAINING_COPIES,
             "training_scores": [score for _, _, score in play.games],
         }
-    return result | describe_scores(trial(player, options.games, Placement("inline")))
+    return result | describe_scores(trial(player, options.games, Stages(Launch(engine="inline"))))
 
 
 def main():

@@ -15,9 +15,10 @@ from threadpoolctl import threadpool_limits
 
 from ranvier.apps.games import probe_report
 from ranvier.apps.games.evaluation import PROBE_FRAMES, evaluate, untrained_like
-from ranvier.apps.games.launching import Placement
 from ranvier.apps.games.learning import learn_state
-from ranvier.apps.games.watch import Budget
+from ranvier.apps.options import Launch
+from ranvier.apps.stages import Stages
+from ranvier.operators.budget import Budget
 from ranvier.operators.representation import Encoder
 
 
@@ -28,7 +29,7 @@ def train(options, objective):
         learning = learn_state(
             options.game,
             budget,
-            Placement("inline"),
+            Stages(Launch(engine="inline")),
             decode=False,
             objective=objective,
             architecture=options.architecture,

@@ -7,10 +7,11 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from ranvier.apps.games.launching import Placement
 from ranvier.apps.games.player import Player
 from ranvier.apps.games.playing import play_in_real_time, real_time_loop
+from ranvier.apps.options import Launch
 from ranvier.apps.shell.progress import milliseconds
+from ranvier.apps.stages import Stages
 from ranvier.operators.representation import EncoderLearner, PolicyLearner, Trainer
 from ranvier.pipeline import Latest
 
@@ -32,12 +33,12 @@ def main():
         coach = graph.add("coach", PolicyLearner(policy.choices, rollout=256))
         graph.connect(policy.decisions, coach.decisions, Latest(64))
         graph.feedback(coach.weights, policy.weights)
-        play = play_in_real_time(loop, Path(folder, "clip.gif"), Placement("ray"))
+        play, stats = play_in_real_time(loop, Path(folder, "clip.gif"), Stages(Launch()))
 
     print(f"{play.tally.late} of {play.tally.steps} actions late")
-    print("step to action, ms:", milliseconds(play.stats.nodes["policy"].latency))
-    print(f"learner busy for {play.stats.nodes['learner'].busy.total:.0f} s")
-    for name, edge in play.stats.edges.items():
+    print("step to action, ms:", milliseconds(stats.nodes["policy"].latency))
+    print(f"learner busy for {stats.nodes['learner'].busy.total:.0f} s")
+    for name, edge in stats.edges.items():
         print(f"{name}: {edge.delivered} delivered, dropped {dict(edge.reasons)}")
 
 

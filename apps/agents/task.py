@@ -15,6 +15,8 @@ from ranvier.sources.agents import open_worlds
 
 
 class Course(NamedTuple):
+    """How a task is trained: with which recipe, on how many copies, and for how long."""
+
     recipe: Recipe
     copies: int
     minutes: float
@@ -26,11 +28,12 @@ _COURSES = {
     "junction-medium": Course(Recipe(cost=0.1, listening=0.55), copies=32, minutes=15),
 }
 _OTHER_COURSE = Course(Recipe(cost=0.02, listening=0.5), copies=32, minutes=10)
-_PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
 
 @dataclass(frozen=True)
 class Task:
+    """A built-in task or a PettingZoo module, with the arguments that make it."""
+
     name: str
     options: dict[str, Any]
 
@@ -40,7 +43,7 @@ class Task:
         options = {}
         for setting in settings:
             key, equals, text = setting.partition("=")
-            options[key] = _PYTHON_WORDS.get(text, parse_value(text, Any))
+            options[key] = parse_value(text)
             try:
                 json.dumps(options[key], allow_nan=False)
             except (TypeError, ValueError):

@@ -6,9 +6,8 @@ from pathlib import Path
 from ranvier.operators.agents import TeamLearner, TeamProgress, TeamWeights
 from ranvier.pipeline import Graph, Run, Stats
 
-from ..games.launching import Placement
-from ..shell.progress import Status
-from ..shell.stimuli import unread
+from ..shell.progress import Status, unread
+from ..stages import Stages
 from .task import Course, Task
 
 
@@ -17,7 +16,7 @@ def train(
     course: Course,
     start: TeamWeights | None,
     save: Path,
-    placement: Placement,
+    stages: Stages,
     seed: int,
     history: list[TeamProgress],
 ) -> None:
@@ -32,11 +31,11 @@ def train(
         **vars(course.recipe),
         seconds=seconds,
         start=start,
-        device=placement.device,
+        device=stages.device,
         seed=seed,
     )
     graph = Graph()
-    placement.add_learner(graph, learner)
+    stages.add_learner(graph, learner)
     graph.tap(learner.weights, 1)
     graph.tap(learner.progress)
 
@@ -51,5 +50,5 @@ def train(
         note = f"{score} {last.scores[score]:.2f} while exploring, {last.sent_share:.0%} sent"
         return Status(last.spent * seconds, seconds, note)
 
-    if not placement.run(graph, "s of training", status):
-        raise KeyboardInterrupt
+    stages.run(graph, "s of training", status)
+    stages.raise_if_stopped()

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 from scipy.special import expit
 
@@ -15,9 +15,8 @@ from ranvier.pipeline.payloads.agents import LONGEST_EPISODE
 from ranvier.sources.agents import TeamEnvironment
 from ranvier.sources.agents.catalogue import BUILT_IN
 
-from ..games.launching import Placement
-from ..shell.progress import Status
-from ..shell.stimuli import unread
+from ..shell.progress import Status, unread
+from ..stages import Stages
 from .graph import add_team
 from .task import Task
 
@@ -28,28 +27,24 @@ _CHANCES = [0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0]
 _CHEAP_COPIES, _DEAR_COPIES = 1000, 32
 
 
-class Trial(NamedTuple):
-    result: dict[str, Any]
-    stats: Stats
-
-
 @dataclasses.dataclass(frozen=True)
 class Trials:
-    """All of them play the same episodes."""
+    """The trials of one team, which all play the same episodes."""
 
     task: Task
     weights: TeamWeights
     episodes: int
     seed: int
+    stages: Stages
 
     def through_graph(
         self,
         label: str,
         channel: Channel,
-        placement: Placement,
         process: str | None = None,
         rate: float | None = None,
-    ) -> Trial:
+        main: bool = False,
+    ) -> dict[str, Any]:
         """With a `process`, all nodes share it. Ctrl-C stops the trial and is then raised."""
         task, graph = self.task, Graph()
         limits = self.episodes, LONGEST_EPISODE
@@ -59,25 +54,20 @@ class Trials:
         add_team(graph, env, self.weights, process=process, seed=self.seed, **parameters)
         graph.tap(env.episodes)
         played: list[Episode] = []
-        stats = Stats({}, {})
 
-        def status(run: Run, latest: Stats) -> Status:
-            nonlocal stats
-            stats = latest
+        def status(run: Run, _: Stats) -> Status:
             played.extend(unread(run.tap(env.episodes)))
             return Status(len(played), self.episodes, label)
 
-        if not placement.run(graph, "episodes", status):
-            raise KeyboardInterrupt
+        stats = self.stages.run(graph, "episodes", status, main)
+        self.stages.raise_if_stopped()
         result = _scores(played) | count_messages(stats, len(env.agents))
         if rate is not None:
             due, late = sum(each.actions for each in played), sum(each.late for each in played)
             result |= {"rate": rate, "actions": due, "late": late, "late_share": late / max(due, 1)}
-        return Trial(result, stats)
+        return result
 
-    def controls(
-        self, gated: Channel, sent_share: float, placement: Placement
-    ) -> Iterator[tuple[str, dict[str, Any]]]:
+    def controls(self, gated: Channel, sent_share: float) -> Iterator[tuple[str, dict[str, Any]]]:
         """In one process, which starts sooner and changes no action."""
         channels = {
             "muted": Channel(threshold=1.0),
@@ -87,8 +77,7 @@ class Trials:
             "tenth_lost": dataclasses.replace(gated, loss=0.1),
         }
         for name, channel in channels.items():
-            label = name.replace("_", " ")
-            yield name, self.through_graph(label, channel, placement, process="team").result
+            yield name, self.through_graph(name.replace("_", " "), channel, process="team")
 
     def curves(self) -> dict[str, Any]:
         """The batched model's scores as the threshold moves, and those of random gates."""

@@ -48,28 +48,24 @@ class _Branch:
 
 def analyse(
     source: FrameInput,
-    *,
     planes: str | None,
     fps: float | None,
-    cell_diameter: float,
-    decay: float,
     masks: Path | None,
-    piecewise: bool,
+    settings: dict[str, Any],
     device: Device,
     threads: int,
-    out: Path | None,
     how: Launch,
-    view: bool,
 ) -> None:
+    """`settings` are those of `add_calcium` that the summary states, the device apart."""
+    decay = settings["decay"]
     device, given_fps = choose_device(device, "numba"), fps
     chosen, fps, lengths = _survey(source, planes, fps)
     if fps and lengths and min(lengths) <= startup_frames(fps, decay):
         raise InputError(_too_short(source.name, f"{min(lengths)} frames", fps, decay))
     _check_planes(source, chosen, fps, masks)
     seeds = None if masks is None else _read_masks(masks)
-    settings: dict[str, Any] = {"cell_diameter": cell_diameter, "decay": decay}
-    settings |= {"piecewise": piecewise, "device": device}
-    with Session("calcium", out, *_PRODUCTS, view=view) as session:
+    settings = settings | {"device": device}
+    with Session("calcium", how.out, *_PRODUCTS, view=how.view) as session:
         session.summary |= {"input": source.name, "fps": fps, **settings}
         session.summary |= {"live": source.kind() != "movie", "notes": session.notes.texts}
         if not chosen:
@@ -134,12 +130,10 @@ def _run(
             if not (branch.folder / RESULTS).exists():  # the writer's process was killed
                 write_results(branch.folder)
 
-    def announce() -> None:
-        if source.follow or source.kind() == "socket":
-            print(f"Waiting for frames from {source.name}. Ctrl-C ends it.", file=sys.stderr)
-
+    may_wait = source.follow or source.kind() == "socket"
+    greeting = f"Waiting for frames from {source.name}. Ctrl-C ends it." if may_wait else ""
     try:
-        stats = session.run(graph, how, "frames", status, account, announce).stats()
+        stats = session.run(graph, how, "frames", status, account, greeting).stats()
         for branch, part in parts.items():
             usable = part["frames_out"] - part["flagged"]
             has = f"{usable} usable frames and {part['flagged']} blank or NaN ones"

@@ -29,9 +29,9 @@ _STIMULI = "scope.commands.csv"
 _FRAMES = "scope.frames->extract.frames"
 
 
-def run_demo(seconds: float, out: Path | None, seed: int, how: Launch, view: bool) -> None:
+def run_demo(seconds: float, seed: int, how: Launch) -> None:
     products = RESULTS, STORE, _STIMULI, picture.PICTURE, PICTURE
-    with Session("demo", out, *products, view=view) as session:
+    with Session("demo", how.out, *products, view=how.view) as session:
         _demonstrate(session, seconds, seed, how)
 
 

@@ -19,6 +19,8 @@ _COLOURS = {"watched": "tab:blue", "targets": "tab:red", "others": "darkgray"}
 
 
 class Protocol(NamedTuple):
+    """The demo's experiment: the cell that is watched, and those stimulated when it fires."""
+
     watched: int
     targets: tuple[int, ...]
     threshold: float

@@ -7,6 +7,8 @@ from .graph import CalciumBranch
 
 
 class AfterStartup(Node):
+    """Sends a tick, with the frame's stamp, for each row of activity after the start-up batch."""
+
     startup: int | None
     """By default, what `decay` and the rate of the activity give."""
     decay: float = 0.5
@@ -30,6 +32,8 @@ class AfterStartup(Node):
 
 
 class Stopwatch(Node):
+    """Takes ticks and does nothing, so that its latency is their age on arrival."""
+
     ticks = Input[None]()
 
     @on(ticks)

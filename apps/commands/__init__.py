@@ -1,1 +1,1 @@
-"""One module for each `ranvier` command."""
+"""One module for each `ranvier` command that belongs to no field."""

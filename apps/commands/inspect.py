@@ -1,44 +1,28 @@
+import dataclasses
+import json
 from typing import Annotated
 
 import typer
 
-from .. import input_options as options
+from ..input_options import Channel, Input, OpenOptions, Plane
 
 FORMAT_VERSION = 1
 
 
 def command(
-    source: options.Input,
+    source: Input,
+    *,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    channel: options.Channel = 0,
-    plane: options.Plane = 0,
-    position: options.Position = 0,
-    axes: options.Axes = None,
-    dataset: options.Dataset = None,
-    exposure: options.Exposure = None,
-    properties: options.Property = None,
-    topic: options.Topic = "",
-    allow_remote: options.AllowRemote = False,
+    channel: Channel = 0,
+    plane: Plane = 0,
+    options: OpenOptions,
 ) -> None:
     """Say what a movie, camera or stream holds, as Ranvier would read it."""
-    import dataclasses
-    import json
-
     from ranvier.pipeline import notice
 
     from ..frame_input import FrameInput
 
-    info = FrameInput(
-        source,
-        channel,
-        position,
-        axes,
-        dataset,
-        exposure=exposure,
-        property=properties,
-        topic=topic,
-        allow_remote=allow_remote,
-    ).inspect(plane)
+    info = FrameInput(source, channel, **vars(options)).inspect(plane)
     if as_json:
         typer.echo(json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(info)}))
     else:

@@ -3,11 +3,12 @@ from typing import Annotated
 import typer
 
 from ..input_options import GraphFile, Settings
-from ..options import Address, Engine, Launch, LiveRecord, LiveView, NoRecord, Out, positive
+from ..options import LiveLaunch, positive
 
 
 def command(
     file: GraphFile,
+    *,
     settings: Settings = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Log what every actuator would do, and do nothing.")
@@ -15,15 +16,9 @@ def command(
     seconds: Annotated[
         float | None, typer.Option(callback=positive, help="Stop after this long.")
     ] = None,
-    out: Out = None,
-    record: LiveRecord = None,
-    engine: Engine = "ray",
-    address: Address = None,
-    view: LiveView = False,
-    no_record: NoRecord = False,
+    how: LiveLaunch,
 ) -> None:
     """Run the graph in a TOML file until it ends, or until Ctrl-C."""
     from ..graph_files.running import run_file
 
-    how = Launch(engine, address, record, no_record)
-    run_file(file, settings or (), dry_run, seconds, out, how, view)
+    run_file(file, settings or (), dry_run, seconds, how)

@@ -22,6 +22,8 @@ _OTHER_GAMES = 1_000_003  # added to the seed, so that the learner has seen none
 
 @dataclass(frozen=True)
 class Evaluation:
+    """How well linear probes read a game's state from each encoder's features."""
+
     scores: dict[str, dict[str, Scores]]
     """By probe, "paper" or "whitened", then by encoder. "majority" is the commonest value."""
     frames: dict[str, int]

@@ -1,52 +1,69 @@
 """Learning a game's state from random play."""
 
+import contextlib
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
+from ranvier.operators.budget import Budget
 from ranvier.operators.representation import EncoderLearner, FrameEncoder, OnlineProbe, Progress
-from ranvier.pipeline import Graph, Run, Stats
+from ranvier.pipeline import Graph, GraphError, Run, Stats
 from ranvier.sources.games import AtariGame, Environment, RandomAgent
 
 from ..gpus import reservation
-from ..shell.progress import Status
-from ..shell.stimuli import unread
-from .launching import Placement
-from .watch import Budget
+from ..shell.progress import Status, unread
+from ..stages import Stages
 
 COPIES = 8
 _WARM_UP_PER_SECOND, _LONGEST_WARM_UP = 120, 16_000
+_LOWEST_SHARE = 0.02
 
 
 @dataclass
 class Learning:
+    """What an encoder's learner, and the online probe, have reported so far."""
+
     progress: list[Progress] = field(default_factory=list)
     accuracy: list[tuple[int, dict[str, float]]] = field(default_factory=list)
     """Frames streamed, and the online probe's accuracy by variable at that moment."""
-    was_interrupted: bool = False
+
+
+def keep_to(budget: Budget, run: Run, learning_rate: float, has_begun: bool) -> None:
+    """Lower the learner's rate in the budget's second half, and stop the run at its end.
+
+    Call it often. The run goes on, however short the budget, until learning `has_begun`.
+    """
+    if budget.spent < budget.seconds or not has_begun:
+        budget.read()
+    left = 1 - budget.spent / budget.seconds
+    if left <= 0 and has_begun:
+        run.stop()
+    elif 0 < left < 0.5:
+        with contextlib.suppress(GraphError):  # it has failed, and wait() will say why
+            run.set("learner", learning_rate=learning_rate * max(2 * left, _LOWEST_SHARE))
 
 
 def learn_state(
-    game: str, budget: Budget, placement: Placement, *, decode: bool, **settings: Any
+    game: str, budget: Budget, stages: Stages, *, decode: bool, main: bool = True, **settings: Any
 ) -> Learning:
     """Stream eight copies of the game to an EncoderLearner. `decode` adds the online probe."""
     # Emulating is cheap beside training, and a memory of only a game's opening teaches little.
     warm_up = int(min(_WARM_UP_PER_SECOND * budget.seconds, _LONGEST_WARM_UP))
-    learner = EncoderLearner(train_every=1, warm_up=warm_up, device=placement.device, **settings)
+    learner = EncoderLearner(train_every=1, warm_up=warm_up, device=stages.device, **settings)
     graph = Graph()
     moves = list(range(1, AtariGame(game).choices))  # as in the paper, never NOOP
     source = Environment(f"Atari/{game}", copies=COPIES, seed=learner.seed)
-    gpu = reservation(placement.device if decode else "cpu")
+    gpu = reservation(stages.device if decode else "cpu")
     graph.add("game", source, process="play", **gpu)
     agent = graph.add("agent", RandomAgent(moves, learner.seed), process="play", **gpu)
-    placement.add_learner(graph, learner)
+    stages.add_learner(graph, learner)
     graph.connect(source.steps, agent.steps)
     graph.feedback(agent.actions, source.actions)
     graph.connect(source.steps, learner.frames)
     graph.tap(learner.progress)
     probe = OnlineProbe()
     if decode:
-        encoder = FrameEncoder(learner.start, device=placement.device)
+        encoder = FrameEncoder(learner.start, device=stages.device)
         graph.add("encoder", encoder, process="play", **gpu)
         graph.add("probe", probe, process="play", **gpu)
         graph.connect(source.steps, encoder.frames)
@@ -60,7 +77,7 @@ def learn_state(
         streamed = stats.edges["game.steps->learner.frames"].delivered
         # An update needs a batch of pairs, and any game gives a pair for most of its frames.
         has_begun = streamed * COPIES > warm_up + 4 * learner.batch
-        budget.enforce(run, learner.learning_rate, has_begun)
+        keep_to(budget, run, learner.learning_rate, has_begun)
         result.progress += unread(run.tap(learner.progress))
         if decode:
             result.accuracy += [
@@ -68,7 +85,7 @@ def learn_state(
             ]
         return Status(min(budget.spent, budget.seconds), budget.seconds, _describe(result))
 
-    result.was_interrupted = not placement.run(graph, "s of learning", status)
+    stages.run(graph, "s of learning", status, main)
     return result
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from scipy.special import stdtrit
 
+from ranvier.operators.budget import Budget
 from ranvier.operators.devices import Device
 from ranvier.operators.representation import FrameEncoder, Policy, PolicyLearner
 from ranvier.pipeline import Graph, Latest, Queue, Run, Stats
@@ -16,11 +17,10 @@ from ranvier.sources.games import AtariGame, Environment, Tally
 from ranvier.sources.games.atari import STEPS_PER_SECOND
 
 from ..gpus import reservation
-from ..shell.progress import Status
-from ..shell.stimuli import unread
-from .launching import Placement
+from ..shell.progress import Status, unread
+from ..stages import Stages
+from .learning import keep_to
 from .player import Player
-from .watch import Budget
 
 TRAINING_COPIES = 16
 _RECENT_GAMES = 16
@@ -28,6 +28,8 @@ _OTHER_GAMES = 2_000_003  # added to the seed, so that no game of the training c
 
 
 class Loop(NamedTuple):
+    """A graph in which a policy plays a game, with its nodes."""
+
     graph: Graph
     game: Environment
     encoder: FrameEncoder
@@ -36,11 +38,11 @@ class Loop(NamedTuple):
 
 @dataclass
 class Play:
+    """The steps and scores of a game so far."""
+
     games: list[tuple[int, int, float]] = field(default_factory=list)
     """Each finished game's last step, copy and score."""
     tally: Tally = field(default_factory=lambda: Tally(0, 0, {}, [0.0]))
-    stats: Stats = field(default_factory=lambda: Stats({}, {}))
-    was_interrupted: bool = False
 
     def count(self, tallies: list[Tally]) -> None:
         for tally in tallies:
@@ -66,36 +68,35 @@ def closed_loop(player: Player, game: Environment, device: Device) -> Loop:
     return Loop(graph, game, encoder, policy)
 
 
-def train_policy(player: Player, save: Path, budget: Budget, placement: Placement) -> Play:
+def train_policy(player: Player, save: Path, budget: Budget, stages: Stages) -> Play:
     """PPO on sixteen copies in lock step, carrying on from the player's policy if it has one."""
     source = Environment(f"Atari/{player.game}", copies=TRAINING_COPIES, seed=player.seed)
-    graph, game, _, policy = closed_loop(player, source, placement.device)
+    graph, game, _, policy = closed_loop(player, source, stages.device)
     learner = PolicyLearner(
-        policy.choices, start=player.policy, save=save, device=placement.device, seed=player.seed
+        policy.choices, start=player.policy, save=save, device=stages.device, seed=player.seed
     )
-    placement.add_learner(graph, learner)
+    stages.add_learner(graph, learner)
     graph.connect(policy.decisions, learner.decisions)
     graph.feedback(learner.weights, policy.weights)
     play = Play()
 
-    def status(run: Run, stats: Stats) -> Status:
-        play.stats = stats
-        budget.enforce(run, learner.learning_rate, play.tally.steps > 0)
+    def status(run: Run, _: Stats) -> Status:
+        keep_to(budget, run, learner.learning_rate, play.tally.steps > 0)
         play.count(unread(run.tap(game.tally)))
         note = f"{play.tally.steps * game.copies} steps"
         if play.recent_score is not None:
             note += f", recent score {play.recent_score:+.1f}"
         return Status(min(budget.spent, budget.seconds), budget.seconds, note)
 
-    play.was_interrupted = not placement.run(graph, "s of training", status)
+    stages.run(graph, "s of training", status)
     return play
 
 
-def trial(player: Player, games: int, placement: Placement) -> list[float]:
+def trial(player: Player, games: int, stages: Stages) -> list[float]:
     """The scores of new games in lock step: each copy's first, as the earliest would be biased."""
     seed = player.seed + _OTHER_GAMES
     source = Environment(f"Atari/{player.game}", games, seed=seed)
-    graph, game, _, _ = closed_loop(player, source, placement.device)
+    graph, game, _, _ = closed_loop(player, source, stages.device)
     scores: dict[int, float] = {}
 
     def status(run: Run, _: Stats) -> Status:
@@ -106,8 +107,8 @@ def trial(player: Player, games: int, placement: Placement) -> list[float]:
             run.stop()
         return Status(len(scores), games)
 
-    if not placement.run(graph, "games", status):
-        raise KeyboardInterrupt
+    stages.run(graph, "games", status)
+    stages.raise_if_stopped()
     return [scores[copy] for copy in range(games)]
 
 
@@ -131,16 +132,14 @@ def real_time_loop(player: Player, seconds: float, device: Device = "cpu") -> Lo
     return closed_loop(player, game, device)
 
 
-def play_in_real_time(loop: Loop, clip: Path, placement: Placement) -> Play:
+def play_in_real_time(loop: Loop, clip: Path, stages: Stages) -> tuple[Play, Stats]:
     graph, game, _, _ = loop
     graph.connect(game.screen, graph.add("clip", Clip(clip, STEPS_PER_SECOND)).frames)
     play = Play()
 
-    def status(run: Run, stats: Stats) -> Status:
-        play.stats = stats
+    def status(run: Run, _: Stats) -> Status:
         play.count(unread(run.tap(game.tally)))
         note = f"score {play.tally.scores[0]:+g}, {play.tally.late} late"
         return Status(play.tally.steps, game.max_steps, note)
 
-    play.was_interrupted = not placement.run(graph, "actions in real time", status)
-    return play
+    return play, stages.run(graph, "actions in real time", status, main=True)

@@ -28,17 +28,11 @@ _WRITERS = {CalciumResults: (RESULTS, STORE), SegmentationResults: PRODUCTS, Clo
 
 
 def run_file(
-    file: Path,
-    settings: Sequence[str],
-    dry_run: bool,
-    seconds: float | None,
-    out: Path | None,
-    how: Launch,
-    view: bool,
+    file: Path, settings: Sequence[str], dry_run: bool, seconds: float | None, how: Launch
 ) -> None:
-    place = (out or Path("ranvier-out", "run")).absolute()
+    place = (how.out or Path("ranvier-out", "run")).absolute()
     products = _products(read_graph(file, settings, out=place), place)  # a fault leaves no folder
-    with Session("run", out, *products, view=view) as session:
+    with Session("run", how.out, *products, view=how.view) as session:
         session.summary |= {"graph": str(file), "settings": list(settings)}
         graph = read_graph(file, settings, out=session.folder, dry_run=dry_run)
         print(as_text(graph), file=sys.stderr)

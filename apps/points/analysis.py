@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,8 @@ from ranvier.sources.points.velodyne import PORT
 
 from ..gpus import reservation
 from ..options import Launch
-from ..shell.progress import Status, milliseconds
+from ..shell.progress import Status, milliseconds, unread
 from ..shell.session import Session
-from ..shell.stimuli import unread
 from .picture import PICTURE, draw_scans
 
 _SCANS = "source.clouds->ground.clouds"
@@ -27,7 +25,6 @@ _FAULTS_SHOWN = 10
 
 def open_source(
     name: str,
-    *,
     topic: str | None,
     model: str | None,
     calibration: Path | None,
@@ -54,17 +51,15 @@ def analyse(
     clusters: FindClusters,
     tracks: TrackBoxes,
     segmenter: SegmentPoints | None,
-    *,
-    out: Path | None,
     how: Launch,
-    view: bool,
 ) -> None:
     is_live = isinstance(source, Velodyne)
+    news: Output[Any]
     if isinstance(source, CloudFiles):
-        total = count_clouds(source.path, source.topic) or None
+        total, news, greeting = count_clouds(source.path, source.topic) or None, source.faults, ""
     else:
-        total = source.scans
-    news: Output[Any] = source.faults if isinstance(source, CloudFiles) else source.packets
+        total, news = source.scans, source.packets
+        greeting = f"Listening on {source.host}:{source.port}. Ctrl-C ends it."
     scans: list[dict[str, Any]] = []
 
     def status(_: Run, stats: Stats) -> Status:
@@ -90,18 +85,13 @@ def analyse(
         elif heard:
             session.summary["packets"] = heard[-1]
 
-    with Session("lidar", out, INDEX, PICTURE, view=view) as session:
+    with Session("lidar", how.out, INDEX, PICTURE, view=how.view) as session:
         folder, summary = session.folder, session.summary
         summary |= {"input": name, "device": clusters.device}
         summary["segmenter_device"] = segmenter and segmenter.device
         graph = _build(source, ground, clusters, tracks, segmenter, folder)
         graph.tap(news, 1 if is_live else None)
-
-        def announce() -> None:
-            if isinstance(source, Velodyne):
-                print(f"Listening on {source.host}:{source.port}. Ctrl-C ends it.", file=sys.stderr)
-
-        session.run(graph, how, "scans", status, account, announce)
+        session.run(graph, how, "scans", status, account, greeting)
         if scans:
             _report(summary)
             files = [folder / scan["file"] for scan in scans if scan["points"]]

@@ -28,12 +28,9 @@ def analyse(
     segment: Segment,
     track: TrackObjects | None,
     measure: MeasureObjects,
-    *,
     mean: bool,
     threads: int,
-    out: Path | None,
     how: Launch,
-    view: bool,
 ) -> None:
     if segment.weights is not None:  # or a bad file would be refused only once Ray has started
         AttentionUNet.load(Path(segment.weights))
@@ -54,7 +51,7 @@ def analyse(
             "latency_ms": milliseconds(stats.nodes["measure"].latency),
         }
 
-    with Session("segment", out, *PRODUCTS, view=view) as session:
+    with Session("segment", how.out, *PRODUCTS, view=how.view) as session:
         session.summary |= {
             "input": name,
             "weights": str(segment.weights or "nuclei"),

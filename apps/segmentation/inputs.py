@@ -14,6 +14,8 @@ from ..frame_input import FrameInput
 
 @dataclass(frozen=True)
 class Opened:
+    """The source node for an INPUT, with what is known of its frames before the run."""
+
     node: Movie | MicroManagerCamera | ZmqSource | Pictures
     total: int | None = None
     names: tuple[str, ...] = ()

@@ -1,9 +1,7 @@
 """Training a segmenter on a folder, within a time budget."""
 
-import statistics
 import sys
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +15,13 @@ from ranvier.operators.segmentation.segmenter import Segmenter
 from ranvier.operators.segmentation.trainer import SegmenterTrainer
 from ranvier.operators.torch_tools.devices import reuse_freed_memory, seeded
 
+from ..options import TrainOptions
 from ..shell.session import Session
+from ..training import train_for
 from .dataset import read_examples
 
 WEIGHTS = "segmenter.npz"
 _FINE_TUNING_RATE = 0.2
-_REPORT_EVERY = 15.0
 
 
 def held_out(names: Iterable[str], share: float, seed: int) -> list[str]:
@@ -36,19 +35,15 @@ def held_out(names: Iterable[str], share: float, seed: int) -> list[str]:
 
 def train(
     data: Path,
-    *,
     start: Path | None,
     from_scratch: bool,
     attention: bool,
-    minutes: float,
-    cpu_time: bool,
     validation: float,
-    device: Device,
     threads: int,
-    out: Path | None,
-    seed: int,
+    minutes: float,
+    options: TrainOptions,
 ) -> None:
-    device = choose_device(device, "torch")
+    device, seed = choose_device(options.device, "torch"), options.seed
     torch.set_num_threads(threads)
     reuse_freed_memory()
     with seeded(seed):
@@ -59,22 +54,20 @@ def train(
     before = None if from_scratch else _score(network, checks, device)
     rate = 1.0 if from_scratch else _FINE_TUNING_RATE
     trainer = SegmenterTrainer(network, [*examples.values()], rate=rate, seed=seed, device=device)
-    with Session("train-segmenter", out, WEIGHTS) as session:
+    with Session("train-segmenter", options.out, WEIGHTS) as session:
         scores = {"images": held, "f1_before": before, "f1": None}
         session.summary |= {
             "started_from": None if from_scratch else str(start or "nuclei"),
             "attention": network.attention,
             "diameter": network.diameter,
-            "seed": seed,
             "device": device,
             "images": len(examples),
-            "cpu_time": cpu_time,
             "validation": scores,
         }
-        _say(f"Training on {len(examples)} images, with {len(held)} more kept for validation.")
+        kept = f"{len(held)} more kept for validation"
+        print(f"Training on {len(examples)} images, with {kept}.", file=sys.stderr)
         weights = session.folder / WEIGHTS
-        clock = time.process_time if cpu_time else time.monotonic
-        _learn(session, trainer, 60 * minutes, clock, lambda: network.save(weights))
+        train_for(minutes, trainer, lambda: network.save(weights), options, session)
         scores["f1"] = after = _score(network, checks, device)
         if after is not None:
             was = "" if before is None else f"; it was {before:.3f} before"
@@ -82,36 +75,8 @@ def train(
         print(f"Use it with: ranvier segment INPUT --weights {weights}")
 
 
-def _learn(
-    session: Session,
-    trainer: SegmenterTrainer,
-    budget: float,
-    clock: Callable[[], float],
-    save: Callable[[], None],
-) -> None:
-    """A signal ends it after a whole step. Each of the losses is the mean between two reports."""
-    started, spent = clock(), 0.0
-    losses: list[float] = []
-    with session.uninterrupted() as interrupts:
-        while not losses or (spent < budget and not interrupts):
-            until = min(spent + _REPORT_EVERY, budget)
-            recent: list[float] = []
-            while not recent or (spent < until and not interrupts):
-                recent.append(trainer.step(spent / budget))
-                spent = clock() - started
-            save()
-            losses.append(statistics.fmean(recent))
-            session.summary |= {"minutes": spent / 60, "steps": trainer.steps, "losses": losses}
-            _say(f"{spent:.0f}/{budget:.0f} s, {trainer.steps} steps, loss {losses[-1]:.3f}")
-    session.is_complete = spent >= budget
-
-
 def _score(network: AttentionUNet, examples: list[Example], device: Device) -> float | None:
     if not examples:
         return None
     segment = Segmenter(network, device=device)
     return sum((match_objects(truth, segment(image)) for image, truth in examples), Matches()).f1
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)

@@ -23,6 +23,8 @@ _LINE_EVERY, _TABLE_EVERY = 5.0, 60.0
 
 
 class Display:
+    """The place on standard error where a run is shown while it lasts."""
+
     def __init__(self) -> None:
         self._console = Console(file=getattr(sys.stderr, "target", sys.stderr))
         self._held = contextlib.ExitStack()

@@ -11,6 +11,8 @@ from ranvier.pipeline import Notice
 
 
 class Notes:
+    """The notices of one command, from all its threads and runs, without repeats."""
+
     def __init__(self) -> None:
         self.notices: list[Notice] = []
         self.texts: list[str] = []

@@ -1,21 +1,26 @@
-"""Following a run until it ends, and its times as a summary gives them."""
+"""Following a run and its taps until it ends, and its times as a summary gives them."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
-from ranvier.pipeline import Histogram, Run, Stats
+from ranvier.pipeline import Histogram, Run, Stamp, Stats, Tap
 from ranvier.pipeline.model.file_sources import UNKNOWN_AGE
 from ranvier.sinks import View
 from ranvier.sinks.view.health import Monitor, deadlines_of
 
 from .display import Display
 
+T = TypeVar("T")
 _REFRESH = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
 class Status:
+    """How far a run has come, in its command's own unit."""
+
     done: float
     total: float | None
     note: str = ""
@@ -56,6 +61,18 @@ def _has_ended(run: Run) -> bool:
     except TimeoutError:
         return False
     return True
+
+
+def unread(tap: Tap[T]) -> list[T]:
+    return [value for _, value in stamped(tap)]
+
+
+def stamped(tap: Tap[T]) -> Iterator[tuple[Stamp, T]]:
+    with contextlib.suppress(TimeoutError, EOFError):
+        while True:
+            value = tap.get(0)
+            assert tap.stamp
+            yield tap.stamp, value
 
 
 def milliseconds(histogram: Histogram) -> dict[str, float | None]:

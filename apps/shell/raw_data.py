@@ -36,6 +36,8 @@ def _is_fleeting(source: Node) -> bool:
 
 
 class _Sample(NamedTuple):
+    """The bytes recorded and the bytes free, at one moment."""
+
     time: float
     recorded: int
     free: int

@@ -93,17 +93,17 @@ class Session:
         unit: str,
         status: Callable[[Run, Stats], Status],
         account: Callable[[Run, Stats], object] = lambda *_: None,
-        announce: Callable[[], object] = lambda: None,
+        greeting: str = "",
     ) -> Run:
         """Launch the graph and show it until it ends, which `was_stopped` says was early.
 
-        `announce` is called once the sources have started. However it ends, `account` then adds to
+        `greeting` is printed once the sources have started. However it ends, `account` then adds to
         the summary, undisturbed by signals, and that is saved. Only then is a failure raised.
         """
         self.is_complete, self._has_data = False, bool(self._has_data)
         is_fleeting = has_fleeting_data(graph)
         record = how.record
-        if record is None and is_fleeting and not how.no_record:
+        if record is None and is_fleeting and how.keeps_live_data():
             record = self.folder / RECORDING
         if record and not record.exists() and self.folder.resolve() in record.resolve().parents:
             self._products.append(record.resolve().relative_to(self.folder.resolve()).as_posix())
@@ -134,7 +134,8 @@ class Session:
                     self._share_notices(run, run.stats())
                     if record and is_fleeting:
                         disk.announce()
-                    announce()
+                    if greeting:
+                        print(greeting, file=sys.stderr)
                     follow(run, unit, watch, self.view)
             except BaseException as error:
                 self.note(error)

@@ -2,9 +2,8 @@
 
 import contextlib
 from collections import defaultdict, deque
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ranvier.pipeline import Graph, Output, Run, Stamp, Stimulus, Tap
 from ranvier.pipeline.model.plan import Endpoint
@@ -12,20 +11,9 @@ from ranvier.sinks import Actuator
 from ranvier.sinks.actuators.log import CommandLog, Outcome, as_text
 from ranvier.sources import Delivery, VirtualMicroscope
 
-T = TypeVar("T")
+from .progress import stamped
+
 COMMAND_LOGS, STIMULUS_LOGS = "*.commands.csv", "*.stimuli.csv"
-
-
-def unread(tap: Tap[T]) -> list[T]:
-    return [value for _, value in _stamped(tap)]
-
-
-def _stamped(tap: Tap[T]) -> Iterator[tuple[Stamp, T]]:
-    with contextlib.suppress(TimeoutError, EOFError):
-        while True:
-            value = tap.get(0)
-            assert tap.stamp
-            yield tap.stamp, value
 
 
 class _Requests:
@@ -51,7 +39,7 @@ class _Deliveries:
         self._asked[stamp._replace(sender="")].append(stimulus)
 
     def match(self, tap: Tap[Delivery], has_ended: bool) -> None:
-        deliveries, self._unmatched = [*self._unmatched, *_stamped(tap)], []
+        deliveries, self._unmatched = [*self._unmatched, *stamped(tap)], []
         for stamp, delivery in deliveries:
             if (waiting := self._asked[stamp._replace(sender="")]) or has_ended:
                 self.delivered.append(delivery)
@@ -105,7 +93,7 @@ class StimulusLogs:
 
     def catch_up(self, run: Run, has_ended: bool = False) -> None:
         for output, takers in self._takers:
-            for stamp, stimulus in _stamped(run.tap(output)):
+            for stamp, stimulus in stamped(run.tap(output)):
                 for taker in takers:
                     taker.add(stamp, stimulus)
         for scope, deliveries in self._scopes.values():

@@ -164,6 +164,8 @@ def _as_text(outlet: Any, stream: TextIO) -> Any:
 
 
 class _Text(io.TextIOWrapper):
+    """A text stream that leaves its outlet open."""
+
     def close(self) -> None:
         """Two may share one outlet, and either may be collected first."""
 

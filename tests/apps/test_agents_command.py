@@ -10,7 +10,7 @@ from PIL import Image
 
 from ranvier.apps.agents import add_team
 from ranvier.apps.agents.trials import count_messages
-from ranvier.apps.shell.stimuli import unread
+from ranvier.apps.shell.progress import unread
 from ranvier.operators.agents import Channel, TeamLearner, TeamWeights
 from ranvier.operators.agents.batched import play
 from ranvier.pipeline import Graph, launch

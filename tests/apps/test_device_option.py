@@ -6,9 +6,11 @@ from command_kit import ranvier
 from numba import cuda
 from points_kit import street, write_kitti
 
-from ranvier.apps.games import launching, learning, playing
+from ranvier.apps import stages
+from ranvier.apps.games import learning, playing
 from ranvier.apps.games.player import Player
-from ranvier.apps.games.watch import Budget
+from ranvier.apps.options import Launch
+from ranvier.operators.budget import Budget
 
 
 def set_gpu(monkeypatch, is_there):
@@ -48,11 +50,11 @@ def test_the_games_graphs_reserve_one_gpu_between_their_processes(tmp_path, monk
         raise Launched(graph)
 
     set_gpu(monkeypatch, True)
-    monkeypatch.setattr(launching, "launch", launch)
-    placement, player = launching.Placement(device="auto"), Player("pong", tmp_path / "e.npz")
+    monkeypatch.setattr(stages, "launch", launch)
+    on_gpu, player = stages.Stages(Launch(), device="auto"), Player("pong", tmp_path / "e.npz")
     for start in (
-        lambda: learning.learn_state("pong", Budget(1), placement, decode=True),
-        lambda: playing.train_policy(player, tmp_path / "p.npz", Budget(1), placement),
+        lambda: learning.learn_state("pong", Budget(1), on_gpu, decode=True),
+        lambda: playing.train_policy(player, tmp_path / "p.npz", Budget(1), on_gpu),
     ):
         with pytest.raises(Launched) as launched:
             start()

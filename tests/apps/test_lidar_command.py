@@ -9,7 +9,8 @@ import pytest
 from command_kit import ranvier
 from points_kit import free_port, street, vlp16_packets, write_kitti
 
-from ranvier.operators.points import BoxTracker, fit_boxes, training
+from ranvier.apps.points import training
+from ranvier.operators.points import BoxTracker, fit_boxes
 from ranvier.pipeline import Cloud
 from ranvier.pipeline.testing import drive
 from ranvier.sinks import CloudResults

@@ -1,11 +1,12 @@
-import dataclasses
+"""The command that trains and tries a team of agents."""
+
 import math
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from ..options import Address, Device, Engine, LiveView, Out, Record, Seed, positive
+from ..options import Device, Launch, Seed, positive
 
 _WEIGHTS = "team.npz"
 
@@ -20,7 +21,7 @@ def _at_most(largest: float) -> Any:
     return check
 
 
-def command(
+def agents(
     task: Annotated[
         str,
         typer.Argument(
@@ -28,6 +29,7 @@ def command(
             "mpe2.simple_reference_v3."
         ),
     ],
+    *,
     minutes: Annotated[
         float | None,
         typer.Option(
@@ -63,11 +65,7 @@ def command(
     ] = None,
     device: Device = "cpu",
     threads: Annotated[int, typer.Option(min=1, help="The learner's threads.")] = 1,
-    out: Out = None,
-    engine: Engine = "ray",
-    address: Address = None,
-    record: Record = None,
-    view: LiveView = False,
+    how: Launch,
     seed: Seed = 0,
 ) -> None:
     """Train agents that speak only when it pays; then try them, a node each, beside controls."""
@@ -77,46 +75,38 @@ def command(
 
     from ranvier.operators.agents import Channel, TeamProgress
 
-    from ..agents import scores
-    from ..agents.task import Task
-    from ..agents.training import train
-    from ..agents.trials import Trials
-    from ..games.launching import Placement, require_free
-    from ..shell.session import Session
+    from ..stages import Stages
+    from . import scores
+    from .task import Task
+    from .training import train
+    from .trials import Trials
 
-    require_free(record)
     if load and cost is not None and not minutes:
         raise typer.BadParameter("--cost is learned, so it needs --minutes; or use --threshold")
     chosen = Task.read(task, option or [])
-    placement = Placement(engine, device, threads, address)
+    stages = Stages(how, device, threads)
     weights = chosen.load(load / _WEIGHTS if load.is_dir() else load) if load else None
-    with Session("agents", out, _WEIGHTS, scores.PICTURE, view=view) as session:
-        placement = dataclasses.replace(placement, session=session)
+    with stages.session("agents", _WEIGHTS, scores.PICTURE) as session:
         folder, summary = session.folder, session.summary
         summary |= {"task": task, "options": chosen.options, "seed": seed}
-        summary |= {"device": placement.device, "threshold": threshold}
+        summary |= {"device": stages.device, "threshold": threshold}
         history: list[TeamProgress] = []
-        stats = None
         try:
             if weights is None or minutes:
                 course = chosen.course(minutes, cost)
                 summary["training"] = {"minutes": course.minutes, "cost": course.recipe.cost}
-                train(chosen, course, weights, folder / _WEIGHTS, placement, seed, history)
+                train(chosen, course, weights, folder / _WEIGHTS, stages, seed, history)
                 weights = chosen.load(folder / _WEIGHTS)
             else:
                 weights.save(folder / _WEIGHTS)
-            trials, gate = Trials(chosen, weights, episodes, seed), Channel(threshold)
-            recorded = dataclasses.replace(placement, record=record)
-            summary["gated"], stats = trials.through_graph("gated", gate, recorded)
-            summary.update(trials.controls(gate, summary["gated"]["sent_share"], placement))
+            trials, gate = Trials(chosen, weights, episodes, seed, stages), Channel(threshold)
+            summary["gated"] = trials.through_graph("gated", gate, main=True)
+            summary.update(trials.controls(gate, summary["gated"]["sent_share"]))
             if rate:
-                summary["real_time"], _ = trials.through_graph(
-                    "real time", gate, placement, rate=rate
-                )
+                summary["real_time"] = trials.through_graph("real time", gate, rate=rate)
             summary["curves"] = trials.curves()
             scores.draw(summary, history, folder / scores.PICTURE)
         finally:
-            session.stats = stats or session.stats
             if history:
                 summary["training"] |= {"updates": history[-1].updates, "steps": history[-1].steps}
             if "gated" in summary:

@@ -1,13 +1,15 @@
+"""The commands for segmenting images."""
+
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from .. import input_options as options
-from ..options import Address, Device, Engine, Launch, LiveRecord, LiveView, NoRecord, Out, positive
+from ..input_options import Plane, StreamOptions
+from ..options import THREADS, Device, LiveLaunch, Minutes, Threads, TrainOptions, positive
 
 
-def command(
+def segment(
     name: Annotated[
         str,
         typer.Argument(
@@ -16,6 +18,7 @@ def command(
             "pictures; a Micro-Manager .cfg file, or micromanager:demo; or a ZeroMQ publisher.",
         ),
     ],
+    *,
     weights: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="From train-segmenter.  [default: the nuclei model]"),
@@ -57,30 +60,15 @@ def command(
         int | None,
         typer.Option(min=0, help="Counted from 0.  [default: 0, or all of a colour picture]"),
     ] = None,
-    plane: options.Plane = 0,
-    position: options.Position = 0,
-    axes: options.Axes = None,
-    dataset: options.Dataset = None,
-    pace: options.Pace = False,
+    plane: Plane = 0,
+    options: StreamOptions,
     fps: Annotated[
         float | None,
         typer.Option(callback=positive, help="For --pace.  [default: as the movie states]"),
     ] = None,
-    follow: options.Follow = False,
-    idle: options.Idle = None,
-    exposure: options.Exposure = None,
-    properties: options.Property = None,
-    frames: options.Frames = None,
-    topic: options.Topic = "",
-    allow_remote: options.AllowRemote = False,
     device: Device = "cpu",
     threads: Annotated[int, typer.Option(min=1, help="The network's threads.")] = 1,
-    out: Out = None,
-    engine: Engine = "ray",
-    address: Address = None,
-    record: LiveRecord = None,
-    view: LiveView = False,
-    no_record: NoRecord = False,
+    how: LiveLaunch,
 ) -> None:
     """Find, follow and measure nuclei in pictures, a movie or a live stream."""
     from ranvier.operators.devices import choose_device
@@ -89,45 +77,65 @@ def command(
     from ranvier.pipeline import InputError
 
     from ..frame_input import FrameInput
-    from ..segmentation.analysis import analyse
-    from ..segmentation.inputs import open_input
+    from .analysis import analyse
+    from .inputs import open_input
 
     device = choose_device(device, "torch")
     is_tracked = track and not mean
     if max_distance is not None and not is_tracked:
         raise InputError("--max-distance is for tracking, which --no-track and --mean leave out")
-    source = FrameInput(
-        name,
-        channel=channel or 0,
-        position=position,
-        axes=axes,
-        dataset=dataset,
-        pace=pace,
-        follow=follow,
-        idle=idle,
-        exposure=exposure,
-        property=properties,
-        frames=frames,
-        topic=topic,
-        allow_remote=allow_remote,
+    source = open_input(FrameInput(name, channel or 0, **vars(options)), channel, plane, fps)
+    segmenter = Segment(
+        weights,
+        diameter=diameter,
+        threshold=threshold,
+        min_confidence=min_confidence,
+        min_area=min_area,
+        polarity=polarity,
+        device=device,
     )
-    analyse(
-        name,
-        open_input(source, channel, plane, fps),
-        Segment(
-            weights,
-            diameter=diameter,
-            threshold=threshold,
-            min_confidence=min_confidence,
-            min_area=min_area,
-            polarity=polarity,
-            device=device,
+    tracker = TrackObjects(max_distance) if is_tracked else None
+    measurer = MeasureObjects((*PROPERTIES, *(measure or ())))
+    analyse(name, source, segmenter, tracker, measurer, mean, threads, how)
+
+
+def train_segmenter(
+    data: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FOLDER",
+            help="Holds images/NAME.png and masks/NAME.png, or NAME.png and NAME_masks.png. "
+            "TIFF serves as well as PNG.",
         ),
-        TrackObjects(max_distance) if is_tracked else None,
-        MeasureObjects((*PROPERTIES, *(measure or ()))),
-        mean=mean,
-        threads=threads,
-        out=out,
-        how=Launch(engine, address, record, no_record),
-        view=view,
-    )
+    ],
+    *,
+    minutes: Minutes = 2,
+    weights: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Fine-tune these.  [default: the shipped nuclei model]"),
+    ] = None,
+    from_scratch: Annotated[
+        bool, typer.Option("--from-scratch", help="Start from random weights.")
+    ] = False,
+    no_attention: Annotated[
+        bool, typer.Option("--no-attention", help="With --from-scratch: a plain U-Net.")
+    ] = False,
+    validation: Annotated[
+        float, typer.Option(min=0, max=0.9, help="The share of images kept out, to score on.")
+    ] = 0.15,
+    threads: Threads = THREADS,
+    options: TrainOptions,
+) -> None:
+    """Fine-tune or train the image segmenter on your own images and masks."""
+    from ranvier.pipeline import InputError
+    from ranvier.pipeline.base.extras import require_extra
+
+    if from_scratch and weights:
+        raise InputError("--weights and --from-scratch exclude each other")
+    if no_attention and not from_scratch:
+        raise InputError("--no-attention needs --from-scratch: saved weights fix the network")
+    require_extra("torch", "torch")
+
+    from .training import train
+
+    train(data, weights, from_scratch, not no_attention, validation, threads, minutes, options)

@@ -1,12 +1,14 @@
+"""The commands for point clouds."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ..options import Address, Device, Engine, Launch, LiveRecord, LiveView, NoRecord, Out, positive
+from ..options import Device, LiveLaunch, Minutes, TrainOptions, positive
 
 
-def command(
+def lidar(
     source: Annotated[
         str,
         typer.Argument(
@@ -15,6 +17,7 @@ def command(
             "udp://HOST:PORT, the address of this computer to which a Velodyne sends.",
         ),
     ],
+    *,
     max_slope: Annotated[
         float, typer.Option(callback=positive, help="The steepest ground, as rise over run.")
     ] = 0.5,
@@ -54,38 +57,50 @@ def command(
         typer.Option(callback=positive, help="End a live run after this many silent seconds."),
     ] = None,
     device: Device = "cpu",
-    out: Out = None,
-    engine: Engine = "ray",
-    address: Address = None,
-    record: LiveRecord = None,
-    view: LiveView = False,
-    no_record: NoRecord = False,
+    how: LiveLaunch,
 ) -> None:
     """Find the ground, clusters and tracks in point clouds, scan by scan."""
     from ranvier.operators.devices import choose_device
     from ranvier.operators.points import FindClusters, FindGround, SegmentPoints, TrackBoxes
 
-    from ..points.analysis import analyse, open_source
+    from .analysis import analyse, open_source
 
     clusters, segmenter = FindClusters(tolerance, min_points, choose_device(device, "numba")), None
     if segment or weights:
         segmenter = SegmentPoints(weights, choose_device(device, "torch"))
-    analyse(
-        source,
-        open_source(
-            source,
-            topic=topic,
-            model=model,
-            calibration=calibration,
-            pace=(rate or 10) if pace else None,
-            scans=scans,
-            idle=idle,
-        ),
-        FindGround(cell=cell, max_slope=max_slope),
-        clusters,
-        TrackBoxes(rate),
-        segmenter,
-        out=out,
-        how=Launch(engine, address, record, no_record),
-        view=view,
-    )
+    speed = (rate or 10) if pace else None
+    node = open_source(source, topic, model, calibration, speed, scans, idle)
+    ground = FindGround(cell=cell, max_slope=max_slope)
+    analyse(source, node, ground, clusters, TrackBoxes(rate), segmenter, how)
+
+
+def train_point_segmenter(
+    tiles: Annotated[
+        list[Path], typer.Argument(metavar="TILES...", help="Classified LAS or LAZ, or folders.")
+    ],
+    *,
+    hold_out: Annotated[
+        list[str] | None,
+        typer.Option(metavar="STEM", help="A tile to score and not to train on. May be repeated."),
+    ] = None,
+    minutes: Minutes = 3,
+    weights: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Carry on from these.  [default: random weights]"),
+    ] = None,
+    no_attention: Annotated[
+        bool, typer.Option("--no-attention", help="Give every neighbour the same weight.")
+    ] = False,
+    options: TrainOptions,
+) -> None:
+    """Train the ground, vegetation and building segmenter on classified tiles."""
+    from ranvier.pipeline import InputError
+    from ranvier.pipeline.base.extras import require_extra
+
+    if weights and no_attention:
+        raise InputError("--weights sets the network, so it excludes --no-attention")
+    require_extra("torch", "torch")
+
+    from .training import train
+
+    train(tiles, hold_out or [], weights, not no_attention, minutes, options)
