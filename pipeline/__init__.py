@@ -21,6 +21,7 @@ from .model.ports import Input, Output
 from .model.replicas import Merge as Merge
 from .model.replicas import Split as Split
 from .model.short_forms import Items, Map
+from .model.subgraph import Subgraph
 from .payloads.agents import Team as Team
 from .payloads.calcium import Activity, Cells
 from .payloads.calcium import CellsUsed as CellsUsed
@@ -73,6 +74,7 @@ __all__ = [
     "Stats",
     "Step",
     "Stimulus",
+    "Subgraph",
     "Tap",
     "Tracks",
     "every",

@@ -1,8 +1,8 @@
-"""The calcium analysis as a ready-made branch of a graph."""
+"""The calcium analysis as a ready-made part of a graph."""
 
-from .graph import CalciumBranch, add_calcium
+from .graph import Calcium, CalciumBranch, add_calcium
 from .stopwatch import AfterStartup as AfterStartup
 from .stopwatch import Stopwatch as Stopwatch
 
 # Names that are not in `__all__` are here because recordings store them under this package.
-__all__ = ["CalciumBranch", "add_calcium"]
+__all__ = ["Calcium", "CalciumBranch", "add_calcium"]

@@ -1,15 +1,16 @@
-"""The calcium analysis, as a branch that hangs on any output of frames."""
+"""The calcium analysis, as a subgraph that hangs on any output of frames."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from ranvier.operators.calcium import ExtractActivity, LearnCells
 from ranvier.operators.devices import Device, choose_device
-from ranvier.pipeline import Activity, Cells, Frame, Graph, Latest, Output, Queue
+from ranvier.pipeline import Activity, Cells, Frame, Graph, Input, Latest, Output, Queue, Subgraph
 from ranvier.sinks import CalciumResults
 
 from ..gpus import reservation
@@ -24,11 +25,69 @@ _ROWS_AHEAD = 1024  # how long a disk may stall before the loop notices
 
 @dataclass(frozen=True)
 class CalciumBranch:
+    """The outputs of the nodes that `add_calcium` has added, and their place."""
+
     activity: Output[Activity]
     cells: Output[Cells]
     placement: Mapping[str, Any]
     """`graph.add(name, node, **placement)` joins the per-frame path's process, where a trigger is
     quickest."""
+
+
+class Calcium(Subgraph):
+    """Finds cells and their activity, with the nodes `extract`, `learner` and `results`.
+
+    `extract` is the per-frame path. It runs in the process "loop", where a trigger is quickest.
+    """
+
+    _: KW_ONLY
+    fps: float | None = None
+    """Like `cell_diameter` and `decay`, it may be left out if another node of the stream states
+    it. Failing that, they are the frames' own rate, 12 pixels and 0.5 s."""
+    cell_diameter: float | None = None
+    decay: float | None = None
+    repeatable: bool = False
+    """Whether the per-frame path waits for the learner at fixed frames, so that every run gives
+    the same result. Leave it off for a live source."""
+    masks: NDArray[Any] | None = None
+    piecewise: bool = False
+    device: Device = "cpu"
+    """Like `threads`, that of the per-frame path, on this machine."""
+    threads: int = 1
+    out: str | os.PathLike[str] | None = None
+    """The folder for `results`. Without one, that node is left out."""
+    frames = Input[Frame]()
+    activity = Output[Activity]()
+    cells = Output[Cells](retain=True)
+
+    def build(self, graph: Graph) -> None:
+        branch = self._add_nodes(graph, "", partial(graph.expose, self.frames))
+        graph.expose(self.activity, branch.activity)
+        graph.expose(self.cells, branch.cells)
+
+    def _add_nodes(
+        self, graph: Graph, prefix: str, feed: Callable[[Input[Frame], Queue], None]
+    ) -> CalciumBranch:
+        device, repeatable = choose_device(self.device, "numba"), self.repeatable
+        placement: dict[str, Any] = {"process": f"{prefix}loop", "threads": self.threads}
+        placement |= reservation(device, MOST_BRANCHES)
+        optional = {"cell_diameter": self.cell_diameter, "decay": self.decay}
+        stated: dict[str, Any] = {key: each for key, each in optional.items() if each is not None}
+        extract = ExtractActivity(
+            self.fps, repeatable=repeatable, piecewise=self.piecewise, device=device, **stated
+        )
+        stated.pop("decay", None)
+        graph.add(f"{prefix}extract", extract, **placement)
+        learner = LearnCells(masks=self.masks, exact_snapshots=False, **stated)
+        graph.add(f"{prefix}learner", learner, restarts=_RESTARTS)
+        feed(extract.frames, Queue() if repeatable else Queue(_FRAMES_AHEAD))
+        graph.connect(extract.bins, learner.bins, Queue() if repeatable else Latest(_BINS_AHEAD))
+        graph.feedback(learner.footprints, extract.footprints, Queue() if repeatable else Latest())
+        if self.out is not None:
+            results = graph.add(f"{prefix}results", CalciumResults(self.out))
+            graph.connect(extract.activity, results.activity, Queue(_ROWS_AHEAD))
+            graph.connect(learner.cells, results.cells, Queue(2))
+        return CalciumBranch(extract.activity, learner.cells, placement)
 
 
 def add_calcium(
@@ -46,32 +105,16 @@ def add_calcium(
     out: str | os.PathLike[str] | None = None,
     prefix: str = "",
 ) -> CalciumBranch:
-    """Add the nodes `extract`, `learner` and, given `out`, `results`.
-
-    `fps`, `cell_diameter` and `decay` may be left out if the source or another node of the stream
-    states them. Failing that, they are the frames' own rate, 12 pixels and 0.5 s.
-
-    With `repeatable`, the per-frame path waits for the learner at fixed frames, so every run
-    gives the same result. Leave it off for a live source. `device` and `threads` are those of the
-    per-frame path, on this machine. `prefix` goes before each name.
-    """
-    device = choose_device(device, "numba")
-    placement: dict[str, Any] = {"process": f"{prefix}loop", "threads": threads}
-    placement |= reservation(device, MOST_BRANCHES)
-    optional = {"cell_diameter": cell_diameter, "decay": decay}
-    stated: dict[str, Any] = {key: value for key, value in optional.items() if value is not None}
-    extract = ExtractActivity(
-        fps, repeatable=repeatable, piecewise=piecewise, device=device, **stated
+    """Add the nodes of `Calcium` under their own names, each after `prefix`, and feed them."""
+    calcium = Calcium(
+        fps=fps,
+        cell_diameter=cell_diameter,
+        decay=decay,
+        repeatable=repeatable,
+        masks=masks,
+        piecewise=piecewise,
+        device=device,
+        threads=threads,
+        out=out,
     )
-    stated.pop("decay", None)
-    graph.add(f"{prefix}extract", extract, **placement)
-    learner = LearnCells(masks=masks, exact_snapshots=False, **stated)
-    graph.add(f"{prefix}learner", learner, restarts=_RESTARTS)
-    graph.connect(frames, extract.frames, Queue() if repeatable else Queue(_FRAMES_AHEAD))
-    graph.connect(extract.bins, learner.bins, Queue() if repeatable else Latest(_BINS_AHEAD))
-    graph.feedback(learner.footprints, extract.footprints, Queue() if repeatable else Latest())
-    if out is not None:
-        results = graph.add(f"{prefix}results", CalciumResults(out))
-        graph.connect(extract.activity, results.activity, Queue(_ROWS_AHEAD))
-        graph.connect(learner.cells, results.cells, Queue(2))
-    return CalciumBranch(extract.activity, learner.cells, placement)
+    return calcium._add_nodes(graph, prefix, partial(graph.connect, frames))

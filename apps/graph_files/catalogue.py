@@ -1,4 +1,4 @@
-"""From the `type` in a graph file to a node class."""
+"""From the `type` in a graph file to the class of a node or a subgraph."""
 
 import ast
 import contextlib
@@ -11,14 +11,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import TypeGuard
 
-from ranvier.pipeline import GraphError, Node, notice
+from ranvier.pipeline import GraphError, Node, Subgraph, notice
 from ranvier.pipeline.base.errors import suggest
 from ranvier.pipeline.base.extras import MissingExtra
 
 GROUP = "ranvier.nodes"
 
 
-def find_class(name: str, folder: Path) -> type[Node]:
+def find_class(name: str, folder: Path) -> type[Node | Subgraph]:
     """Ours or an entry point by its name, or "module:Class" from beside the file or installed."""
     if ":" in name:
         return _own_class(name, folder)
@@ -42,14 +42,14 @@ def find_class(name: str, folder: Path) -> type[Node]:
     raise GraphError(f"there is no node type '{name}'. {suggest(name, known)}")
 
 
-def _load(entry: importlib.metadata.EntryPoint) -> type[Node]:
+def _load(entry: importlib.metadata.EntryPoint) -> type[Node | Subgraph]:
     label = f"the entry point '{entry.name} = {entry.value}'"
     try:
         kind = entry.load()
     except Exception as error:  # another package's code may raise anything
         raise GraphError(f"{label} cannot be loaded: {type(error).__name__}: {error}") from None
     if not _can_be_added(kind):
-        raise GraphError(f"{label} must name a subclass of Node")
+        raise GraphError(f"{label} must name a subclass of Node or Subgraph")
     return kind
 
 
@@ -70,16 +70,20 @@ def _exported(package: str) -> list[str]:
     return []
 
 
-def _node_classes(module: ModuleType) -> dict[str, type[Node]]:
+def _node_classes(module: ModuleType) -> dict[str, type[Node | Subgraph]]:
     names = getattr(module, "__all__", None) or [n for n in vars(module) if not n.startswith("_")]
     return {name: kind for name in names if _can_be_added(kind := getattr(module, name))}
 
 
-def _can_be_added(kind: object) -> TypeGuard[type[Node]]:
-    return isinstance(kind, type) and issubclass(kind, Node) and kind is not Node
+def _can_be_added(kind: object) -> TypeGuard[type[Node | Subgraph]]:
+    return (
+        isinstance(kind, type)
+        and issubclass(kind, (Node, Subgraph))
+        and kind not in (Node, Subgraph)
+    )
 
 
-def _own_class(name: str, folder: Path) -> type[Node]:
+def _own_class(name: str, folder: Path) -> type[Node | Subgraph]:
     module_name, _, class_name = name.rpartition(":")
     if module_name.endswith(".py"):
         folder, module_name = (folder / module_name).parent, Path(module_name).stem

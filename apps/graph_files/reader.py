@@ -9,13 +9,23 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ranvier.pipeline import Graph, GraphError, InputError, Latest, Node, Queue, RanvierError
+from ranvier.pipeline import (
+    Graph,
+    GraphError,
+    InputError,
+    Latest,
+    Node,
+    Queue,
+    RanvierError,
+    Subgraph,
+)
 from ranvier.pipeline.base.errors import suggest
 from ranvier.pipeline.model.named_ports import NamedPorts
+from ranvier.pipeline.model.node import layout_of
 from ranvier.pipeline.model.parameter_text import OUT, convert, parse_value, split_setting
 from ranvier.pipeline.model.parameters import Parameter
-from ranvier.pipeline.model.plan import Plan
 from ranvier.pipeline.model.private_edges import is_private
+from ranvier.pipeline.model.replicas import copies_of
 from ranvier.sinks import Actuator
 from ranvier.sinks.actuators.micromanager import MicroManagerDevice
 from ranvier.sources import MicroManagerCamera
@@ -46,12 +56,14 @@ def read_graph(
 
 @dataclasses.dataclass
 class _Reader:
+    """One reading of a file: the graph so far, and the mistakes that were found on the way."""
+
     path: Path
     out: Path
     dry_run: bool
     graph: Graph = dataclasses.field(default_factory=Graph)
-    nodes: dict[str, Node | None] = dataclasses.field(default_factory=dict)
-    classes: dict[str, type[Node]] = dataclasses.field(default_factory=dict)
+    nodes: dict[str, Node | Subgraph | None] = dataclasses.field(default_factory=dict)
+    classes: dict[str, type[Node | Subgraph]] = dataclasses.field(default_factory=dict)
     faults: list[str] = dataclasses.field(default_factory=list)
 
     def read(self, settings: Sequence[str]) -> Graph:
@@ -62,17 +74,18 @@ class _Reader:
             raise GraphError(f"{self.path}: write each node as a table, as in [nodes.camera]")
         if not isinstance(edges, list) or not all(isinstance(edge, dict) for edge in edges):
             raise GraphError(f"{self.path}: write each edge as a table under [[edges]]")
-        changes = self._read_settings(settings, tables)
+        changes = self._read_settings(settings)
         for name, table in tables.items():
             self.nodes[name] = None
             with self._about(f"node '{name}'"):
-                self._add_node(name, table, changes.get(name, {}))
+                self._add_node(name, table, changes.pop(name, {}))
+        self._change_inner_nodes(changes)
         for number, edge in enumerate(edges, 1):
             with self._about(f"edge {number}"):
                 self._add_edge(f"edge {number}", edge)
         if not self.faults:
             with self._about("graph"):
-                _check_cores(self.graph._plan())
+                _check_cores(self.graph)
         if self.faults:
             raise GraphError("\n".join(f"{self.path}: {fault}" for fault in self.faults))
         return self.graph
@@ -110,43 +123,64 @@ class _Reader:
             if key not in known:
                 self.faults.append(f"{subject}: there is no key '{key}'. {suggest(key, known)}")
 
-    def _read_settings(
-        self, settings: Sequence[str], names: Collection[str]
-    ) -> dict[str, dict[str, str]]:
+    def _read_settings(self, settings: Sequence[str]) -> dict[str, dict[str, str]]:
         changes: dict[str, dict[str, str]] = {}
         for setting in settings:
             with self._about(f"--set {setting}"):
                 name, key, text = split_setting(setting)
-                if name not in names:
-                    raise InputError(f"there is no node '{name}'. {suggest(name, names)}")
                 changes.setdefault(name, {})[key] = text
         return changes
 
     def _add_node(self, name: str, table: dict[str, Any], changes: dict[str, str]) -> None:
         if not isinstance(table.get("type"), str):
             raise GraphError('it needs a type, as in type = "Movie"')
-        here, faults_before = self.path.parent.absolute(), len(self.faults)
-        kind = self.classes[name] = find_class(table["type"], here)
-        fields = kind._layout.parameters
-        known = [*fields, *PLACEMENT]
-        self._check_keys(f"node '{name}'", table, [*known, "type"])
-        self._check_keys(f"--set for node '{name}'", changes, known)
+        kind = self.classes[name] = find_class(table.pop("type"), self.path.parent.absolute())
         if issubclass(kind, Actuator):
-            table = {"log": f"{OUT}/{name}.commands.csv", **table}
-        values = {}
-        for key in [key for key in table | changes if key in known]:
-            field = fields.get(key, Parameter())
-            with self._about(f"node '{name}', key '{key}'"):
-                if key in changes:
-                    values[key] = parse_value(changes[key], field.annotation, Path.cwd(), self.out)
-                else:
-                    values[key] = convert(table[key], field.annotation, here, self.out)
-                field.check("it", values[key])
-        if self.dry_run and issubclass(kind, Actuator):
-            values["dry_run"] = True
-        if len(self.faults) == faults_before:
+            table.setdefault("log", _log_of(name))
+        if (values := self._values(name, kind, table, changes, PLACEMENT)) is not None:
+            fields = layout_of(kind).parameters
             placement = {key: values.pop(key) for key in values.keys() - fields.keys()}
             self.nodes[name] = self.graph.add(name, kind(**values), **placement)
+
+    def _change_inner_nodes(self, changes: dict[str, dict[str, str]]) -> None:
+        """Settings, logs and a dry run also reach the nodes that subgraphs have made."""
+        inner = {name: p.node for name, p in self.graph.placed.items() if name not in self.nodes}
+        for name, node in inner.items():
+            table = {"log": _log_of(name)} if isinstance(node, Actuator) and not node.log else {}
+            with self._about(f"node '{name}'"):
+                if values := self._values(name, type(node), table, changes.pop(name, {}), []):
+                    self.graph.amend(name, values)
+        unbuilt = tuple(f"{name}-" for name, node in self.nodes.items() if node is None)
+        for name in changes:
+            if not name.startswith(unbuilt):
+                hint = suggest(name, [*self.nodes, *inner])
+                self.faults.append(f"--set: there is no node '{name}'. {hint}")
+
+    def _values(
+        self,
+        name: str,
+        kind: type[Node | Subgraph],
+        table: dict[str, Any],
+        changes: dict[str, str],
+        options: list[str],
+    ) -> dict[str, Any] | None:
+        """What the file and the settings give a node, or None if they hold a mistake."""
+        fields = dict.fromkeys(options, Parameter()) | layout_of(kind).parameters
+        here, faults_before = self.path.parent.absolute(), len(self.faults)
+        self._check_keys(f"node '{name}'", table, fields)
+        self._check_keys(f"--set for node '{name}'", changes, fields)
+        values = {}
+        for key in [key for key in table | changes if key in fields]:
+            with self._about(f"node '{name}', key '{key}'"):
+                wanted = fields[key].annotation
+                if key in changes:
+                    values[key] = parse_value(changes[key], wanted, Path.cwd(), self.out)
+                else:
+                    values[key] = convert(table[key], wanted, here, self.out)
+                fields[key].check("it", values[key])
+        if self.dry_run and issubclass(kind, Actuator):
+            values["dry_run"] = True
+        return values if len(self.faults) == faults_before else None
 
     def _add_edge(self, subject: str, edge: dict[str, Any]) -> None:
         self._check_keys(subject, edge, EDGE_KEYS)
@@ -159,13 +193,13 @@ class _Reader:
             raise GraphError(f"feedback is true or false, not {is_feedback!r}")
         if "initial" in edge and not is_feedback:
             raise GraphError("only an edge with feedback = true has an initial value")
-        policy = _policy(edge, "latest" if is_feedback else "queue")
+        options: dict[str, Any] = {"initial": edge["initial"]} if "initial" in edge else {}
+        if edge.keys() & {"policy", "size", "max_age"}:  # or else a subgraph's input may have one
+            options["policy"] = _policy(edge, "latest" if is_feedback else "queue")
         if len(ends) == 2 and None not in ends:
-            if is_feedback:
-                initial = {"initial": edge["initial"]} if "initial" in edge else {}
-                self.graph.feedback(ends[0], ends[1], policy, **initial)
-            else:
-                self.graph.connect(ends[0], ends[1], policy)
+            (self.graph.feedback if is_feedback else self.graph.connect)(
+                ends[0], ends[1], **options
+            )
 
     def _port(self, text: object, side: str) -> Any:
         """None if the node has a mistake of its own."""
@@ -177,26 +211,35 @@ class _Reader:
         node = self.nodes[name]
         kind = self.classes.get(name)
         if kind and (node or not issubclass(kind, NamedPorts)):
-            ports = [p for p in getattr((node or kind)._layout, f"{side}s") if not is_private(p)]
+            ports = [p for p in getattr(layout_of(node or kind), f"{side}s") if not is_private(p)]
             if port not in ports:
                 raise GraphError(f"node '{name}' has no {side} '{port}'. {suggest(port, ports)}")
         return None if node is None else getattr(node, port)
 
 
-def _check_cores(plan: Plan) -> None:
+def _log_of(actuator: str) -> str:
+    return f"{OUT}/{actuator}.commands.csv"
+
+
+def _check_cores(graph: Graph) -> None:
     """A Micro-Manager configuration is loaded by one process, which holds all of its devices."""
+    description = graph.describe()  # which also checks the graph as a whole
     loaded: dict[str, tuple[str, str]] = {}
     borrowers = {}
-    for name, placed in plan.nodes.items():
-        if isinstance(placed.node, MicroManagerCamera | MicroManagerDevice):
-            if placed.node.config is None:
-                borrowers[name] = placed.process
-                continue
-            first, process = loaded.setdefault(str(placed.node.config), (name, placed.process))
-            if process != placed.process:
-                raise GraphError(
-                    f"'{first}' and '{name}' load one config, so give them one process"
-                )
+    devices = {
+        copy: placed.node.config
+        for name, placed in graph.placed.items()
+        if isinstance(placed.node, MicroManagerCamera | MicroManagerDevice)
+        for copy in copies_of(name, description.nodes)
+    }
+    for name, config in devices.items():
+        process = description.nodes[name].process
+        if config is None:
+            borrowers[name] = process
+            continue
+        first, its_process = loaded.setdefault(str(config), (name, process))
+        if its_process != process:
+            raise GraphError(f"'{first}' and '{name}' load one config, so give them one process")
     for name, process in borrowers.items():
         if all(process != other for _, other in loaded.values()):
             raise GraphError(f"node '{name}' needs a config, or the same process as the camera")

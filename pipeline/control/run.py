@@ -204,7 +204,7 @@ class Run:
 
         For an output named in `Graph.tap`, it is that tap, which keeps every message.
         """
-        source = self._graph._endpoint(output, Output)
+        source = self._graph._sender(output)
         if source in self._taps:
             return self._taps[source]
         tap = Tap[T](Latest(size).size)

@@ -15,25 +15,16 @@ from .ports import Port
 
 
 @dataclass_transform(eq_default=False)
-class _Declared:
-    """Tells type checkers that a node's annotated fields are its constructor's arguments."""
-
-
-class Node(_Declared):
-    """Annotated fields are a node's parameters, and `Input` and `Output` attributes its ports.
-
-    Open files and devices in `setup()`, because what runs is a copy, usually in another process.
-    Check parameters against each other in `__post_init__()`, which also vets each `Run.set`.
-    """
+class Component:
+    """What a graph is made of: a node or a subgraph, with declared parameters and ports."""
 
     _layout: ClassVar[Layout] = Layout()
     _given = frozenset[str]()
-    _agreed = MappingProxyType[str, Any]({})
-    """In a plan, the values that the node's stream has agreed on."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls._layout = read_layout(cls)
+        if Component not in cls.__bases__:  # Node and Subgraph themselves declare nothing
+            cls._layout = read_layout(cls)
 
     def __init__(self, *positional: Any, **named: Any) -> None:
         parameters, kind = self._layout.parameters, type(self).__name__
@@ -56,6 +47,21 @@ class Node(_Declared):
 
     def __post_init__(self) -> None:
         """Raise InputError here for parameters that cannot work."""
+
+    def __repr__(self) -> str:
+        fields = (f"{name}={getattr(self, name, ...)!r:.60}" for name in self._layout.parameters)
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+
+class Node(Component):
+    """Annotated fields are a node's parameters, and `Input` and `Output` attributes its ports.
+
+    Open files and devices in `setup()`, because what runs is a copy, usually in another process.
+    Check parameters against each other in `__post_init__()`, which also vets each `Run.set`.
+    """
+
+    _agreed = MappingProxyType[str, Any]({})
+    """In a plan, the values that the node's stream has agreed on."""
 
     def setup(self) -> None:
         """Runs once, in the node's process, before any source starts."""
@@ -134,10 +140,6 @@ class Node(_Declared):
         state = vars(self).items()
         return {k: v for k, v in state if k != "_runner" and not isinstance(v, Port)}
 
-    def __repr__(self) -> str:
-        fields = (f"{name}={getattr(self, name, ...)!r:.60}" for name in self._layout.parameters)
-        return f"{type(self).__name__}({', '.join(fields)})"
-
 
 # These are functions, since each member of Node is a name that no parameter or port can have.
 
@@ -157,7 +159,7 @@ def context_of(node: Node) -> NodeContext:
     return node._running
 
 
-def layout_of(node: Node | type[Node]) -> Layout:
+def layout_of(node: Component | type[Component]) -> Layout:
     """The parameters, ports and handlers of a node or of its class."""
     return node._layout
 

@@ -114,8 +114,8 @@ def accepts(annotation: object, value: object) -> bool:
     return isinstance(value, outer)
 
 
-def require_positive(**values: float) -> None:
-    """Raise InputError unless every value is finite and above zero."""
+def require_positive(**values: float | None) -> None:
+    """Raise InputError unless every value is None, or finite and above zero."""
     for name, value in values.items():
-        if not 0 < value < math.inf:
+        if value is not None and not 0 < value < math.inf:
             raise InputError(f"{name} must be a positive number, not {value!r}")

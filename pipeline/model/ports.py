@@ -30,7 +30,7 @@ class Port:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, node: Node | None, owner: type | None = None) -> Self:
+    def __get__(self, node: Any, owner: type | None = None) -> Self:
         if node is None:
             return self
         bound: Self | None = node.__dict__.get(self._name)

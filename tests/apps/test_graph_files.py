@@ -1,3 +1,4 @@
+import inspect
 import json
 import subprocess
 import sys
@@ -8,13 +9,16 @@ import pytest
 from command_kit import ranvier
 from movie_kit import stack, write_pages
 
+from ranvier.apps.calcium import Calcium, add_calcium
 from ranvier.apps.graph_files import read_graph
-from ranvier.pipeline import GraphError, InputError, Latest, Notice
+from ranvier.pipeline import Graph, GraphError, InputError, Latest, Notice, Queue
+from ranvier.sources import Movie
 
 NODES = """
 import dataclasses
 from numpy.typing import NDArray
 from ranvier.pipeline import *
+from ranvier.sinks import SerialTtl
 
 @dataclasses.dataclass
 class Box:
@@ -42,6 +46,16 @@ class Bright(Node):
     @on(hints)
     def ignore(self, hint):
         pass
+
+class Flash(Subgraph):
+    threshold: float = 3.0
+    frames = Input[Frame]()
+
+    def build(self, graph):
+        bright = graph.add("bright", Bright(self.threshold))
+        laser = SerialTtl("COM3", duration=1e-9, deadline=60, max_rate=1e9)
+        graph.expose(self.frames, bright.frames, Queue(32))
+        graph.connect(bright.pulses, graph.add("laser", laser).commands)
 """
 GRAPH = """
 version = 1
@@ -80,6 +94,13 @@ feedback = true
 max_age = 0.5
 initial = "start"
 """
+FLASH = """
+version = 1
+edges = [{ from = "movie.frames", to = "rig.frames" }]
+nodes.movie = { type = "Movie", path = "a.tif" }
+nodes.rig = { type = "lab_nodes:Flash", threshold = 1 }
+"""
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture
@@ -222,7 +243,7 @@ def test_replicas_and_restarts(file, capsys):
 
 
 def test_the_examples_are_valid(file):
-    examples = sorted((Path(__file__).parents[2] / "examples").glob("*.toml"))
+    examples = sorted(EXAMPLES.glob("*.toml"))
     assert examples and all(read_graph(example) for example in examples)
 
 
@@ -295,3 +316,70 @@ def test_no_package_takes_over_a_name(file, install):
     file.write_text(GRAPH.replace("lab_nodes.py:Bright", "Glare").replace("SerialTtl", "Clip"))
     with pytest.raises(GraphError, match=r"several packages .*lab_nodes:Bright.*other:Glare"):
         read_graph(file)
+
+
+def test_an_installed_package_brings_its_subgraphs(file, install):
+    install("lab", "Flash = lab_nodes:Flash")
+    file.write_text(FLASH.replace("lab_nodes:", ""))
+    assert [*read_graph(file).describe().nodes] == ["movie", "rig-bright", "rig-laser"]
+
+
+def test_a_dry_run_a_log_and_a_setting_reach_into_a_subgraph(file):
+    file.write_text(FLASH)
+    assert not read_graph(file).placed["rig-laser"].node.dry_run
+    settings = "--set", "rig-bright.threshold=4", "--set", "rig-laser.dry_run=false"
+    assert ranvier("run", file, "--dry-run", *settings, "--out", "o", "--engine", "inline") == 0
+    tally = json.loads(Path("o/summary.json").read_text())["commands"]["rig-laser"]
+    assert (tally["dry_run"], tally["sent"]) == (2, 0)
+    assert ",dry run,,movie,5," in Path("o/rig-laser.commands.csv").read_text()
+
+
+@pytest.mark.parametrize(("more", "policy"), [("", Queue(32)), (', policy = "queue"', Queue())])
+def test_an_edge_takes_a_subgraph_s_policy_unless_it_states_one(file, more, policy):
+    file.write_text(FLASH.replace('"rig.frames"', f'"rig.frames"{more}'))
+    assert policy in [
+        e.policy for e in read_graph(file).describe().edges if e.source.node == "movie"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "setting", "message"),
+    [
+        ("threshold", "treshold", "rig-laser.port=A", "node 'rig': .* Did you mean 'threshold'"),
+        ("threshold = 1", "restarts = 1", "", "node 'rig': 'rig' is a subgraph"),
+        ("rig.frames", "rig.frame", "", "edge 1, key 'to': .* Did you mean 'frames'"),
+        ("rig.frames", "rig-bright.frames", "", "edge 1, key 'to': there is no node 'rig-bright'"),
+        ("edges = [", "# [", "", "graph: rig.frames is not connected"),
+        ("", "", "rig-lazer.port=A", "--set: .* Did you mean 'rig-laser'"),
+        ("", "", "rig-laser.prot=A", "--set for node 'rig-laser': .* Did you mean 'port'"),
+        ("", "", "rig-laser.deadline=soon", "node 'rig-laser', key 'deadline': it must be float"),
+        ("", "", "rig-laser.deadline=-1", "node 'rig-laser': deadline must be a positive"),
+    ],
+)
+def test_a_mistake_about_a_subgraph_is_named_once(file, right, wrong, setting, message):
+    file.write_text(FLASH.replace(right, wrong))
+    with pytest.raises(GraphError, match=f"rig.toml: {message}") as caught:
+        read_graph(file, setting.split())
+    assert "\n" not in str(caught.value)
+
+
+def test_the_closed_loop_example_is_the_graph_of_add_calcium(file):
+    example, graph = read_graph(EXAMPLES / "closed_loop.toml"), Graph()
+    frames = graph.add("scope", Movie("m", fps=30)).frames
+    add_calcium(graph, frames, cell_diameter=12, out=Path.cwd(), prefix="calcium-")
+    ours, theirs = example.describe(), graph.describe()
+    assert set(theirs.edges) < set(ours.edges)
+    for name in ("calcium-extract", "calcium-learner", "calcium-results"):
+        placed = example.placed[name]
+        assert vars(placed) == {**vars(graph.placed[name]), "node": placed.node}
+        assert ours.nodes[name].parameters | {"realtime": 0} == (
+            theirs.nodes[name].parameters | {"realtime": 0}
+        )
+    assert ours.nodes["trigger"].process == ours.nodes["calcium-extract"].process
+    assert ours.nodes["laser"].parameters["deadline"] >= 3 / 30  # a camera's frame is two old
+
+
+def test_add_calcium_has_the_parameters_of_the_subgraph():
+    options = inspect.signature(add_calcium).parameters
+    defaults = {k: v.default for k, v in options.items() if k not in ("graph", "frames", "prefix")}
+    assert defaults == {key: value for key, value in vars(Calcium()).items() if key[0] != "_"}

@@ -126,7 +126,10 @@ def test_masks_are_vetted_against_the_agreed_diameter():
 
 def test_a_graph_file_lists_each_disagreement():
     with pytest.raises(GraphError) as caught:
-        read_graph(ROOT / "examples/closed_loop.toml", ["results.fps=9", "learner.cell_diameter=8"])
+        settings = "calcium-results.fps=9", "calcium-learner.cell_diameter=8"
+        read_graph(ROOT / "examples/closed_loop.toml", settings)
     rate, diameter = sorted(str(caught.value).splitlines(), reverse=True)
-    assert "closed_loop.toml: graph: 'scope' has fps = 30 and 'results' has fps = 9" in rate
-    assert "'extract' has cell_diameter = 12 and 'learner' has cell_diameter = 8" in diameter
+    assert "closed_loop.toml: graph: 'scope' has fps = 30 and 'calcium-results' has fps = 9" in rate
+    assert (
+        "-extract' has cell_diameter = 12 and 'calcium-learner' has cell_diameter = 8" in diameter
+    )
