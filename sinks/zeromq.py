@@ -2,7 +2,8 @@
 
 from typing import Any, Literal
 
-from ranvier.pipeline import Input, InputError, Node, on
+from ranvier.pipeline import Input, InputError, Node, on, resources_of
+from ranvier.pipeline.external import zeromq
 from ranvier.pipeline.model.parameters import require_positive
 
 _WAITING_MESSAGES = 256
@@ -24,35 +25,28 @@ class ZmqSink(Node):
     inp = Input[Any]()
 
     def __post_init__(self) -> None:
-        from ranvier.pipeline.external import zeromq
-
         zeromq.check_address(self.address, self.allow_remote)
         require_positive(timeout=self.timeout)
 
     def setup(self) -> None:
         import zmq
 
-        from ranvier.pipeline.external import zeromq
-
-        self._wire, self._timed_out, self._sent = zeromq, zmq.Again, 0
+        self._timed_out, self._sent = zmq.Again, 0
         wait = round(1000 * self.timeout)
         options: dict[int, int | bytes] = {zmq.SNDHWM: _WAITING_MESSAGES, zmq.SNDTIMEO: wait}
         if self.socket == "push":
             options |= {zmq.IMMEDIATE: 1, zmq.LINGER: wait}
         kind = zmq.PUB if self.socket == "pub" else zmq.PUSH
         self._socket = zeromq.open_socket(kind, self.address, self.bind, options)
+        resources_of(self).callback(zeromq.close_socket, self._socket)
 
     @on(inp)
     def forward(self, message: Any) -> None:
-        self._send(self._wire.encode("value", message, self.stamp, number=self._sent))
+        self._send(zeromq.encode("value", message, self.stamp, number=self._sent))
         self._sent += 1
 
     def flush(self) -> None:
-        self._send(self._wire.encode("end", number=self._sent))
-
-    def teardown(self) -> None:
-        if hasattr(self, "_socket"):
-            self._wire.close_socket(self._socket)
+        self._send(zeromq.encode("end", number=self._sent))
 
     def _send(self, parts: list[bytes]) -> None:
         try:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ranvier.pipeline import Frame, InputError, Output, Stamp, every
+from ranvier.pipeline import Frame, InputError, Output, Stamp, every, resources_of
 from ranvier.pipeline.model.file_sources import FileSource, stored_stamp
 from ranvier.pipeline.model.node import agreed_value
 from ranvier.pipeline.model.parameters import require_positive, shared
@@ -170,7 +170,7 @@ class Movie(FileSource):
         return self._last, self._began
 
     def restore(self, state: tuple[int, float]) -> None:
-        self.teardown()
+        self._all.close()
         self._began = state[1]
         self._start(*state)
 
@@ -209,14 +209,11 @@ class Movie(FileSource):
                     f"{self._last}. To analyse them all, run it again without following."
                 )
 
-    def teardown(self) -> None:
-        if hasattr(self, "_all"):
-            self._all.close()
-
     def _start(self, last: int, resumed_from: float | None) -> None:
         self._last = last
         watch = _watch(self.idle, resumed_from) if self.follow else None
         self._all = self._selection.poll(watch)
+        resources_of(self).callback(self._all.close)
         self._images = (one for one in self._all if one is None or one[0].time_point > last)
         self._follower = watch and Follower(self._images, watch, self._read)
         if self._follower:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline import Frame, InputError, Output, every
+from ranvier.pipeline import Frame, InputError, Output, every, resources_of
 from ranvier.pipeline.model.file_sources import FileSource, stored_stamp
 from ranvier.pipeline.model.node import agreed_value
 from ranvier.pipeline.model.parameters import require_positive, shared
@@ -112,6 +112,7 @@ class Pictures(FileSource):
             raise InputError(f"{self.path} names no PNG, JPEG, BMP or TIFF file")
         pictures = ((file, pixels) for file in self._files for pixels in read_pictures(file))
         self._pictures = ((index, *picture) for index, picture in enumerate(pictures))
+        resources_of(self).callback(self._pictures.close)
 
     def is_live(self) -> bool:
         return self.fps is not None
@@ -131,7 +132,3 @@ class Pictures(FileSource):
             pixels = pixels[..., self.channel]
         fps = agreed_value(self, "fps") or self.fps  # its own is the speed at which it plays
         self.frames.send(Frame(pixels, index, fps=fps), stamp=stored_stamp(self, file))
-
-    def teardown(self) -> None:
-        if hasattr(self, "_pictures"):
-            self._pictures.close()

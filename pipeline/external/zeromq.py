@@ -8,15 +8,17 @@ import re
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-import zmq
 from numpy.typing import NDArray
 
 from ..base.errors import InputError
 from ..base.stamp import CLOCK, Stamp
 from ..payloads.frame import Frame
+
+if TYPE_CHECKING:
+    import zmq
 
 VERSION = 1
 MAX_HEADER_BYTES = 1 << 20
@@ -27,7 +29,7 @@ _LARGEST_COUNT = 2**53
 _LARGEST_TIME = 2.0**64  # so that nanoseconds are told of as a wrong unit, and not refused
 _LINGER_MS = 1000
 
-Socket = zmq.Socket[bytes]
+Socket: TypeAlias = "zmq.Socket[bytes]"
 
 
 class Malformed(ValueError):
@@ -59,6 +61,8 @@ def open_socket(
     prepare: Callable[[Socket], None] = lambda socket: None,
 ) -> Socket:
     """A socket with a context of its own. Give it back with `close_socket`."""
+    import zmq
+
     socket: Socket = zmq.Context().socket(kind)
     try:
         for option, value in {zmq.LINGER: _LINGER_MS, zmq.IPV6: "[" in address, **options}.items():

@@ -11,7 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.pipeline import Input, InputError, Node, Notice, Output, Stamp, every, live, on
+from ranvier.pipeline import (
+    Input,
+    InputError,
+    Node,
+    Notice,
+    Output,
+    Stamp,
+    every,
+    live,
+    on,
+    resources_of,
+)
 from ranvier.pipeline.model.node import context_of, layout_of
 from ranvier.pipeline.model.parameters import require_positive
 
@@ -69,7 +80,7 @@ class Actuator(Node):
         layout_of(cls).parameters = dict(ordered)
 
     def open_device(self) -> None:
-        """Take hold of the device."""
+        """Take hold of the device. What it puts in `resources_of(self)` closes with the device."""
 
     def apply(self, command: Any) -> None:
         """Turn the output on, without waiting for the pulse to end."""
@@ -118,7 +129,7 @@ class Actuator(Node):
         return True
 
     def setup(self) -> None:
-        self._held = held = contextlib.ExitStack()
+        held = resources_of(self)
         self._has_ended = False
         self._refusals = RefusalCounter()
         running = context_of(self)
@@ -127,8 +138,7 @@ class Actuator(Node):
         is_restart = running.life > 0
         self._log = CommandLog(path, is_restart)
         held.callback(self._log.close)
-        if not self.dry_run:
-            self.open_device()
+        self._open()
         make_safe = (lambda: None) if self.dry_run else self.make_safe
         self._guard = Guard(make_safe, self._log, self.duty_window, running.fail_run, self._tell)
         held.callback(self._close)
@@ -172,7 +182,7 @@ class Actuator(Node):
         self._refusals.finish()
 
     def teardown(self) -> None:
-        self._held.close()
+        resources_of(self).close()  # now, so that what a subclass does next finds the output safe
 
     def _consider(self, command: Any, stamp: Stamp) -> None:
         guard, is_in_steps = self._guard, self._guard.is_applying
@@ -231,13 +241,26 @@ class Actuator(Node):
             self._has_ended = True
             self._guard.go_safe("end")
 
+    def _open(self) -> None:
+        """Set what `open_device` holds apart, since `_close` may have to leave it open."""
+        held = resources_of(self)
+        earlier = held.pop_all()
+        try:
+            with held:
+                if not self.dry_run:
+                    self.open_device()
+                self._device_resources = held.pop_all()
+        finally:
+            held.push(earlier)
+
     def _close(self) -> None:
         guard = self._guard
         guard.await_steps()
         guard.close()
         # To close a device under a call that blocks could crash the process, or block as well.
         if not (self.dry_run or guard.is_making_safe or guard.is_applying):
-            self.close_device()
+            with self._device_resources:
+                self.close_device()
         guard.raise_fault()
 
     def _raise_fault(self) -> None:

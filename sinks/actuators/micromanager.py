@@ -1,6 +1,5 @@
 """Stages, shutters, analogue outputs and galvos, through Micro-Manager."""
 
-import contextlib
 import contextvars
 import math
 import numbers
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline import InputError, Stimulus, notice
+from ranvier.pipeline import InputError, Stimulus, notice, resources_of
 from ranvier.pipeline.base.stamp import now
 from ranvier.pipeline.external.micromanager import (
     Config,
@@ -48,24 +47,14 @@ class MicroManagerDevice(Actuator):
 
     def setup(self) -> None:
         # In a dry run too, since the camera is real then.
-        self._reserved = contextlib.ExitStack()
-        self._reserved.enter_context(reserved(self.device))
+        resources_of(self).enter_context(reserved(self.device))
         super().setup()
 
-    def teardown(self) -> None:
-        with self._reserved:
-            super().teardown()
-
     def open_device(self) -> None:
-        with contextlib.ExitStack() as hold:
-            self._core = hold.enter_context(shared_core(self.config))
-            with device_errors(f"prepare {self.device}"):
-                self.prepare()
-                require_no_auto_shutter(self._core)
-            self._core_held = hold.pop_all()
-
-    def close_device(self) -> None:
-        self._core_held.close()
+        self._core = resources_of(self).enter_context(shared_core(self.config))
+        with device_errors(f"prepare {self.device}"):
+            self.prepare()
+            require_no_auto_shutter(self._core)
 
 
 def _numbers(command: Any) -> NDArray[np.float64]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY
 from typing import Any, Literal
 
-from ranvier.pipeline import InputError, notice
+from ranvier.pipeline import InputError, notice, resources_of
 from ranvier.pipeline.base.extras import require_extra
 from ranvier.pipeline.base.stamp import now
 from ranvier.pipeline.model.parameters import require_positive
@@ -80,9 +80,11 @@ class SerialTtl(Actuator):
             self._prepare_line()
         with self._errors():
             port.open()
+        resources_of(self).callback(port.close)
         self._is_closing = False
         self._reader = threading.Thread(target=self._discard_answers, daemon=True)
         self._reader.start()
+        resources_of(self).callback(self._stop_reading)
         if self.line != "data" and sys.platform != "win32":
             self._keep_off_when_closed()
         if self.settle is not None:
@@ -96,11 +98,10 @@ class SerialTtl(Actuator):
     def make_safe(self) -> None:
         self._drive(False)
 
-    def close_device(self) -> None:
+    def _stop_reading(self) -> None:
         self._is_closing = True
         self._port.cancel_read()
         self._reader.join()
-        self._port.close()
 
     def _prepare_line(self) -> None:
         """Have the port open with the output off, and own up to what the system does anyway."""

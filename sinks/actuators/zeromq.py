@@ -4,6 +4,7 @@ import threading
 from typing import Any
 
 from ranvier.pipeline import every
+from ranvier.pipeline.external import zeromq
 
 from .base import Actuator, Refusal
 
@@ -24,17 +25,12 @@ class ZmqActuator(Actuator):
     allow_remote: bool = False
 
     def __post_init__(self) -> None:
-        from ranvier.pipeline.external import zeromq
-
         super().__post_init__()
         zeromq.check_address(self.address, self.allow_remote)
 
     def open_device(self) -> None:
         import zmq
 
-        from ranvier.pipeline.external import zeromq
-
-        self._wire = zeromq
         self._subscriptions: set[bytes] = set()
         self._has_newcomer = self._is_on = False
         self._lock = threading.Lock()
@@ -45,7 +41,7 @@ class ZmqActuator(Actuator):
 
     def apply(self, command: Any) -> None:
         duration = self.on_time(command)
-        parts = self._wire.encode("command", command, self.stamp, self.deadline, duration=duration)
+        parts = zeromq.encode("command", command, self.stamp, self.deadline, duration=duration)
         with self._lock:
             self._hear_news()
             if self._has_newcomer and not self._is_on:  # it joined within the last moment
@@ -60,7 +56,7 @@ class ZmqActuator(Actuator):
 
     def close_device(self) -> None:
         with self._lock:
-            self._wire.close_socket(self._socket)
+            zeromq.close_socket(self._socket)
 
     @every(_GREET_EVERY)
     def _greet(self) -> None:
@@ -82,7 +78,7 @@ class ZmqActuator(Actuator):
 
     def _publish_safe(self) -> None:
         self._has_newcomer = False
-        self._publish(self._wire.encode("safe"))
+        self._publish(zeromq.encode("safe"))
         self._is_on = False
 
     def _publish(self, parts: list[bytes]) -> None:

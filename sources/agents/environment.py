@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from ranvier.pipeline import Input, InputError, Output, Stamp, every, notice, on
+from ranvier.pipeline import Input, InputError, Output, Stamp, every, notice, on, resources_of
 from ranvier.pipeline.agents import Action, Episode, Observation, Scene
 from ranvier.pipeline.base.errors import suggest
 from ranvier.pipeline.model.named_ports import NamedPorts, add_outputs, as_identifier, name_ports
@@ -79,6 +79,7 @@ class TeamEnvironment(NamedPorts):
 
     def setup(self) -> None:
         self._match = Match(open_env(self.task, self.options), self.max_steps)
+        resources_of(self).callback(self._match.env.close)
         self._streams = {agent: self.stream(agent) for agent in self._agents}
         self._asked: Stamp | None = None
         self._held: dict[str, Any]
@@ -128,10 +129,6 @@ class TeamEnvironment(NamedPorts):
             self._advance()
         self._ledger.late = ledger.late
         self._held, self._waiting = dict(held), set(waiting)
-
-    def teardown(self) -> None:
-        if hasattr(self, "_match"):
-            self._match.env.close()
 
     @property
     def _step(self) -> int:

@@ -5,7 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.pipeline import Frame, Input, InputError, Node, Output, Stamp, Step, every, on
+from ranvier.pipeline import (
+    Frame,
+    Input,
+    InputError,
+    Node,
+    Output,
+    Stamp,
+    Step,
+    every,
+    on,
+    resources_of,
+)
 from ranvier.pipeline.model.parameters import require_positive
 from ranvier.pipeline.payloads.learning import Tally
 
@@ -44,6 +55,7 @@ class Environment(Node):
     def setup(self) -> None:
         self._stepper = Stepper(self.env, self.copies, self.seed, self.render)
         envs = self._stepper.envs
+        resources_of(self).callback(envs.close)
         if self.render and envs.render_mode != "rgb_array":
             raise InputError("render=True needs an environment with render_mode='rgb_array'")
         self._held = at_rest(envs.action_space)
@@ -83,10 +95,6 @@ class Environment(Node):
         games, self._held, scores, self._late, asked = state
         if self._stepper.restore(games):
             self._scores, self._asked = scores.copy(), asked
-
-    def teardown(self) -> None:
-        if hasattr(self, "_stepper"):
-            self._stepper.envs.close()
 
     def _advance(self, stamp: Stamp) -> None:
         step = self._stepper.advance(self._held)

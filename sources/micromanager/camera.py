@@ -1,11 +1,10 @@
 """A camera, through Micro-Manager."""
 
-import contextlib
 import time
 from dataclasses import field
 from typing import Any
 
-from ranvier.pipeline import Frame, InputError, Node, Output, every
+from ranvier.pipeline import Frame, InputError, Node, Output, every, resources_of
 from ranvier.pipeline.base.errors import suggest
 from ranvier.pipeline.base.stamp import now
 from ranvier.pipeline.external.micromanager import (
@@ -54,8 +53,7 @@ class MicroManagerCamera(Node):
                 raise InputError(f"the property '{key}' needs its device, as in 'Camera.{key}'")
 
     def setup(self) -> None:
-        self._held = contextlib.ExitStack()
-        self._core = core = self._held.enter_context(shared_core(self.config))
+        self._core = core = resources_of(self).enter_context(shared_core(self.config))
         self._is_started = False
         self._first_number: int | None = None
         self._next_index = self._next_in_core = 0
@@ -88,7 +86,7 @@ class MicroManagerCamera(Node):
                 self._clock = CameraClock(core.getExposure() / 1000, self.readout)
                 core.startContinuousSequenceAcquisition(0)
             self._is_started = True
-            self._held.callback(core.stopSequenceAcquisition)
+            resources_of(self).callback(core.stopSequenceAcquisition)
         looked_at = now()
         if core.getRemainingImageCount():
             self._send_next()
@@ -103,9 +101,6 @@ class MicroManagerCamera(Node):
             self._core.stopSequenceAcquisition()
             while self._next_index != self.count and self._core.getRemainingImageCount():
                 self._send_next()
-
-    def teardown(self) -> None:
-        self._held.close()
 
     def _send_next(self) -> None:
         try:

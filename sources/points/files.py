@@ -8,7 +8,7 @@ import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
-from ranvier.pipeline import Cloud, InputError, Notice, Output, every, notice
+from ranvier.pipeline import Cloud, InputError, Notice, Output, every, notice, resources_of
 from ranvier.pipeline.model.file_sources import FileSource, stored_stamp
 from ranvier.pipeline.model.parameters import require_positive
 
@@ -144,17 +144,16 @@ class CloudFiles(FileSource):
             require_positive(rate=self.rate)
 
     def setup(self) -> None:
-        self.restore(0)
+        self._next: Cloud | InputError | None
+        self._start(0)
         self._oldest = min(_parts(Path(self.path), False), key=os.path.getmtime)
 
     def snapshot(self) -> int:
         return self._done
 
     def restore(self, state: int) -> None:
-        self.teardown()
-        self._done: int = state
-        self._scans = _read(self.path, self.topic, self.model, self.calibration, state)
-        self._next = next(self._scans, None)
+        self._scans.close()
+        self._start(state)
 
     def is_live(self) -> bool:
         return self.rate is not None
@@ -177,6 +176,8 @@ class CloudFiles(FileSource):
         if self._next is None:
             self.finish()
 
-    def teardown(self) -> None:
-        if hasattr(self, "_scans"):
-            self._scans.close()
+    def _start(self, done: int) -> None:
+        self._done = done
+        self._scans = _read(self.path, self.topic, self.model, self.calibration, done)
+        resources_of(self).callback(self._scans.close)
+        self._next = next(self._scans, None)

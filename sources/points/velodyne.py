@@ -4,7 +4,7 @@ import dataclasses
 import os
 import time
 
-from ranvier.pipeline import Cloud, InputError, Node, Output, every, notice
+from ranvier.pipeline import Cloud, InputError, Node, Output, every, notice, resources_of
 from ranvier.pipeline.base.stamp import now
 from ranvier.pipeline.model.node import context_of
 from ranvier.pipeline.model.parameters import require_positive
@@ -54,7 +54,7 @@ class Velodyne(Node):
         self._last: Datagram | None = None
         self._clock, self._catch_up = SenderClock("The sensor"), CatchUp()
         self._datagrams = Datagrams()
-        self._socket = self._datagrams.socket
+        self._socket = resources_of(self).enter_context(self._datagrams.socket)
         try:
             self._socket.bind((self.host, self.port))
         except OSError as error:
@@ -99,10 +99,6 @@ class Velodyne(Node):
                 f"{self._totals['lost']} of the sensor's packets were lost. If this machine was "
                 "busy, raise its limit on a socket's buffer to 4 MB (net.core.rmem_max on Linux)."
             )
-
-    def teardown(self) -> None:
-        if hasattr(self, "_socket"):
-            self._socket.close()
 
     def _notice_silence(self) -> None:
         silence = self._datagrams.empty_at - self._last.latest if self._last else 0

@@ -6,8 +6,9 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from ranvier.pipeline import Frame, InputError, Output, every, notice
+from ranvier.pipeline import Frame, InputError, Output, every, notice, resources_of
 from ranvier.pipeline.base.stamp import CLOCK, now
+from ranvier.pipeline.external import zeromq
 from ranvier.pipeline.model.node import TimedSource, context_of
 from ranvier.pipeline.model.parameters import require_positive
 
@@ -68,17 +69,12 @@ class ZmqSource(TimedSource):
     values = Output[Any]()
 
     def __post_init__(self) -> None:
-        from ranvier.pipeline.external import zeromq
-
         zeromq.check_address(self.address, self.allow_remote)
         require_positive(max_bytes=self.max_bytes, idle=1 if self.idle is None else self.idle)
         if self.channel < 0 or self.plane < 0:
             raise InputError("channel and plane count from 0")
 
     def setup(self) -> None:
-        from ranvier.pipeline.external import zeromq
-
-        self._wire = zeromq
         self._last: Frame | None = None
         self._offset = self._refused_since = self._held_bytes = 0
         self._numbers: dict[str, int] = {}
@@ -89,6 +85,7 @@ class ZmqSource(TimedSource):
         self._clocks: dict[str, SenderClock] = {}
         self._catch_up = CatchUp()
         self._reader = _open(self)
+        resources_of(self).callback(self._close)
 
     def is_live(self) -> bool:
         return self.socket == "sub"
@@ -126,13 +123,12 @@ class ZmqSource(TimedSource):
         while self._held:
             self._send_oldest()
 
-    def teardown(self) -> None:
-        if hasattr(self, "_reader"):
-            self._reader.close()
-            for held in self._held:
-                getattr(self, held.port).drop("stopped")
-            if self.socket == "pull" or not self._has_heard_end:
-                self._drop_unread("stopped", len(self._reader.waiting))
+    def _close(self) -> None:
+        self._reader.close()
+        for held in self._held:
+            getattr(self, held.port).drop("stopped")
+        if self.socket == "pull" or not self._has_heard_end:
+            self._drop_unread("stopped", len(self._reader.waiting))
 
     def _listen(self) -> bool:
         """Take in one message. False if there is nothing more to do on this tick."""
@@ -164,7 +160,7 @@ class ZmqSource(TimedSource):
             self._drop_unread("overrun", arrival.skipped)
         try:
             self._read(arrival)
-        except self._wire.Malformed as error:
+        except zeromq.Malformed as error:
             self._refuse("malformed", str(error))
         if self._reader.may_have_lost and self._is_unnumbered:
             notice(
@@ -179,30 +175,30 @@ class ZmqSource(TimedSource):
                 self._drop_unread("other topic", 1)
             return
         if not parts:
-            raise self._wire.Malformed("it has a topic and no header")
-        if arrival.size > self.max_bytes or len(parts[0]) > self._wire.MAX_HEADER_BYTES:
+            raise zeromq.Malformed("it has a topic and no header")
+        if arrival.size > self.max_bytes or len(parts[0]) > zeromq.MAX_HEADER_BYTES:
             self._refuse("oversized", f"it has {arrival.size} bytes, {len(parts[0])} in its header")
             return
-        header = self._wire.read_header(parts[0])
+        header = zeromq.read_header(parts[0])
         kind, missed = header.get("kind", "frame"), 0
         if kind == "end":
             self._has_heard_end = True
         elif kind == "value":
             self._counted_port = "values"
             self._is_unnumbered |= "number" not in header
-            value = self._wire.read_value(header, parts[1:])
+            value = zeromq.read_value(header, parts[1:])
             self._hold("values", value, self._times(header), arrival)
         elif kind != "frame":
-            raise self._wire.Malformed(f"its kind is {kind!r:.40}, not frame, value or end")
+            raise zeromq.Malformed(f"its kind is {kind!r:.40}, not frame, value or end")
         elif self._is_wanted(header):
             self._is_unnumbered |= not header.keys() & {"number", "index"}
             next_index = self._last.index + 1 if self._last else 0
-            frame = self._wire.read_frame(header, parts[1:], next_index)
+            frame = zeromq.read_frame(header, parts[1:], next_index)
             missed = self._take_frame(frame, self._times(header), arrival)
         self._count_missed(header, missed)
 
     def _is_wanted(self, header: dict[str, Any]) -> bool:
-        place = [self._wire.read_count(header, key, 0) for key in ("channel", "plane")]
+        place = [zeromq.read_count(header, key, 0) for key in ("channel", "plane")]
         return place == [self.channel, self.plane]
 
     def _take_frame(self, frame: Frame, times: _Times, arrival: "Arrival") -> int:
@@ -211,7 +207,7 @@ class ZmqSource(TimedSource):
         if last := self._last:
             now_is, was = ((f.pixels.shape, f.pixels.dtype.name) for f in (frame, last))
             if now_is != was:
-                raise self._wire.Malformed(f"its frame is {now_is}, but those before are {was}")
+                raise zeromq.Malformed(f"its frame is {now_is}, but those before are {was}")
             if frame.index == last.index:
                 self._refuse("repeated", f"its index is {frame.index} again")
                 return 0
@@ -235,7 +231,7 @@ class ZmqSource(TimedSource):
                 getattr(self, self._counted_port).drop("missed", max(gap, 0))
 
     def _times(self, header: dict[str, Any]) -> _Times:
-        read = self._wire.read_seconds
+        read = zeromq.read_seconds
         acquired, sent, age = read(header, "time"), read(header, "sent"), read(header, "age", 0)
         if age is not None and sent is not None:
             return _Times(sent, age, str(header.get("host", ""))[:80])
@@ -286,8 +282,6 @@ def survey(
     Gives the numbers of channels and planes, the frames of the source's own (all with the first
     one's pixels, and timed on arrival if need be), and what was wrong with any message.
     """
-    from ranvier.pipeline.external import zeromq
-
     frames: list[Frame] = []
     clock, arrivals = SenderClock(), []
     places = {(0, 0)}

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from graph_kit import PATIENCE, Count, Relay, until
 
-from ranvier.pipeline import Graph, InputError, Map, NodeError, Notice, Stamp, launch
+from ranvier.pipeline import Graph, InputError, Map, NodeError, Notice, Stamp, launch, resources_of
 from ranvier.pipeline.base.stamp import now
 from ranvier.pipeline.testing import drive
 from ranvier.sinks import Actuator, Refusal
@@ -317,3 +317,49 @@ def test_commands_and_reasons_are_logged_whole_and_as_text():
 def test_a_log_of_the_first_version_is_read_as_it_was_written():
     LOG.write_text(",".join(COLUMNS) + "\n1,,2.5,sent,,scope,7,30,'=1+1'\n")
     assert read_log(LOG) == [(2.5, "sent", "", 7, "'=1+1'", 0.03, "scope")]
+
+
+def test_what_opening_holds_is_released_last_and_also_if_opening_fails():
+    history = []
+
+    class Holder(Lamp):
+        fails: bool = False
+
+        def open_device(self):
+            super().open_device()
+            self.history = history
+            resources_of(self).callback(history.append, "released")
+            if self.fails:
+                raise OSError("half open")
+
+        def close_device(self):
+            history.append("closed")
+
+        def teardown(self):
+            super().teardown()
+            history.append("torn down")
+
+    with pytest.raises(OSError, match="half open"), drive(Holder(fails=True, log="b.csv")):
+        pass
+    assert history == ["released", "torn down"]
+    with pytest.raises(KeyError), drive(Holder()) as lamp:
+        lamp.feed(commands=True)
+        raise KeyError
+    assert history[-5:] == ["on", "off", "closed", "released", "torn down"]
+
+
+def test_nothing_is_released_under_a_call_that_blocks(monkeypatch):
+    monkeypatch.setattr(guard, "SAFE_PATIENCE", 0.3)
+    resumed, released = threading.Event(), threading.Event()
+
+    class Holder(Lamp):
+        def open_device(self):
+            super().open_device()
+            resources_of(self).callback(released.set)
+
+    try:
+        with pytest.raises(OSError, match="may be on"), drive(Holder()) as lamp:
+            lamp.node.before["off"] = resumed.wait
+    finally:
+        resumed.set()
+    assert not released.is_set()
