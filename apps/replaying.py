@@ -11,7 +11,8 @@ from typing import Any
 from ranvier.pipeline import Graph, InputError, Stamp
 from ranvier.pipeline.base.text import CsvWriter
 from ranvier.pipeline.codec.parcel import pack
-from ranvier.pipeline.model.parameter_text import parse_value
+from ranvier.pipeline.model.node import layout_of
+from ranvier.pipeline.model.parameter_text import parse_value, split_setting
 from ranvier.pipeline.model.parameters import Parameter
 from ranvier.pipeline.model.replicas import copies_of
 from ranvier.pipeline.recording import Outcome, Recording, events, replay
@@ -19,6 +20,7 @@ from ranvier.pipeline.recording.manifest import installed_versions
 from ranvier.pipeline.recording.replaying.rebuilding import class_to_run, graph_of_script
 from ranvier.pipeline.recording.replaying.rerun import Listener
 from ranvier.sinks.actuators.log import as_text
+from ranvier.sinks.view.playback import Playback
 
 from .shell.session import Session
 
@@ -38,9 +40,7 @@ def replay_and_report(
         session.summary |= {"recording": str(folder), "changes": settings}
         with contextlib.closing(_Listener(recording, session.folder / "messages.csv")) as listener:
             if session.view:
-                names = recording.graph["nodes"]
-                declared = {name: _parameters_of(name, recording, graph) for name in names}
-                listener.show = session.view._play_back(recording, declared, changes)
+                listener.show = Playback(session.view, recording, changes)
             outcome = replay(
                 folder, graph=graph, changes=changes, out=session.folder, on_message=listener
             )
@@ -68,12 +68,9 @@ def _read_changes(
 ) -> dict[str, dict[str, Any]]:
     changes: dict[str, dict[str, Any]] = {}
     for setting in settings:
-        target, equals, text = setting.partition("=")
-        node, _, parameter = target.strip().rpartition(".")
-        if not (equals and node and parameter):
-            raise InputError(f"--set {setting}: write it as NODE.PARAMETER=VALUE")
-        declared = _parameters_of(node, recording, graph).get(parameter, Parameter())
         try:
+            node, parameter, text = split_setting(setting)
+            declared = _parameters_of(node, recording, graph).get(parameter, Parameter())
             value = parse_value(text, declared.annotation, Path.cwd(), Path.cwd())
         except InputError as error:
             raise InputError(f"--set {setting}: {error}") from None
@@ -83,12 +80,12 @@ def _read_changes(
 
 def _parameters_of(node: str, recording: Recording, graph: Graph | None) -> dict[str, Parameter]:
     """Empty for a node that cannot be changed, of which `replay` gives the reason."""
-    if graph and node in graph._nodes:
-        return graph._nodes[node].node._layout.parameters
-    nodes = recording.graph["nodes"]
+    if graph and node in graph.placed:
+        return layout_of(graph.placed[node].node).parameters
+    nodes = recording.describe().nodes
     name = copies_of(node, nodes)[0]
     kind = class_to_run(recording, name) if name in nodes and not graph else None
-    return kind._layout.parameters if kind else {}
+    return layout_of(kind).parameters if kind else {}
 
 
 def _count_sent(recording: Recording) -> Counter[str]:
@@ -105,7 +102,7 @@ class _Listener:
 
     def __init__(self, recording: Recording, path: Path) -> None:
         self.show: Listener | None = None
-        self._recording = recording
+        self._nodes, self._start = recording.describe().nodes, recording.start_time
         self._path = path
         self._files = contextlib.ExitStack()
         self._table: Any = None
@@ -114,13 +111,13 @@ class _Listener:
     def __call__(self, output: str, stamp: Stamp, value: Any) -> None:
         if self.show:
             self.show(output, stamp, value)
-        seconds = stamp.time - self._recording.start_time
+        seconds = stamp.time - self._start
         if time.monotonic() - self._shown > _PROGRESS_EVERY:
             self._shown = time.monotonic()
             print(f"{seconds:.0f} s of the run replayed", file=sys.stderr, flush=True)
-        node = self._recording.graph["nodes"][output.rpartition(".")[0]]
-        is_private = output.rpartition(".")[2].startswith(("_", "#"))
-        if node["is_external"] or is_private or any(array.ndim for array in pack(value).arrays):
+        node, _, port = output.rpartition(".")
+        is_left_out = self._nodes[node].is_external or port.startswith(("_", "#"))
+        if is_left_out or any(array.ndim for array in pack(value).arrays):
             return
         if self._table is None:
             file = self._path.open("x", newline="", encoding="utf-8", errors="backslashreplace")

@@ -16,6 +16,7 @@ from .clip import Clip
 from .points.writer import CloudResults
 from .segmentation.writer import SegmentationResults
 from .view.launcher import View, serve_view
+from .view.panels.base import Panel
 from .writer import Writer
 from .zeromq import ZmqSink
 
@@ -29,6 +30,7 @@ __all__ = [
     "MicroManagerShutter",
     "MicroManagerStage",
     "Outcome",
+    "Panel",
     "Refusal",
     "SegmentationResults",
     "SerialTtl",

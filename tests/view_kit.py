@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 import numpy as np
 from graph_kit import until
 
-from ranvier.pipeline import Activity, Cells, Frame, Node, Output, every
+from ranvier.pipeline import Activity, Cells, Frame, Graph, Node, Output, every
+from ranvier.sinks.view.panels.choice import choose_panels, registered_panels
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 _OFFLINE = [
@@ -112,3 +113,15 @@ class Rig(Node):
         pixels = np.random.default_rng(index).integers(100, 900, (48, self.side), np.uint16)
         self.frames.send(Frame(pixels, index))
         self.activities.send(activity(index, [0.5 * (index % 4 == 0), 0, 0]))
+
+
+def panels_of(graph):
+    return choose_panels(graph.describe(), registered_panels())
+
+
+def sending(**payloads):
+    """A graph of one node, "node", with outputs of these names and types."""
+    ports = {name: Output[payload]() for name, payload in payloads.items()}
+    graph = Graph()
+    graph.add("node", type("Sender", (Node,), ports)())
+    return graph

@@ -18,7 +18,7 @@ def command(
     from ..graph_files import read_graph
     from ..graph_files.drawing import as_text, draw
 
-    graph = read_graph(file, settings or ())
+    graph = read_graph(file, settings or ()).describe()
     typer.echo(as_text(graph))
     if picture:
         draw(graph, picture)

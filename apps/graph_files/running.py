@@ -35,7 +35,7 @@ def run_file(
     with Session("run", how.out, *products, view=how.view) as session:
         session.summary |= {"graph": str(file), "settings": list(settings)}
         graph = read_graph(file, settings, out=session.folder, dry_run=dry_run)
-        print(as_text(graph), file=sys.stderr)
+        print(as_text(graph.describe()), file=sys.stderr)
         plan = graph._plan()
         from_sources = {e.source: e.name for e in plan.edges if plan.is_source(e.source.node)}
 

@@ -14,6 +14,7 @@ from ..codec.type_names import name_of
 from .node import is_realtime
 from .plan import Edge, Endpoint, Plan, Topology
 from .policies import Latest, Queue
+from .replicas import copies_of
 
 V = TypeVar("V")
 _EXTERNAL_PARAMETER_BYTES = 16 << 10  # such a node is never rebuilt, and its data is kept anyway
@@ -85,14 +86,42 @@ class GraphDescription(Topology):
     """
 
     def outputs(self, payload: type | None = None, among: Iterable[str] | None = None) -> list[str]:
-        """Each output as "node.port", or only those of one type, or of the nodes `among`."""
+        """Each output as "node.port", or only those of one type, or of the nodes `among`.
+
+        What replicas make is sent under their node's own name, so only that is listed.
+        """
         chosen = self.nodes.keys() if among is None else set(among)
         return [
             f"{name}.{port}"
-            for name, node in self.nodes.items()
+            for name, node in self._unreplicated_nodes().items()
             for port, kind in node.outputs.items()
             if name in chosen and (payload is None or kind == type_name(payload))
         ]
+
+    def without_replicas(self) -> Self:
+        """The graph as it was written, in which a node with replicas is one node."""
+        edges = {}
+        for edge in self.edges:
+            if "#" not in edge.source.node:
+                # An edge to the splitter is still named for the port that was meant.
+                target = Endpoint(_owner(edge.target.node), edge.name.rpartition(".")[2])
+                name = f"{edge.source}->{target}"
+                edges[name] = dataclasses.replace(edge, target=target, label=name)
+        return type(self)(_Frozen(self._unreplicated_nodes()), (*edges.values(),))
+
+    def with_parameters(self, changes: Mapping[str, Mapping[str, Any]]) -> Self:
+        """A copy in which, by node, these values stand in place of the ones at the launch."""
+        nodes = dict(self.nodes)
+        for name, values in changes.items():
+            for copy in nodes.keys() & copies_of(name, nodes):
+                plain = json.loads(nodes[copy]._parameters)
+                plain |= {key: to_plain(value) for key, value in values.items()}
+                nodes[copy] = dataclasses.replace(nodes[copy], _parameters=json.dumps(plain))
+        return dataclasses.replace(self, nodes=_Frozen(nodes))
+
+    def _unreplicated_nodes(self) -> dict[str, NodeDescription]:
+        names = dict.fromkeys(map(_owner, self.nodes))
+        return {name: self.nodes.get(f"{name}#0") or self.nodes[name] for name in names}
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
@@ -139,6 +168,10 @@ def value_of(plain: Any) -> Any:
         except RecordingError:  # it was too large to store, or needs an extra
             pass
     return str(plain.get("class") or plain["value"] if isinstance(plain, dict) else plain)
+
+
+def _owner(name: str) -> str:
+    return name.partition("#")[0]
 
 
 def _stored_node(plan: Plan, name: str) -> dict[str, Any]:

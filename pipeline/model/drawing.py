@@ -7,7 +7,8 @@ from statistics import fmean
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from .plan import Edge, Plan
+from .description import GraphDescription
+from .plan import Edge
 from .policies import Latest
 
 Point = tuple[float, float]
@@ -43,6 +44,8 @@ class Box:
 
 
 class Route(NamedTuple):
+    """The line along which an edge is drawn, and its label."""
+
     edge: Edge
     label: Box
     curve: list[Point]
@@ -50,6 +53,8 @@ class Route(NamedTuple):
 
 
 class Drawing(NamedTuple):
+    """Where each node and edge of a graph is drawn, in points."""
+
     width: float
     height: float
     nodes: dict[str, Box]
@@ -64,31 +69,27 @@ def describe_policy(edge: Edge) -> str:
     return ", ".join(words)
 
 
-def lay_out(plan: Plan) -> Drawing:
+def lay_out(graph: GraphDescription) -> Drawing:
     """Nodes take the even columns and labels the odd ones, so nothing overlaps. y runs down."""
-    plan = Plan(plan.nodes, [edge for edge in plan.edges if not edge.is_private])
+    edges = [edge for edge in graph.edges if not edge.is_private]
     nodes: dict[str, Box] = {}
-    for name, placed in plan.nodes.items():
-        senders = [e.source.node for e in plan.edges if e.target.node == name and not e.feedback]
+    for name, node in graph.nodes.items():
+        senders = [e.source.node for e in edges if e.target.node == name and not e.feedback]
         column = max((nodes[s].column + 2 for s in senders if s in nodes), default=0)
-        process = "own process" if placed.process.startswith("<") else f"process {placed.process}"
-        nodes[name] = Box(column, (name, type(placed.node).__name__, process))
-    labels = _labels(plan.edges, nodes)
-    chains = [
-        _chain(nodes[e.source.node], labels[e.name], nodes[e.target.node]) for e in plan.edges
-    ]
+        process = "own process" if node.process.startswith("<") else f"process {node.process}"
+        nodes[name] = Box(column, (name, node.title, process))
+    labels = _labels(edges, nodes)
+    chains = [_chain(nodes[e.source.node], labels[e.name], nodes[e.target.node]) for e in edges]
     columns = defaultdict(list)
     for box in dict.fromkeys(itertools.chain(nodes.values(), *chains)):
         columns[box.column].append(box)
     width, height = _place([columns[number] for number in sorted(columns)])
-    routes = [
-        Route(edge, chain[1], _curve(chain)) for edge, chain in zip(plan.edges, chains, strict=True)
-    ]
+    routes = [Route(e, chain[1], _curve(chain)) for e, chain in zip(edges, chains, strict=True)]
     return Drawing(width, height, nodes, routes)
 
 
 def _labels(edges: list[Edge], nodes: dict[str, Box]) -> dict[str, Box]:
-    """Many like edges from one output, as in a team of agents, share one."""
+    """Many like edges from one output share one."""
     alike = defaultdict(list)
     for edge in edges:
         alike[edge.source, describe_policy(edge), nodes[edge.target.node].column].append(edge)
@@ -162,14 +163,14 @@ def _curve(chain: list[Box]) -> list[Point]:
     return curve
 
 
-def colours_of(plan: Plan) -> dict[str, str]:
+def colours_of(graph: GraphDescription) -> dict[str, str]:
     """Nodes that share a process share a colour."""
-    by_process = dict(zip(plan.processes(), itertools.cycle(COLOURS)))
-    return {name: by_process[placed.process] for name, placed in plan.nodes.items()}
+    by_process = defaultdict[str, str](itertools.cycle(COLOURS).__next__)
+    return {name: by_process[node.process] for name, node in graph.nodes.items()}
 
 
-def as_svg(plan: Plan) -> str:
-    drawing, colours = lay_out(plan), colours_of(plan)
+def as_svg(graph: GraphDescription) -> str:
+    drawing, colours = lay_out(graph), colours_of(graph)
     size = {"width": round(drawing.width), "height": round(drawing.height)}
     svg = Element("svg", xmlns="http://www.w3.org/2000/svg", style="max-width:100%;height:auto")
     _set(svg, viewBox="0 0 {width} {height}".format(**size), **size)

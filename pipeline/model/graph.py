@@ -210,7 +210,7 @@ class Graph:
             nodes = self._in_order()
         except GraphError:  # a cycle without feedback, which the drawing shows
             nodes = self._nodes
-        return as_svg(Plan(nodes, self._edges)) if nodes else None
+        return as_svg(describe(Plan(nodes, self._edges))) if nodes else None
 
     def _components(self) -> dict[str, Component]:
         return {**self._subgraphs, **{name: placed.node for name, placed in self._nodes.items()}}

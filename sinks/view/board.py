@@ -10,13 +10,13 @@ import numpy as np
 
 from ranvier.pipeline import Stamp, Stats
 from ranvier.pipeline.codec.parcel import rebuild
-from ranvier.pipeline.codec.type_names import Classes, find_class
+from ranvier.pipeline.codec.type_names import Classes, find_class, is_ours
 
 from . import table
 from .health import Health, Latency, Monitor
-from .panels.base import Panel, Wish
+from .panels.base import Panel, PanelRequest
 
-_ALIGNMENT = 4
+_ALIGNMENT = 8
 _MOST_KEPT = 3
 
 
@@ -24,7 +24,7 @@ class _LightClasses(Classes):
     """Stands in for the classes of operators and sources, whose packages may load Torch."""
 
     def __missing__(self, label: str) -> type:
-        is_light = label.startswith(("ranvier.pipeline", "ranvier.sinks"))
+        is_light = not is_ours(label) or label.startswith(("ranvier.pipeline", "ranvier.sinks"))
         self[label] = find_class(label if is_light else f"_{label}")
         return self[label]
 
@@ -34,11 +34,11 @@ class Reader:
     """What one browser has seen. Giving it news brings this up to date."""
 
     after: int = 0
-    wishes: dict[int, Wish] = field(default_factory=dict)
+    requests: dict[int, PanelRequest] = field(default_factory=dict)
 
 
 class Board:
-    """Every change has a version, so a browser asks for what is newer than its own."""
+    """All that the page shows. Each change has a version, so a browser asks for what is newer."""
 
     def __init__(self) -> None:
         self.version = 0
@@ -49,9 +49,11 @@ class Board:
 
     def begin(self, monitor: Monitor, svg: str, panels: list[Panel], kind: str) -> None:
         """`kind` is "live", "recorded" or "replayed"."""
-        kept = [panel for panel in self._panels if panel.outlasts_its_run()][-_MOST_KEPT:]
+        kept = [panel for panel in self._panels if panel._outlasts_its_run()][-_MOST_KEPT:]
         for panel in kept:
-            panel.title, panel.feeds = panel.title + ", earlier" * bool(panel.feeds), {}
+            panel.title += ", earlier" * bool(panel._subscriptions)
+            panel._subscriptions = {}
+        self._classes.clear()  # these panels may have brought their payloads' classes
         self._monitor, self._panels, self._parts, self.health = monitor, panels + kept, {}, None
         self._post("run", {"svg": svg, "kind": kind})
 
@@ -65,7 +67,7 @@ class Board:
         stats: Stats,
         deadlines: dict[str, float],
         progress: str,
-        failures: list[str],
+        failures: tuple[str, ...],
         has_ended: bool,
     ) -> None:
         self.health = self._monitor.assess(stats, deadlines, time=time, whole_run=has_ended)
@@ -80,7 +82,7 @@ class Board:
         for output, stamp, tree, arrays in samples:
             value = rebuild(tree, arrays, self._classes)
             for panel in self._panels:
-                panel.offer(output, stamp, value, self.version)
+                panel._offer(output, stamp, value, self.version)
 
     def close(self) -> None:
         self._post("closed", True)
@@ -92,18 +94,18 @@ class Board:
         """
         news = {name: part for name, (at, part) in self._parts.items() if at > reader.after}
         if "run" in news:
-            reader.wishes.clear()
+            reader.requests.clear()
         if is_whole := is_whole or "run" in news or "closed" in news:
             reader.after = news["version"] = self.version
         else:
             news = {}
         news["panels"] = {}
         for number, panel in enumerate(self._panels):
-            wish = reader.wishes.get(number, Wish())
-            is_wanted = (wish.is_in_sight and (is_whole or panel.is_moving)) or "closed" in news
-            if is_wanted and panel.version > wish.seen and (drawn := panel.draw(wish.seen, wish)):
+            asked = reader.requests.get(number, PanelRequest())
+            is_wanted = (asked.is_in_sight and (is_whole or panel.is_moving)) or "closed" in news
+            if is_wanted and panel.version > asked.seen and (drawn := panel._answer(asked)):
                 news["panels"][number] = drawn
-                reader.wishes[number] = wish._replace(seen=panel.version)
+                reader.requests[number] = asked._replace(seen=panel.version)
         arrays = bytearray()
 
         def refer(array: Any) -> Any:
@@ -134,7 +136,7 @@ def _describe(health: Health) -> dict[str, Any]:
     }
     edges = {
         name: {
-            "note": f"{table.figure(edge.rate)}/s · {edge.counts.waiting}/{edge.link.size}",
+            "note": f"{table.figure(edge.rate)}/s · {edge.counts.waiting}/{edge.edge.policy.size}",
             "dropped": edge.counts.dropped,
             "is_losing": bool(table.losses(edge)),
         }
@@ -152,11 +154,5 @@ def _describe(health: Health) -> dict[str, Any]:
 
 
 def _describe_latency(latency: Latency) -> dict[str, Any]:
-    times = {f"p{percent}": latency.recent.percentile(percent) for percent in (50, 99)}
-    return {
-        "node": latency.node,
-        "what": latency.what,
-        "deadline": latency.deadline and 1e3 * latency.deadline,
-        "late": latency.late,
-        **{name: None if math.isnan(seconds) else 1e3 * seconds for name, seconds in times.items()},
-    }
+    times = {"p50": latency.p50, "p99": latency.p99, "deadline": latency.deadline or math.nan}
+    return latency._asdict() | {key: None if math.isnan(s) else 1e3 * s for key, s in times.items()}

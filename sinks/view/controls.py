@@ -1,7 +1,5 @@
 """Live parameters as text for the page, and back."""
 
-import ast
-import contextlib
 import numbers
 import typing
 from typing import Any, Literal
@@ -9,16 +7,19 @@ from typing import Any, Literal
 import numpy as np
 
 from ranvier.pipeline import InputError, Run
-from ranvier.pipeline.model.parameters import Parameter
+from ranvier.pipeline.model.node import layout_of
+from ranvier.pipeline.model.parameter_text import parse_value
+from ranvier.pipeline.model.parameters import accepts
 
 LONGEST = 2000
 
 
 def describe_controls(run: Run) -> list[dict[str, Any]]:
+    types = _live_types(run)
     return [
-        describe_control(node, name, placed.node._layout.parameters[name].annotation, value)
-        for node, placed in run._graph._nodes.items()
-        for name, value in run._live_parameters(node).items()
+        describe_control(node, name, types[node][name], value)
+        for node, values in run.live_parameters().items()
+        for name, value in values.items()
     ]
 
 
@@ -32,7 +33,7 @@ def describe_control(node: str, name: str, annotation: object, value: object) ->
         "choices": [*map(as_text, (False, True) if annotation is bool else choices)],
         "slides": annotation is float,
         "ids": [int(item) for item in items[:LONGEST] if isinstance(item, numbers.Integral)],
-        "takes_many": _fits(Parameter(annotation), (0, 1)),
+        "takes_many": accepts(annotation, (0, 1)),
     }
 
 
@@ -49,28 +50,13 @@ def set_from_text(run: Run, node: str, name: str, text: str) -> object:
     """Returns the value. Raises InputError or GraphError, as `Run.set` does."""
     if len(text) > LONGEST:
         raise InputError(f"a value takes at most {LONGEST} characters")
-    placed = run._graph._nodes.get(node)
-    parameter = (placed and placed.node._layout.parameters.get(name)) or Parameter()
-    readings = _readings(text)
-    value = next((each for each in readings if _fits(parameter, each)), readings[0])
+    value = parse_value(text, _live_types(run).get(node, {}).get(name, Any))
     run.set(node, **{name: value})
     return value
 
 
-def _readings(text: str) -> list[object]:
-    """What the text may mean, the likeliest first. Words need no quotes, nor lists brackets."""
-    if not text.strip():
-        return [None, (), [], text]
-    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        value = ast.literal_eval(text.strip())
-        items = value if isinstance(value, tuple | list) else [value]
-        return [value, text, tuple(items), list(items)]
-    return [text]
-
-
-def _fits(parameter: Parameter, value: object) -> bool:
-    try:
-        parameter.check("", value)
-    except InputError:
-        return False
-    return True
+def _live_types(run: Run) -> dict[str, dict[str, object]]:
+    return {
+        name: {key: each.annotation for key, each in layout_of(placed.node).parameters.items()}
+        for name, placed in run._graph.placed.items()
+    }

@@ -1,5 +1,6 @@
 """Carrying one run's samples, counts and parameters to the page's process."""
 
+import abc
 import contextlib
 import threading
 from collections.abc import Callable
@@ -10,11 +11,11 @@ from ranvier.pipeline.base.stamp import now
 from ranvier.pipeline.codec.parcel import pack
 from ranvier.pipeline.codec.type_names import with_labels
 from ranvier.pipeline.model.drawing import as_svg
-from ranvier.pipeline.model.plan import Plan
 
 from .controls import describe_controls, set_from_text
 from .health import Monitor, deadlines_of
-from .panels.choice import choose_panels
+from .panels.base import Panel
+from .panels.choice import choose_panels, sampling_for
 from .rhythm import Rhythm
 
 _PAUSE = 0.115  # and then until a gap: every fourth frame at 30 Hz
@@ -27,29 +28,14 @@ def as_sample(output: str, stamp: Stamp | None, value: Any) -> tuple[Any, ...]:
     return output, stamp, with_labels(parcel.tree), parcel.arrays
 
 
-class Feed:
-    """Only its own threads ever wait for the page's process, and meanwhile the taps drop."""
+class Feed(abc.ABC):
+    """What a view shows: a thread that sends to the page's process, and the page's two orders."""
 
-    def __init__(
-        self,
-        run: Run,
-        send: Callable[..., bool],
-        progress: Callable[[], str],
-        await_earlier: Callable[[], object],
-    ) -> None:
-        self.run = run
+    def __init__(self, send: Callable[..., bool]) -> None:
+        """A subclass calls this last, since it starts the thread."""
         self._send = send
-        self._progress = progress
-        self._taps: dict[str, Tap[Any]] = {}
-        self._monitor = Monitor(run)
-        self._rhythm = Rhythm()
-        self._beating = next((each.source for each in self._monitor.timed if each.source), None)
-        self._latencies: dict[str, Histogram] = {}
         self._is_over = threading.Event()
-        self._describing = threading.Lock()
-        self._thread = threading.Thread(
-            target=self._serve, args=[await_earlier], name="ranvier-view", daemon=True
-        )
+        self._thread = threading.Thread(target=self._serve, name="ranvier-view", daemon=True)
         self._thread.start()
 
     def finish(self, timeout: float | None) -> bool:
@@ -58,29 +44,63 @@ class Feed:
         self._thread.join(timeout)
         return not self._thread.is_alive()
 
+    @abc.abstractmethod
+    def stop(self) -> None: ...
+
+    @abc.abstractmethod
+    def set(self, node: str, name: str, text: str) -> object: ...
+
+    @abc.abstractmethod
+    def _serve(self) -> None: ...
+
+
+class RunFeed(Feed):
+    """The feed of a live run. Only its own threads ever wait, and meanwhile the taps drop."""
+
+    def __init__(
+        self,
+        run: Run,
+        send: Callable[..., bool],
+        kinds: list[type[Panel]],
+        progress: Callable[[], str],
+        earlier: Feed | None,
+    ) -> None:
+        self.run, self._kinds, self._progress, self._earlier = run, kinds, progress, earlier
+        self._taps: dict[str, tuple[Tap[Any], int]] = {}
+        self._monitor = Monitor(run)
+        self._rhythm = Rhythm()
+        self._beating = next((each.source for each in self._monitor.timed if each.source), None)
+        self._latencies: dict[str, Histogram] = {}
+        self._describing = threading.Lock()
+        super().__init__(send)
+
     def stop(self) -> None:
-        self.run._supervisor.interrupt("stopped")
+        self.run.interrupt()
 
     def set(self, node: str, name: str, text: str) -> object:
-        return set_from_text(self.run, node, name, text)
+        value = set_from_text(self.run, node, name, text)
+        self._send_controls()
+        return value
 
-    def send_controls(self) -> None:
+    def _send_controls(self) -> None:
         with self._describing:  # or older values could overtake newer ones
             self._send("controls", describe_controls(self.run))
 
-    def _serve(self, await_earlier: Callable[[], object]) -> None:
-        await_earlier()
-        run, supervisor = self.run, self.run._supervisor
-        panels, sampling = choose_panels(Plan(run._graph._in_order(), run._graph._edges))
-        kind = "recorded" if supervisor.is_recorded else "live"
-        self._send("begin", self._monitor, as_svg(run._plan), panels, kind)
-        self.send_controls()
-        for source, (size, interval) in sampling.items():
-            self._taps[str(source)] = run._sample(source, size, interval)
+    def _serve(self) -> None:
+        if self._earlier:
+            self._earlier.finish(None)
+            self._earlier = None  # or every run of a long series would be kept
+        run, graph = self.run, self.run.describe()
+        kind = "recorded" if run.status().is_recorded else "live"
+        panels = choose_panels(graph, self._kinds)
+        self._send("begin", self._monitor, as_svg(graph), panels, kind)
+        self._send_controls()
+        for output, (interval, size) in sampling_for(panels).items():
+            self._taps[output] = run.sample(output, interval, size), size
         counting = threading.Thread(target=self._count, name="ranvier-view-stats", daemon=True)
         counting.start()
         began = now()
-        while self._await_gap(began + _PAUSE) and not supervisor.ended.is_set():
+        while self._await_gap(began + _PAUSE) and not run.join(0):
             began = now()
             if not self._send_samples():
                 break
@@ -92,19 +112,17 @@ class Feed:
     def _count(self) -> None:
         """Apart from the samples, since a node that hangs is slow to give its counts."""
         while self._send_stats() and self._await_gap(now() + _STATS_EVERY):
-            self.send_controls()
+            self._send_controls()
 
     def _await_gap(self, earliest: float) -> bool:
         """False once it is over."""
         return not self._is_over.wait(self._rhythm.next_gap(max(earliest, now())) - now())
 
     def _send_stats(self) -> bool:
-        supervisor = self.run._supervisor
-        has_ended, stats = supervisor.ended.is_set(), self.run.stats()
-        failures = [f"'{failure.node}' failed: {failure.reason}" for failure in supervisor.failures]
+        status, stats = self.run.status(), self.run.stats()
         self._note_latencies(stats)
-        deadlines = deadlines_of(self.run)
-        return self._send("stats", now(), stats, deadlines, self._progress(), failures, has_ended)
+        about = deadlines_of(self.run), self._progress(), status.failures, status.has_ended
+        return self._send("stats", now(), stats, *about)
 
     def _note_latencies(self, stats: Stats) -> None:
         timed = [each.node for each in self._monitor.timed if each.source == self._beating]
@@ -114,9 +132,9 @@ class Feed:
 
     def _send_samples(self) -> bool:
         samples = []
-        for output, tap in self._taps.items():
+        for output, (tap, size) in self._taps.items():
             with contextlib.suppress(TimeoutError, EOFError):
-                for _ in range(int(tap._size)):
+                for _ in range(size):
                     value = tap.get(0)
                     samples.append(as_sample(output, tap.stamp, value))
             if tap.stamp and tap.stamp.origin == self._beating:

@@ -4,28 +4,24 @@ import math
 import numbers
 from collections import defaultdict, deque
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ranvier.pipeline import EdgeStats, Histogram, NodeStats, Queue, Run, Stats
+from ranvier.pipeline import (
+    EdgeStats,
+    GraphDescription,
+    Histogram,
+    NodeDescription,
+    NodeStats,
+    Run,
+    Stats,
+)
 from ranvier.pipeline.base.stamp import now
-from ranvier.pipeline.model.node import is_realtime
-from ranvier.pipeline.model.plan import Plan
-
-from ..actuators.base import Actuator
+from ranvier.pipeline.model.file_sources import UNKNOWN_AGE
+from ranvier.pipeline.model.plan import Edge
 
 _WINDOW = 5.0
 _STRAINED = 0.8
 _MOST_LATENCIES = 4
-
-
-class Link(NamedTuple):
-    sender: str
-    output: str
-    receiver: str
-    size: int
-    is_feedback: bool
-    pushes_back: bool
 
 
 class Timed(NamedTuple):
@@ -34,20 +30,22 @@ class Timed(NamedTuple):
     node: str
     what: str
     actuator: str | None
-    """The one whose deadline holds. Without one, it is the period of `source`."""
+    """The one whose deadline holds. Without one, it follows from the period of `source`."""
     source: str | None
 
 
-@dataclass(frozen=True)
-class EdgeHealth:
-    link: Link
+class EdgeHealth(NamedTuple):
+    """An edge's counts so far, and its recent messages a second."""
+
+    edge: Edge
     counts: EdgeStats
     rate: float
     is_dropping: bool
 
 
-@dataclass(frozen=True)
-class NodeHealth:
+class NodeHealth(NamedTuple):
+    """A node's times so far, and its recent load."""
+
     stats: NodeStats
     median: float
     """Seconds that a handler call takes. NaN if there has been none lately."""
@@ -55,18 +53,22 @@ class NodeHealth:
     """The share of the time that it spends in handlers."""
 
 
-@dataclass(frozen=True)
-class Latency:
+class Latency(NamedTuple):
+    """Seconds from acquisition until a node is done. NaN if nothing of known age came lately."""
+
     node: str
     what: str
-    recent: Histogram
+    p50: float
+    p99: float
     deadline: float | None
     late: int
-    """Over the whole run."""
+    """Over the whole run, as is the count of messages of `unknown_age`."""
+    unknown_age: int
 
 
-@dataclass(frozen=True)
-class Health:
+class Health(NamedTuple):
+    """All that the table, the page and the metrics tell of a run at one moment."""
+
     nodes: dict[str, NodeHealth]
     edges: dict[str, EdgeHealth]
     latencies: list[Latency]
@@ -75,41 +77,35 @@ class Health:
     """Whether the bottleneck holds the run back, or nearly does."""
 
 
+def is_actuator(node: NodeDescription) -> bool:
+    return "outcomes" in node.outputs and {"deadline", "max_rate", "max_duty"} <= {*node.live}
+
+
 def deadlines_of(run: Run) -> dict[str, float]:
-    """Each actuator's, as it is now."""
-    nodes = run._graph._nodes.items()
-    actuators = [name for name, placed in nodes if isinstance(placed.node, Actuator)]
-    return {name: run._live_parameters(name)["deadline"] for name in actuators}
+    """Each live `deadline`, such as an actuator's, as it is now."""
+    parameters = run.live_parameters().items()
+    return {name: values["deadline"] for name, values in parameters if "deadline" in values}
 
 
 class Monitor:
-    """It keeps nothing of the run but plain data, so it can go to another process."""
+    """Turns a run's counts into its `Health`. It holds plain data, so it can be pickled."""
 
-    def __init__(self, run: Run | Plan) -> None:
-        """A plan stands for a replay, in which nothing is timed."""
-        if isinstance(run, Plan):
-            plan, began, live = run, now(), set[str]()
-            self._processes = {name: placed.process for name, placed in plan.nodes.items()}
+    def __init__(self, run: Run | GraphDescription) -> None:
+        """A description stands for a replay, in which nothing is timed."""
+        if isinstance(run, GraphDescription):
+            graph, began, live = run, now(), set[str]()
+            self._processes = {name: node.process for name, node in graph.nodes.items()}
             self.timed = []
         else:
-            plan, began, live = run._plan, run._began, set(run._supervisor.live_sources)
-            self._processes = {name: run._supervisor.process_of(name) for name in plan.nodes}
-            live |= {name for name, placed in plan.nodes.items() if is_realtime(placed.node)}
-            self.timed = _where_to_time(plan, live)
-        self._links = {
-            edge.name: Link(
-                edge.source.node,
-                str(edge.source),
-                edge.target.node,
-                edge.policy.size,
-                edge.feedback,
-                isinstance(edge.policy, Queue) and not edge.feedback,
-            )
-            for edge in plan.edges
-        }
-        self._rates = {name: _stated_rate(plan.nodes[name].node) for name in live}
-        edges = {name: EdgeStats() for name in self._links}
-        self._start = began, Stats(edges, {name: NodeStats() for name in plan.nodes})
+            graph, status = run.describe(), run.status()
+            began, self._processes = status.began, status.processes
+            live = {name for name, node in graph.nodes.items() if node.is_realtime}
+            live |= status.live_sources
+            self.timed = _where_to_time(graph, live)
+        self._edges = {edge.name: edge for edge in graph.edges}
+        self._rates = {name: _stated_rate(graph.nodes[name]) for name in live}
+        edges = {name: EdgeStats() for name in self._edges}
+        self._start = began, Stats(edges, {name: NodeStats() for name in graph.nodes})
         self._past = deque([self._start])
 
     def assess(
@@ -132,38 +128,51 @@ class Monitor:
             earlier = before.edges[name]
             rate = max(counts.sent - earlier.sent, 0) / seconds
             is_dropping = counts.dropped > earlier.dropped
-            edges[name] = EdgeHealth(self._links[name], counts, rate, is_dropping)
+            edges[name] = EdgeHealth(self._edges[name], counts, rate, is_dropping)
         nodes = {}
         for name, node in stats.nodes.items():
             busy = node.busy.since(before.nodes[name].busy)
             nodes[name] = NodeHealth(node, busy.percentile(50), min(busy.total / seconds, 1))
         latencies = []
         for name, what, actuator, source in self.timed:
-            deadline = deadlines[actuator] if actuator else self._period(source, edges)
+            deadline = deadlines[actuator] if actuator else self._next_frame(source, stats, edges)
             ever = stats.nodes[name].latency
-            late = sum(count for age, count in ever.bins() if age > (deadline or math.inf))
+            unknown = _count_over(ever, UNKNOWN_AGE / 2)
+            late = max(_count_over(ever, deadline or math.inf) - unknown, 0)
             recent = ever.since(before.nodes[name].latency)
-            latencies.append(Latency(name, what, recent, deadline, late))
+            p50, p99 = _percentile(recent, 50), _percentile(recent, 99)
+            latencies.append(Latency(name, what, p50, p99, deadline, late, unknown))
         if len(latencies) > _MOST_LATENCIES:
-            worst = sorted(latencies, key=lambda latency: -latency.recent.max)[:_MOST_LATENCIES]
-            latencies = sorted(worst, key=lambda latency: latency.node)
+            worst = sorted(latencies, key=lambda each: -each.p99 if each.p99 > 0 else 0)
+            latencies = sorted(worst[:_MOST_LATENCIES], key=lambda each: each.node)
         return Health(nodes, edges, latencies, *self._bottleneck(nodes, edges))
 
-    def _period(self, source: str | None, edges: dict[str, EdgeHealth]) -> float | None:
-        rate = source and (self._rates[source] or _rate_of(source, edges))
-        return 1 / rate if rate else None
+    def _next_frame(
+        self, source: str | None, stats: Stats, edges: dict[str, EdgeHealth]
+    ) -> float | None:
+        """How old a frame is when the next one comes."""
+        if not (source and (rate := self._rates[source] or _rate_of(source, edges))):
+            return None
+        if stats.nodes[source].latency.count:
+            return 1 / rate
+        # It dates its frames itself, as a camera does from the exposure's start, so they come
+        # aged. Only the youngest count, or a source that falls behind would excuse its backlog.
+        takers = {edge.target.node for edge in self._edges.values() if edge.source.node == source}
+        nodes = (stats.nodes[name] for name in takers)
+        ages = (_percentile(node.latency, 1) - node.busy.percentile(50) for node in nodes)
+        return 1 / rate + max(min((age for age in ages if not math.isnan(age)), default=0), 0)
 
     def _bottleneck(
         self, nodes: dict[str, NodeHealth], edges: dict[str, EdgeHealth]
     ) -> tuple[str | None, bool]:
         """The node behind which a queue stays full, or else the busiest of the busiest process."""
+        last = [stats.edges for _, stats in list(self._past)[-3:]]
         full = [
-            link
-            for name, link in self._links.items()
-            if link.pushes_back
-            and all(stats.edges[name].waiting >= link.size for _, stats in list(self._past)[-3:])
+            edge
+            for name, edge in self._edges.items()
+            if edge.pushes_back and all(then[name].waiting >= edge.policy.size for then in last)
         ]
-        blocking = {link.receiver for link in full} - {link.sender for link in full}
+        blocking = {edge.target.node for edge in full} - {edge.source.node for edge in full}
         # A live source that keeps its pace may spend its handlers waiting for its device.
         punctual = {n for n, hz in self._rates.items() if _rate_of(n, edges) >= _STRAINED * hz}
         loads = {name: node.load for name, node in nodes.items() if name not in punctual}
@@ -175,40 +184,49 @@ class Monitor:
         return name if is_blocking or load else None, is_blocking or load > _STRAINED
 
 
+def _count_over(ages: Histogram, seconds: float) -> int:
+    return sum(count for age, count in ages.bins() if age > seconds)
+
+
+def _percentile(ages: Histogram, percent: float) -> float:
+    """Of the ages that are known. NaN if there is none."""
+    known = ages.count - _count_over(ages, UNKNOWN_AGE / 2)
+    return ages.percentile(percent * known / ages.count) if known else math.nan
+
+
 def _rate_of(sender: str, edges: dict[str, EdgeHealth]) -> float:
-    return max((edge.rate for edge in edges.values() if edge.link.sender == sender), default=0)
+    return max((e.rate for e in edges.values() if e.edge.source.node == sender), default=0)
 
 
-def _stated_rate(node: Any) -> float:
+def _stated_rate(node: NodeDescription) -> float:
     """0 if it states none."""
-    rates = (getattr(node, name, None) for name in ("fps", "rate", "pace"))
+    rates = map(node.parameters.get, ("fps", "rate", "pace"))
     numeric = (r for r in rates if isinstance(r, numbers.Real) and not isinstance(r, bool))
     return next(map(float, numeric), 0)
 
 
-def _where_to_time(plan: Plan, live: set[str]) -> list[Timed]:
+def _where_to_time(graph: GraphDescription, live: set[str]) -> list[Timed]:
     """Where commands are decided and carried out or, in a graph with none, where results leave."""
 
     def timed(node: str, what: str, actuator: str | None = None) -> Timed:
-        feeding = (s for s in sorted(live) if node in plan.downstream([s], with_feedback=False))
+        feeding = (source for source in sorted(live) if node in graph.downstream([source]))
         return Timed(node, what, actuator, next(feeding, None))
 
     found, results = [], []
-    learners = {edge.source.node for edge in plan.edges if edge.feedback}
-    for edge in plan.edges:
+    learners = {edge.source.node for edge in graph.edges if edge.feedback}
+    for edge in graph.edges:
         (sender, port), receiver = edge.source, edge.target.node
-        target = plan.nodes[receiver].node
-        if isinstance(target, Actuator):
+        if is_actuator(graph.nodes[receiver]):
             actuator = receiver.partition("#")[0]  # of which it may be a replica
             # Commands may be rare, and their sender is timed on every frame.
             found += [timed(sender, "decision", actuator), timed(receiver, "command", actuator)]
-        elif edge.feedback and plan.is_source(receiver):
+        elif edge.feedback and graph.is_source(receiver):
             found.append(timed(sender, "command"))
-        elif not (target._layout.outputs or edge.is_private) and sender not in learners:
-            output = plan.nodes[sender].node._layout.outputs.get(port)
-            if output and output._type not in (None, type(None)):
+        elif not (graph.nodes[receiver].outputs or edge.is_private or sender in learners):
+            payload = graph.nodes[sender].outputs.get(port)
+            if payload not in (None, "None", "builtins:NoneType"):  # those only count messages
                 results.append(sender)
-    ends = results or [name for name in plan.nodes if name not in learners]
-    last = [n for n in ends if not plan.downstream([n], with_feedback=False) & ({*ends} - {n})]
+    ends = results or [name for name in graph.nodes if name not in learners]
+    last = [name for name in ends if not graph.downstream([name]) & ({*ends} - {name})]
     chosen = found or [timed(name, "result") for name in last]
-    return [each for each in dict.fromkeys(chosen) if not plan.is_source(each.node)]
+    return [each for each in dict.fromkeys(chosen) if not graph.is_source(each.node)]

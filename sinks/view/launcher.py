@@ -12,16 +12,14 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from ranvier.pipeline import InputError, Notice, RanvierError, Run, notice
 from ranvier.pipeline.engines.handle import in_thread
 
 from .controls import as_text
-from .feed import Feed
-
-if TYPE_CHECKING:
-    from .playback import Playback
+from .feed import Feed, RunFeed
+from .panels.choice import registered_panels
 
 _FAREWELL = 3.0
 
@@ -32,7 +30,7 @@ def serve_view(run: Run, *, port: int | None = None) -> "View":
     view.show(run)
 
     def close_at_the_end() -> None:
-        run._supervisor.ended.wait()
+        run.join()
         view.close()
 
     in_thread("view-end", close_at_the_end)
@@ -52,7 +50,8 @@ class View:
         self.has_changed_parameters = False
         self.progress = ""
         """A line for the top of the page."""
-        self._feed: Feed | Playback | None = None
+        self._feed: Feed | None = None
+        self._kinds = registered_panels()
         self._writing = threading.Lock()
         self._closing = threading.Lock()
         port, token = _choose_port(port), _choose_token()
@@ -66,7 +65,7 @@ class View:
         assert self._process.stdin and self._process.stdout
         self._to_page, self._from_page = self._process.stdin, self._process.stdout
         try:
-            self._send(port, token)
+            self._send(port, token, sys.path)
             answer = json.loads(self._from_page.readline() or '{"error": "its process ended"}')
             if "error" in answer:
                 where = f" on port {port}" if port else ""
@@ -82,10 +81,7 @@ class View:
 
     def show(self, run: Run) -> None:
         """Put this run on the page, in place of the one before. It does not block."""
-        earlier = self._feed
-        self._feed = Feed(
-            run, self._send, lambda: self.progress, lambda: earlier and earlier.finish(None)
-        )
+        self._feed = RunFeed(run, self._send, self._kinds, lambda: self.progress, self._feed)
         if self.was_stopped:  # between two runs
             self._feed.stop()
 
@@ -109,13 +105,6 @@ class View:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _play_back(self, *about: Any) -> "Playback":
-        """Show a replay, which the result must be told of. The arguments are those of Playback."""
-        from .playback import Playback
-
-        self._feed = Playback(self._send, *about)
-        return self._feed
-
     def _send(self, *message: object) -> bool:
         """False once the page's process is gone. Only our own child reads these pickles."""
         with self._writing:
@@ -135,15 +124,13 @@ class View:
             in_thread("view-answer", self._answer, number, obeyed)
         if not self._to_page.closed:
             ended = Notice("The live view has ended. The run goes on without it.")
-            if isinstance(self._feed, Feed):
+            if isinstance(self._feed, RunFeed):
                 self._feed.run.add_notice(ended)
             else:
                 notice(ended)
 
     def _answer(self, number: int, obeyed: Future[Any]) -> None:
         error = obeyed.exception()
-        if self._feed and not error:
-            self._feed.send_controls()
         self._send("answer", number, error and (str(error) or type(error).__name__))
 
     def _set(self, node: str, name: str, text: str) -> None:

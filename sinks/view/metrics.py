@@ -18,6 +18,8 @@ _BOUNDS = 1e-4, 2e-4, 5e-4, 0.001, 0.002, 0.005, 0.01, 0.02, 0.033, 0.05, 0.1, 0
 
 
 class Metrics(Collector):
+    """The answer to one scrape, which is empty until a run has been counted."""
+
     def __init__(self, health: Health | None) -> None:
         self._health = health
 

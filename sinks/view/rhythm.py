@@ -9,6 +9,8 @@ _NEEDED = 0.03  # seconds from sending a picture until a slow machine has drawn 
 
 
 class Rhythm:
+    """A live source's period and phase, as its recent stamps tell them."""
+
     def __init__(self) -> None:
         self.busy = 0.0
         """For how long after its acquisition the loop works on a frame."""

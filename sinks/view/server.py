@@ -24,9 +24,10 @@ from ranvier.pipeline.engines.ray.priority import give_way
 
 from .board import Board, Reader
 from .metrics import Metrics
-from .panels.base import Wish
+from .panels.base import PanelRequest
 
 _STATIC = Path(__file__).with_name("static")
+_SINKS = _STATIC.parents[1]
 _TYPES = {".js": "text/javascript", ".css": "text/css"}
 _HOSTS = "127.0.0.1", "localhost"
 _LONGEST_WAIT, _ORDER_TIMEOUT, _FAREWELL = 1.0, 10.0, 1.0
@@ -35,6 +36,8 @@ _LARGEST_REQUEST = 16 << 10
 
 
 class Server:
+    """The HTTP server of the page, which passes the browsers' orders on to the launcher."""
+
     def __init__(self, token: str) -> None:
         self._token = token
         self._nonce = secrets.token_hex(16)
@@ -47,6 +50,8 @@ class Server:
         self._is_closed = False
         files = (path for path in _STATIC.rglob("*") if path.suffix in _TYPES)
         self._files = {path.relative_to(_STATIC).as_posix(): path for path in files}
+        of_fields = sorted([*_SINKS.glob("*/panels.js"), *_SINKS.glob("*/panels.css")])
+        self._files |= {f"{path.parent.name}/{path.name}": path for path in of_fields}
 
     async def serve(self, listener: socket.socket) -> None:
         """Until the launcher closes the pipe, or dies."""
@@ -115,7 +120,10 @@ class Server:
         query = f"?token={self._token}"
         imports = {f"/static/{name}": f"/static/{name}{query}" for name in self._files}
         page = string.Template((_STATIC / "index.html").read_text(encoding="utf-8"))
-        text = page.substitute(query=query, nonce=self._nonce, imports=json.dumps(imports))
+        sheets = (url for name, url in imports.items() if name.endswith(".css"))
+        styles = "".join(f'<link rel="stylesheet" href="{url}">' for url in sheets)
+        parts = {"query": query, "nonce": self._nonce, "styles": styles}
+        text = page.substitute(parts, imports=json.dumps(imports))
         return web.Response(text=text, content_type="text/html")
 
     async def _file(self, request: web.Request) -> web.Response:
@@ -132,20 +140,20 @@ class Server:
         try:
             after = int(request.query.get("after", 0))
             seconds, pause = (float(request.query.get(name, 0)) for name in ("seconds", "pause"))
-            asked = json.loads(request.query.get("wishes", "{}"))
-            wishes = {
-                int(panel): Wish(tuple(map(int, cells)), int(page), int(seen), bool(is_in_sight))
-                for panel, (cells, page, seen, is_in_sight) in asked.items()
+            asked = json.loads(request.query.get("panels", "{}"))
+            requests = {
+                int(panel): PanelRequest(tuple(map(int, first)), int(page), int(seen), bool(sight))
+                for panel, (first, page, seen, sight) in asked.items()
             }
             if not (0 <= seconds <= 60 and 0 <= pause <= 60):
                 raise ValueError
         except (ValueError, TypeError, AttributeError, OverflowError):
             raise web.HTTPBadRequest(text="This is not a question of the page's.") from None
         # With a newer version than ours, it has watched an earlier command.
-        reader = Reader(after, wishes) if after <= self._board.version else Reader()
+        reader = Reader(after, requests) if after <= self._board.version else Reader()
         self._is_watched |= "seconds" in request.query
         response = web.StreamResponse()
-        with contextlib.suppress(ConnectionError):  # a browser hangs up when its wishes change
+        with contextlib.suppress(ConnectionError):  # a browser hangs up when its requests change
             await response.prepare(request)
             await self._stream(response, reader, time.monotonic() + seconds, pause)
         return response
@@ -216,14 +224,16 @@ def _hear() -> Any:
 
 
 def _tell(message: object) -> None:
-    print(json.dumps(message), flush=True)
+    print(json.dumps(message), file=sys.__stdout__, flush=True)
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if not (opening := _hear()):
         return
-    port, token = opening
+    port, token, launchers_path = opening
+    sys.path += launchers_path  # where it found the panels of other packages
+    sys.stdout = sys.stderr  # what such a panel prints is no order
     try:
         listener = socket.create_server((_HOSTS[0], port))
     except OSError as error:

@@ -15,6 +15,8 @@ NUMERIC = 2, 3, 5, 6
 
 
 class Row(NamedTuple):
+    """One line of the table, as text."""
+
     cells: list[str]
     is_alarming: bool
 
@@ -37,42 +39,36 @@ def rows(health: Health) -> list[Row]:
         load = f"{node.load:.0%}" if stats.busy.count else "–"
         head = [name, ", ".join(state), figure(1e3 * node.median), load]
         is_down = stats.state in ("restarting", "failed")
-        inputs = [edge for edge in health.edges.values() if edge.link.receiver == name]
+        inputs = [each for each in health.edges.values() if each.edge.target.node == name]
+        # An edge that the graph added by itself is of interest only if it loses something.
+        inputs = [each for each in inputs if losses(each) or not each.edge.is_private]
         if not inputs:
             table.append(Row([*head, "", "", "", ""], is_down))
-        for edge in _bundled(inputs):
-            queue = f"{edge.counts.waiting}/{edge.link.size}"
-            cells = [*head, edge.link.output, figure(edge.rate), queue, _drops(edge)]
-            table.append(Row(cells, is_down or (edge.is_dropping and bool(losses(edge)))))
+        for label, edges in _bundled(inputs):
+            counts = sum((each.counts for each in edges), EdgeStats())
+            queue = f"{counts.waiting}/{sum(each.edge.policy.size for each in edges)}"
+            drops = ", ".join(f"{count} {reason}" for reason, count in counts.reasons.items())
+            cells = [*head, label, figure(sum(each.rate for each in edges)), queue, drops or "0"]
+            table.append(Row(cells, is_down or any(e.is_dropping and losses(e) for e in edges)))
             head = [""] * len(head)
     return table
 
 
-def _bundled(inputs: list[EdgeHealth]) -> Iterator[EdgeHealth]:
-    """Many senders' outputs of one name, as in a team of agents, are added up."""
+def _bundled(inputs: list[EdgeHealth]) -> Iterator[tuple[str, list[EdgeHealth]]]:
+    """Many senders' outputs of one name share a line."""
     by_port = defaultdict(list)
-    for edge in inputs:
-        by_port[edge.link.output.rpartition(".")[2]].append(edge)
+    for each in inputs:
+        by_port[each.edge.source.port].append(each)
     for port, edges in by_port.items():
         if len(edges) < FEWEST_BUNDLED:
-            yield from edges
-            continue
-        size = sum(edge.link.size for edge in edges)
-        yield EdgeHealth(
-            edges[0].link._replace(output=f"{len(edges)} × {port}", size=size),
-            sum((edge.counts for edge in edges), EdgeStats()),
-            sum(edge.rate for edge in edges),
-            any(edge.is_dropping for edge in edges),
-        )
-
-
-def _drops(edge: EdgeHealth) -> str:
-    return ", ".join(f"{count} {reason}" for reason, count in edge.counts.reasons.items()) or "0"
+            yield from ((str(each.edge.source), [each]) for each in edges)
+        else:
+            yield f"{len(edges)} × {port}", edges
 
 
 def losses(edge: EdgeHealth) -> int:
     """Drops other than those that a lossy edge is for, and feedback that came after the end."""
-    expected = {"replaced", *["ended"] * edge.link.is_feedback}
+    expected = {"replaced", *["ended"] * edge.edge.feedback}
     return sum(count for reason, count in edge.counts.reasons.items() if reason not in expected)
 
 
@@ -84,10 +80,14 @@ def describe_drops(health: Health) -> str:
 
 
 def describe_latency(latency: Latency) -> str:
-    p50, p99 = (figure(1e3 * latency.recent.percentile(percent)) for percent in (50, 99))
-    times = f"{p50} ms, p99 {p99}" if latency.recent.count else "none lately"
-    limit = latency.deadline and f", deadline {figure(1e3 * latency.deadline)}, {latency.late} late"
-    return f"frame to {latency.what} at {latency.node}: {times}{limit or ''}"
+    node, what, p50, p99, deadline, late, unknown_age = latency
+    times = f"{figure(1e3 * p50)} ms, p99 {figure(1e3 * p99)}"
+    parts = ["none lately" if math.isnan(p50) else times]
+    if deadline:
+        parts.append(f"deadline {figure(1e3 * deadline)}, {late} late")
+    if unknown_age:
+        parts.append(f"{unknown_age} of unknown age")
+    return f"frame to {what} at {node}: {', '.join(parts)}"
 
 
 def plain_lines(health: Health) -> list[str]:

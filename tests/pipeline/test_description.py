@@ -102,3 +102,26 @@ def test_a_version_1_recording_is_described_in_todays_names():
     assert then.outputs(Outcome) == now.outputs(Outcome) != []
     assert then.nodes["trigger"].kind == "ranvier.operators.calcium:Trigger"
     assert "threshold" in then.nodes["trigger"].live
+
+
+def test_replicas_fold_into_the_node_that_was_written(graph):
+    described = graph.describe()
+    written = described.without_replicas()
+    assert [(name, node.title) for name, node in written.nodes.items()] == [
+        ("camera", "Camera"),
+        ("copy", "Map"),
+        ("screen", "Screen"),
+    ]
+    assert sorted((str(edge.source), str(edge.target)) for edge in written.edges) == [
+        ("camera.frames", "copy.inp"),
+        ("copy.out", "screen.frames"),
+    ]
+    assert written.without_replicas() == written
+    assert described.outputs() == ["camera.frames", "copy.out"], "a copy's own output is silent"
+
+
+def test_other_parameters_go_into_a_copy_and_reach_every_replica(graph):
+    described = graph.describe()
+    changed = described.with_parameters({"camera": {"gain": 3.0}, "copy": {"function": abs}})
+    assert [each.nodes["camera"].parameters["gain"] for each in (described, changed)] == [1, 3]
+    assert changed.nodes["copy#1"].parameters["function"] == "builtins:abs"

@@ -11,6 +11,7 @@ from graph_kit import PATIENCE, Count, Relay
 
 from ranvier.pipeline import Graph, Latest, Map, Stamp, Tap, launch
 from ranvier.pipeline.codec.parcel import pack
+from ranvier.pipeline.model.description import describe
 from ranvier.pipeline.model.drawing import lay_out
 from ranvier.pipeline.model.plan import Edge, Endpoint, Plan
 from ranvier.pipeline.runtime import sampler
@@ -59,7 +60,7 @@ def test_a_sampler_is_added_without_waiting_for_a_handler():
     graph.chain(Count(total=1), Map(lambda n: (began.set(), may_return.wait(PATIENCE))))
     with launch(graph, engine="inline") as run:
         began.wait(PATIENCE)
-        run._sample(Endpoint("map", "out"), 1, 0.1)
+        run.sample("map.out", 0.1)
         assert run.stats().nodes["map"].busy.count == 0
         may_return.set()
 
@@ -83,7 +84,7 @@ def test_nothing_overlaps_and_each_edge_joins_its_nodes(seed):
         if chance.random() < 0.06 * (seed + 1):
             is_forward = i < j and seed < 9
             (graph.connect if is_forward else graph.feedback)(sender.out, receiver.inp)
-    width, height, boxes, routes = lay_out(Plan(graph._in_order(), graph._edges))
+    width, height, boxes, routes = lay_out(describe(Plan(graph._in_order(), graph._edges)))
     everything = {*boxes.values(), *(route.label for route in routes)}
     for a, b in itertools.combinations(everything, 2):
         assert 2 * abs(a.x - b.x) > a.width + b.width or 2 * abs(a.y - b.y) > a.height + b.height

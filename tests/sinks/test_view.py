@@ -73,7 +73,7 @@ def test_only_the_token_from_this_host_and_origin_is_let_in(served, path):
         {"Origin": "null"},
     ):
         assert ask(view.address, path, body, header)[0] == 403
-    assert not view.was_stopped and run._live_parameters("knobs")["level"] != 99
+    assert not view.was_stopped and run.live_parameters()["knobs"]["level"] != 99
     if not is_order:
         with_token = f"{path}?{urlsplit(view.address).query}"
         own = {"Origin": f"http://{host}"}
@@ -104,7 +104,7 @@ def test_it_listens_on_loopback_alone_and_serves_only_its_own_files(served):
 def test_a_value_is_read_by_its_type_and_shown_at_once(served, name, text, value, shown):
     view, run, _ = served
     assert turn(view.address, name, text) == (204, b"")
-    assert run._live_parameters("knobs")[name] == value
+    assert run.live_parameters()["knobs"][name] == value
     assert {c["name"]: c["text"] for c in news(view.address)["controls"]}[name] == shown
 
 
@@ -122,9 +122,9 @@ def test_a_value_is_read_by_its_type_and_shown_at_once(served, name, text, value
 )
 def test_a_bad_value_is_refused_with_the_reason(served, name, text, reason):
     view, run, _ = served
-    before = run._live_parameters("knobs")
+    before = run.live_parameters()["knobs"]
     status, said = turn(view.address, name, text)
-    assert status == 400 and reason in said.decode() and run._live_parameters("knobs") == before
+    assert status == 400 and reason in said.decode() and run.live_parameters()["knobs"] == before
 
 
 def test_a_change_is_logged_in_the_recording(served):

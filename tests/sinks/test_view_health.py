@@ -5,9 +5,12 @@ from typing import Any
 
 import pytest
 from graph_kit import Count, Relay
+from view_kit import Rig
 
+from ranvier.operators.calcium import Trigger
 from ranvier.pipeline import EdgeStats, Graph, Input, NodeStats, Queue, Stats, launch, on
-from ranvier.sinks import SerialTtl
+from ranvier.pipeline.model.file_sources import UNKNOWN_AGE
+from ranvier.sinks import CalciumResults, SerialTtl
 from ranvier.sinks.view import table
 from ranvier.sinks.view.health import Monitor, deadlines_of
 
@@ -33,11 +36,15 @@ def chain():
 class Books:
     def __init__(self, graph):
         with launch(graph, engine="inline") as run:
-            self.monitor, self.deadlines, self.time = Monitor(run), deadlines_of(run), run._began
+            self.monitor, self.deadlines, self.time = (
+                Monitor(run),
+                deadlines_of(run),
+                run.status().began,
+            )
         self.edges = {name: EdgeStats() for name in run.stats().edges}
         self.nodes = {name: NodeStats("running") for name in run.stats().nodes}
 
-    def after(self, seconds, rate=50, latency=0.001, **busy):
+    def after(self, seconds, rate=50, latency=0.001, untimed=(), **busy):
         for _ in range(seconds):
             self.time += 1
             self.edges = {name: e + EdgeStats(rate, rate) for name, e in self.edges.items()}
@@ -45,7 +52,8 @@ class Books:
             for name, node in self.nodes.items():
                 for _ in range(rate):
                     node.busy.add(busy.get(name, 1e-5))
-                    node.latency.add(latency)
+                    if name not in untimed:
+                        node.latency.add(latency)
             stats = Stats(self.edges, self.nodes)
             health = self.monitor.assess(stats, self.deadlines, time=self.time)
         return health
@@ -83,7 +91,7 @@ def test_the_deadline_is_the_actuators_or_else_the_frames_period(tmp_path):
     books.after(1, latency=0.03)
     [latency] = books.after(6, latency=0.01).latencies
     assert (latency.node, latency.deadline, latency.late) == ("b", 0.02, 50)
-    assert latency.recent.percentile(99) == pytest.approx(0.01, 0.01)
+    assert latency.p99 == pytest.approx(0.01, 0.01)
 
     graph, _, last = chain()
     laser = SerialTtl("none", dry_run=True, deadline=0.005, log=tmp_path / "log.csv")
@@ -101,3 +109,37 @@ def test_replicas_are_shown_one_by_one():
     health = Books(graph).after(2, **{"a#2": 0.01})
     assert health.bottleneck == "a#2"
     assert ["4 × #", "200"] in [row.cells[4:6] for row in table.rows(health)]
+
+
+def test_a_frame_that_comes_aged_is_late_only_once_the_next_has_come():
+    books = Books(chain()[0])
+    [latency] = books.after(6, latency=0.07, untimed=["camera"], a=0.002).latencies
+    assert (latency.deadline, latency.late) == (pytest.approx(0.088, 0.01), 0)
+    [latency] = books.after(60, latency=0.1, untimed=["camera"], a=0.002).latencies
+    assert latency.late == 60 * 50, "a backlog does not move the deadline"
+
+
+def test_frames_of_unknown_age_are_counted_apart():
+    books = Books(chain()[0])
+    [latency] = books.after(2, latency=UNKNOWN_AGE + 4).latencies
+    assert table.describe_latency(latency).endswith(
+        "none lately, deadline 20.0, 0 late, 100 of unknown age"
+    )
+    [latency] = books.after(1, latency=0.03).latencies
+    assert (latency.p50, latency.p99) == pytest.approx((0.03, 0.03), 0.01)
+    assert (latency.late, latency.unknown_age) == (50, 100)
+
+
+def test_an_edge_that_the_graph_added_is_listed_only_if_it_loses_something(tmp_path):
+    graph = Graph()
+    rig, results = (
+        graph.add("rig", Rig()),
+        graph.add("results", CalciumResults(tmp_path / "r", fps=30)),
+    )
+    graph.connect(rig.activities, graph.add("trigger", Trigger()).activity)
+    graph.connect(rig.activities, results.activity)
+    graph.connect(rig.found, results.cells)
+    books = Books(graph)
+    assert "trigger._used" not in [row.cells[4] for row in table.rows(books.after(1))]
+    books.edges["trigger._used->results._used"] += EdgeStats(1, 0, Counter(lost=1))
+    assert "trigger._used" in [row.cells[4] for row in table.rows(books.after(1))]

@@ -74,7 +74,7 @@ def loop(browser):
 
 def test_frames_advance_and_take_the_contrast(loop):
     _, page, _, _ = loop
-    canvas, caption = page.locator(".frames canvas"), page.locator(".frames h2 small")
+    canvas, caption = page.locator(".cells canvas"), page.locator(".cells h2 small")
     until(lambda: len(canvas.evaluate(PIXELS)) == 48 * 56 * 4)
     pixels, first = canvas.evaluate(PIXELS), caption.inner_text()
     expect(caption).not_to_have_text(first)
@@ -99,7 +99,7 @@ def test_a_moved_threshold_changes_the_trigger(loop):
     slider = page.get_by_role("slider", name="trigger.threshold")
     slider.click(position={"x": 0.25 * slider.bounding_box()["width"], "y": 8})
     assert stimuli.get(PATIENCE).targets == ()
-    assert 0.15 < run._live_parameters("trigger")["threshold"] < 0.35
+    assert 0.15 < run.live_parameters()["trigger"]["threshold"] < 0.35
 
 
 def test_a_refused_value_is_explained_and_the_field_goes_back(loop):
@@ -114,7 +114,7 @@ def test_a_refused_value_is_explained_and_the_field_goes_back(loop):
 def test_a_click_on_a_cell_makes_it_the_target(loop):
     _, page, run, trigger = loop
     page.locator(".cell[data-id='1']").wait_for()
-    box = page.locator(".frames .stage").bounding_box()
+    box = page.locator(".cells .stage").bounding_box()
     scale = min(box["width"] / 56, box["height"] / 48)
     y, x = (CENTRES[1] + 0.5 - [24, 28]) * scale + [box["height"] / 2, box["width"] / 2]
     page.mouse.click(box["x"] + x, box["y"] + y)
@@ -127,7 +127,7 @@ def test_a_click_on_a_cell_makes_it_the_target(loop):
 
 def test_a_panel_out_of_sight_rests_and_then_catches_up(loop):
     _, page, _, _ = loop
-    caption = page.locator(".frames h2 small")
+    caption = page.locator(".cells h2 small")
     with page.expect_request(lambda request: "false" in request.url):
         page.evaluate("document.querySelector('#panels').style.marginTop = '2000px'")
     for _ in range(2):  # news go on coming, and the first may have been under way
@@ -194,7 +194,7 @@ def test_every_kind_of_panel_is_drawn_and_names_and_errors_stay_text(browser):
             until(lambda canvas=canvas: canvas.evaluate(is_painted))
         for is_averaged in True, False:  # either way, the frame is moved under the outlines
             page.get_by_label("average").set_checked(is_averaged)
-            frame = page.locator(".frames canvas")
+            frame = page.locator(".cells canvas")
             until(lambda frame=frame: np.argmax(frame.evaluate(PIXELS)[::4]) == 23 * 56 + 25)
         run.set("all", label="fail")
         expect(page.locator("#errors")).to_have_text(f"'all' failed: {MARKUP}")
@@ -222,4 +222,4 @@ def test_stop_ends_the_run_and_the_page_says_so(loop):
     expect(page.locator("#state")).to_have_text("ended")
     view.close()
     expect(page.locator("#stop")).to_be_disabled()
-    assert view.was_stopped and page.locator(".frames canvas").is_visible()
+    assert view.was_stopped and page.locator(".cells canvas").is_visible()

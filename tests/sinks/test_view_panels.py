@@ -1,25 +1,44 @@
 """What panels make of their streams."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from view_kit import activity, cells
+from graph_kit import Relay
+from view_kit import activity, cells, panels_of, sending
 
 from ranvier.apps.calcium import add_calcium
 from ranvier.operators.calcium import Trigger
-from ranvier.pipeline import Frame, Graph, Stamp, Step, Stimulus
-from ranvier.pipeline.agents import Action
-from ranvier.pipeline.payloads.learning import GameState
-from ranvier.sinks.view.panels.base import Wish
-from ranvier.sinks.view.panels.choice import choose_panels
+from ranvier.pipeline import (
+    Activity,
+    Frame,
+    GameState,
+    Graph,
+    Input,
+    Node,
+    Output,
+    Segmentation,
+    Stamp,
+    Step,
+    Stimulus,
+    on,
+)
+from ranvier.pipeline.agents import Action, Scene
+from ranvier.pipeline.model.file_sources import UNKNOWN_AGE
+from ranvier.sinks import Outcome
+from ranvier.sinks.view.panels.base import PanelRequest
+from ranvier.sinks.view.panels.choice import sampling_for
 from ranvier.sinks.view.panels.curves import Curve
-from ranvier.sinks.view.panels.games import GamePanel
 from ranvier.sinks.view.panels.pictures import encode
-from ranvier.sinks.view.panels.talk import TalkPanel
 from ranvier.sources import VirtualMicroscope
 
 
-def offer(panel, output, value, time=0.0):
-    panel.offer(output, Stamp("scope", 0, time), value, panel.version + 1)
+def offer(panel, output, value, time=0.0, seq=0):
+    panel._offer(output, Stamp("scope", seq, time), value, panel.version + 1)
+
+
+def draw(panel, **request):
+    return panel._answer(PanelRequest(**request))
 
 
 @pytest.fixture
@@ -28,9 +47,9 @@ def calcium():
     scope = graph.add("scope", VirtualMicroscope())
     branch = add_calcium(graph, scope.frames, fps=10)
     graph.connect(branch.activity, graph.add("trigger", Trigger()).activity)
-    panels, sampling = choose_panels(graph._plan())
+    panels = panels_of(graph)
     tapped = "scope.frames learner.cells extract.activity trigger.stimuli".split()
-    assert sorted(map(str, sampling)) == sorted(tapped)
+    assert sorted(sampling_for(panels)) == sorted(tapped)
     return panels
 
 
@@ -38,11 +57,11 @@ def test_a_frame_comes_with_its_own_shift_and_outlines_are_sent_once(calcium):
     panel, _ = calcium
     offer(panel, "learner.cells", cells())
     seen = panel.version
-    assert panel.draw(0, Wish()) is None
+    assert draw(panel) is None
     for index in 4, 5:
         offer(panel, "scope.frames", Frame(np.full((48, 56), index, np.uint8), index))
     offer(panel, "extract.activity", activity(4, [0, 0, 0], shift=(2.0, -1.0)))
-    drawn = panel.draw(seen, Wish())
+    drawn = draw(panel, seen=seen)
     assert (drawn["caption"], drawn["shift"]) == (
         "frame 4 · corrected by y +2.0, x -1.0 px",
         [2, -1],
@@ -52,17 +71,17 @@ def test_a_frame_comes_with_its_own_shift_and_outlines_are_sent_once(calcium):
     assert points.mean(axis=0) == pytest.approx([40, 12], abs=0.3)
     seen = panel.version
     offer(panel, "scope.frames", Frame(np.zeros((48, 56)), 6))
-    assert "cells" not in panel.draw(seen, Wish())
+    assert "cells" not in draw(panel, seen=seen)
 
 
 def test_only_a_cell_that_has_changed_is_outlined_again(calcium):
     panel, _ = calcium
     offer(panel, "scope.frames", Frame(np.zeros((48, 56))))
     offer(panel, "learner.cells", cells())
-    before, changed = panel.draw(0, Wish())["cells"], cells()
+    before, changed = draw(panel)["cells"], cells()
     changed.patches[1, :, 7:] = 0
     offer(panel, "learner.cells", changed)
-    after = panel.draw(0, Wish())["cells"]
+    after = draw(panel)["cells"]
     assert after[0] is before[0] and after[1] != before[1]
 
 
@@ -73,20 +92,20 @@ def test_traces_scroll_grow_and_put_a_stimulus_on_its_frame(calcium):
         offer(panel, "extract.activity", activity(index, dff, spikes=dff), time=500 + index / 99)
     for index in 100, 2950:
         offer(panel, "trigger.stimuli", Stimulus(), time=500 + index / 99)
-    drawn = panel.draw(0, Wish(cells=(14, 1, 99)))
+    drawn = draw(panel, first=(14, 1, 99))
     assert drawn["ids"] == [14, 0, *range(2, 10)] and drawn["caption"] == "10 of 14 cells"
     assert np.array_equal(drawn["dff"][1], np.arange(2799, 3000))
     assert np.isfinite(drawn["dff"][0]).sum() == 10
     assert drawn["stimuli"] == pytest.approx([295])
-    assert panel.draw(0, Wish((14,), page=1))["ids"] == [14, 10, 11, 12, 13]
+    assert draw(panel, first=(14,), page=1)["ids"] == [14, 10, 11, 12, 13]
 
 
 def test_an_unfit_value_is_named_and_the_panel_recovers(calcium):
     panel, _ = calcium
     offer(panel, "scope.frames", Frame(np.zeros(3)))
-    assert panel.draw(0, Wish())["caption"] == "cannot be shown"
+    assert draw(panel)["caption"] == "cannot be shown"
     offer(panel, "scope.frames", Frame(np.full((8, 8), np.nan)))
-    assert panel.draw(0, Wish())["kind"] == "frames"
+    assert draw(panel)["kind"] == "cells"
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", ">u2", "i2", "f2", "f8", "?"])
@@ -107,23 +126,84 @@ def test_a_curve_keeps_the_whole_run_in_a_few_points():
 
 
 def test_a_decoded_state_is_set_beside_the_truth_of_its_own_step():
-    panel = GamePanel("", {"steps": "step", "states": "state"})
+    panel, _ = panels_of(sending(steps=Step, states=GameState))
     for index in 7, 8:
         info = {"labels": {"x": np.array([index]), "y": np.array([200])}}
-        offer(panel, "steps", Step(index, np.zeros((1, 8, 8)), *[None] * 5, info))
-    offer(panel, "states", GameState(7, {"x": [7], "y": [199]}, {"x": 0.9, "y": 0.25}))
-    assert panel.draw(0, Wish())["table"]["rows"] == [
+        offer(panel, "node.steps", Step(index, np.zeros((1, 8, 8)), *[None] * 5, info))
+    offer(panel, "node.states", GameState(7, {"x": [7], "y": [199]}, {"x": 0.9, "y": 0.25}))
+    assert draw(panel)["table"]["rows"] == [
         (["x", "7", "7", "90%"], False),
         (["y", "200", "199", "25%"], True),
     ]
 
 
 def test_talk_counts_what_each_agent_heard():
-    panel = TalkPanel("", {"actions": "action"})
+    [panel] = panels_of(sending(scenes=Scene, actions=Action))
     for step in range(8):
         speaks = step % 4 == 3
-        offer(panel, "actions", Action("a", step, 0, spoke=speaks))
-        offer(panel, "actions", Action("b", step, 0, heard=("a",) * speaks))
-    drawn = panel.draw(0, Wish())
+        offer(panel, "node.actions", Action("a", step, 0, spoke=speaks))
+        offer(panel, "node.actions", Action("b", step, 0, heard=("a",) * speaks))
+    drawn = draw(panel)
     assert np.array_equal(drawn["heard"], [[0, 0], [0.25, 0]])
     assert drawn["turns"][0][-9:].tolist() == [0, 1, 1, 1, 2, 1, 1, 1, 2]
+
+
+class Segmenter(Node):
+    frames = Input[Frame]()
+    objects = Output[Segmentation]()
+    counts = Output[int]()
+
+    @on(frames)
+    def segment(self, frame): ...
+
+
+def test_a_node_with_replicas_gets_one_panel_and_covers_its_frames():
+    graph = Graph()
+    scope = graph.add("scope", VirtualMicroscope())
+    segmenter = graph.add("segmenter", Segmenter(), replicas=2)
+    graph.connect(scope.frames, segmenter.frames)
+    graph.connect(segmenter.counts, graph.add("relay", Relay()).inp)
+    panels = panels_of(graph)
+    assert [(type(panel).__name__, panel.title) for panel in panels] == [
+        ("SegmentsPanel", "segmenter.objects"),
+        ("NumbersPanel", "segmenter.counts"),
+        ("ValuesPanel", "relay.out"),
+    ]
+    assert [size for _, size in sampling_for(panels).values()] == [1, 64, 1]
+
+
+TIMES = [*[50 - UNKNOWN_AGE] * 3, 100, 101, 102, *[90 - UNKNOWN_AGE] * 2, 104, 105]
+"""A backlog, live frames, a copied file, and live frames again."""
+
+
+def test_stamps_of_unknown_age_do_not_stretch_the_axis_of_values():
+    [panel] = panels_of(sending(out=float))
+    for seq, time in enumerate(TIMES):
+        offer(panel, "node.out", float(seq), time, seq)
+        if seq == 2:
+            [chart] = draw(panel)["charts"]
+            assert (chart["x_label"], [*chart["x"]]) == ("message", [0, 1, 2])
+    [chart] = draw(panel)["charts"]
+    assert [*chart["x"]] == [-3, -3, -3, -3, -2, -1, -1, -1, -1, 0]
+    assert [*chart["lines"][0]] == [*range(10)]
+
+
+@pytest.mark.parametrize(
+    ("fps", "end", "stimuli"), [(None, 3, [0, 1, 2.5]), (10, 0.9, [0.1, 0.4, 0.85])]
+)
+def test_stamps_of_unknown_age_neither_stretch_the_traces_nor_move_stimuli(fps, end, stimuli):
+    panel, _ = panels_of(sending(activity=Activity, stimuli=Stimulus))
+    for seq, time in enumerate(TIMES):
+        offer(panel, "node.activity", replace(activity(seq, [0, 0, 0]), fps=fps), time, seq)
+    for seq, time in (99, 20), (1, TIMES[1]), (4, TIMES[4]), (99, 104.5):
+        offer(panel, "node.stimuli", Stimulus(), time, seq)
+    drawn = draw(panel)
+    assert (drawn["end"], drawn["span"], len(drawn["seconds"])) == (end, (0, 20), 10)
+    assert drawn["stimuli"] == pytest.approx(stimuli)
+
+
+def test_a_command_of_unknown_age_is_shown_as_that():
+    [panel] = panels_of(sending(outcomes=Outcome))
+    for age in 0.0123, UNKNOWN_AGE + 4:
+        offer(panel, "node.outcomes", Outcome("refused", "late", "True", 0.0, age))
+    assert [cells[1] for cells, _ in draw(panel)["table"]["rows"]] == ["unknown", "12.3"]

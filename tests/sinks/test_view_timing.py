@@ -2,15 +2,11 @@
 
 import numpy as np
 import pytest
-from view_kit import activity, decode
+from view_kit import activity, decode, panels_of, sending
 
-from ranvier.pipeline import Frame, Stamp
-from ranvier.pipeline.payloads.learning import PolicyProgress
+from ranvier.pipeline import Activity, Frame, PolicyProgress, Stamp
 from ranvier.sinks.view.board import Board, Reader
-from ranvier.sinks.view.panels.base import Wish
-from ranvier.sinks.view.panels.curves import CurvesPanel
-from ranvier.sinks.view.panels.pictures import FramesPanel
-from ranvier.sinks.view.panels.traces import TracesPanel
+from ranvier.sinks.view.panels.base import PanelRequest
 from ranvier.sinks.view.rhythm import Rhythm
 
 
@@ -47,14 +43,13 @@ def test_a_restarted_source_has_a_new_rhythm():
 
 def test_pictures_go_first_and_what_waits_is_not_lost():
     board, reader = Board(), Reader()
-    frames = FramesPanel("frames", {"out": "frame"}, "", [])
-    traces = TracesPanel("traces", {"out": "activity"}, 30, [], [])
+    frames, traces = panels_of(sending(frames=Frame, activity=Activity))
     board.begin(None, "", [frames, traces], "live")
 
     def advance():
         board.controls([{"version": board.version}])
         for panel, value in (frames, Frame(np.eye(4))), (traces, activity(0, [0, 0, 0])):
-            panel.offer("out", Stamp("camera", 0, 0.0), value, board.version)
+            panel._offer(panel.output, Stamp("camera", 0, 0.0), value, board.version)
 
     def told(is_whole):
         [news] = decode(board.news(reader, is_whole))
@@ -64,7 +59,7 @@ def test_pictures_go_first_and_what_waits_is_not_lost():
     assert told(False) == {"0", "1", "controls"}  # a new run is always whole
     advance()
     assert [told(False), told(True), told(True)] == [{"0"}, {"1", "controls"}, set()]
-    reader.wishes[0] = Wish(seen=frames.version, is_in_sight=False)
+    reader.requests[0] = PanelRequest(seen=frames.version, is_in_sight=False)
     advance()
     assert told(True) == {"1", "controls"}
     board.close()
@@ -72,12 +67,12 @@ def test_pictures_go_first_and_what_waits_is_not_lost():
 
 
 def test_a_learning_curve_stays_while_later_runs_try_what_was_learned():
-    board, curves = Board(), CurvesPanel("learner.progress", {"out": "policy"})
-    board.begin(None, "", [curves, FramesPanel("frames", {"out": "frame"}, "", [])], "live")
-    curves.offer("out", None, PolicyProgress(1, 0.5), board.version)
+    board, [frames, curves] = Board(), panels_of(sending(progress=PolicyProgress, frames=Frame))
+    board.begin(None, "", [curves, frames], "live")
+    curves._offer("node.progress", None, PolicyProgress(1, 0.5), board.version)
     for _ in range(2):
         board.begin(None, "", [], "live")
-    curves.offer("out", None, PolicyProgress(2, 0.4), board.version)
+    curves._offer("node.progress", None, PolicyProgress(2, 0.4), board.version)
     [news] = decode(board.news(Reader()))
     [panel] = news["panels"].values()
-    assert (panel["title"], panel["caption"]) == ("learner.progress, earlier", "1 updates")
+    assert (panel["title"], panel["caption"]) == ("node.progress, earlier", "1 updates")

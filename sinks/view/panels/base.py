@@ -1,57 +1,149 @@
-"""What every panel does."""
+"""What every panel does, and the forms that the page draws for any of them."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
-from ranvier.pipeline import Stamp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ranvier.pipeline import GraphDescription, Stamp
+
+from .pictures import encode
 
 Drawn = dict[str, Any]
 """Has a `kind`, which names the widget that shows it."""
+_BATCH, _INTERVAL = 64, 0.075
+_LONGEST_TEXT = 500
 
 
-class Wish(NamedTuple):
-    """What a browser wants of a panel that it has drawn before."""
+class PanelRequest(NamedTuple):
+    """What a browser asks of a panel that it has drawn before."""
 
-    cells: tuple[int, ...] = ()
-    """Those to show first."""
+    first: tuple[int, ...] = ()
+    """The ids of the items to show before all others."""
     page: int = 0
-    """Of the other cells."""
+    """Of the other items."""
     seen: int = 0
     """The version that it drew."""
     is_in_sight: bool = True
 
 
+class Subscription(NamedTuple):
+    """A panel's method that takes an output's newest `size` messages, once in an `interval`."""
+
+    take: Callable[[Stamp, Any], None]
+    size: int
+    interval: float
+
+
 class Panel:
-    """`feeds` names, for each output, the method that takes its stamps and values."""
+    """A part of the live view that shows an output of the type `payload`.
 
-    is_moving = False
-    """Whether it is drawn as often as the browser can, as a picture is."""
+    A subclass defines `draw`, and may define `setup` and `take`. It is set up in the launching
+    process and then pickled to the page's, so nothing that it does later can hold up the run.
+    """
 
-    def __init__(self, title: str, feeds: dict[str, str]) -> None:
-        self.title = title
-        self.feeds = feeds
+    payload: ClassVar[type]
+    takes_every_message: ClassVar[bool] = False
+    """For small messages, of which a batch then comes. Otherwise, only the newest does."""
+    is_moving: ClassVar[bool] = False
+    """Whether it is drawn as often as the browser can, as a film must be."""
+    stamp: Stamp
+    latest: Any
+
+    def __init__(self, output: str) -> None:
+        self.output = self.title = output
+        self.covers = {output}
+        """The outputs that need no general panel beside this one."""
         self.version = 0
+        self.request = PanelRequest()
+        self._subscriptions: dict[str, Subscription] = {}
         self._trouble = ""
+        self.follow([output], self.take, every_message=self.takes_every_message)
 
-    def offer(self, output: str, stamp: Stamp, value: Any, version: int) -> None:
-        if output in self.feeds:
+    @classmethod
+    def outputs(cls, graph: GraphDescription) -> list[str]:
+        """Those that get one of these panels. By default, each of the type `payload` does."""
+        return graph.outputs(cls.payload)
+
+    def setup(self, graph: GraphDescription) -> None:
+        """Make the panel's state, and `follow` any other outputs that it shows."""
+
+    def take(self, stamp: Stamp, value: Any) -> None:
+        """Get a message of `output`. By default, they are kept as `stamp` and `latest`."""
+        self.stamp, self.latest = stamp, value
+
+    def draw(self) -> Drawn | None:
+        """Return `lines`, `picture`, `table` or `text`, or None while there is nothing to show."""
+        raise NotImplementedError(f"{type(self).__name__} must define draw()")
+
+    def follow(
+        self,
+        outputs: Iterable[str],
+        take: Callable[[Stamp, Any], None],
+        *,
+        every_message: bool = False,
+        interval: float = _INTERVAL,
+    ) -> None:
+        """Have a method called with the stamps and values of more outputs."""
+        subscription = Subscription(take, _BATCH if every_message else 1, interval)
+        self._subscriptions |= dict.fromkeys(outputs, subscription)
+
+    def lines(
+        self,
+        x: ArrayLike,
+        lines: Mapping[str, ArrayLike],
+        *,
+        x_label: str = "",
+        y_label: str = "",
+        caption: str = "",
+    ) -> Drawn:
+        """A chart with a line for each name. NaN leaves a gap."""
+        return {"kind": "curves", "caption": caption, "charts": [chart(x, lines, x_label, y_label)]}
+
+    def picture(self, pixels: ArrayLike, *, caption: str = "") -> Drawn:
+        """A grey or RGB image, with sliders for black and white."""
+        return {"kind": "frames", "caption": caption, "picture": encode(np.asarray(pixels))}
+
+    def table(
+        self, columns: Sequence[str], rows: Iterable[Sequence[object]], *, caption: str = ""
+    ) -> Drawn:
+        """Each cell is shown as `str` gives it."""
+        texts = [([*map(str, row)], False) for row in rows]
+        table = {"columns": [*columns], "numeric": [], "rows": texts}
+        return {"kind": "table", "caption": caption, "table": table}
+
+    def text(self, text: str, *, caption: str = "") -> Drawn:
+        """Its first 500 characters."""
+        return {"kind": "text", "caption": caption, "text": text[:_LONGEST_TEXT]}
+
+    def _outlasts_its_run(self) -> bool:
+        return False
+
+    def _offer(self, output: str, stamp: Stamp, value: Any, version: int) -> None:
+        if output in self._subscriptions:
             self.version, self._trouble = version, ""
             try:
-                getattr(self, self.feeds[output])(stamp, value)
+                self._subscriptions[output].take(stamp, value)
             except Exception as error:  # a user's node may send anything
                 self._trouble = repr(error)
 
-    def outlasts_its_run(self) -> bool:
-        return False
-
-    def draw(self, after: int, wish: Wish) -> Drawn | None:
-        """None until it has something to show. The browser has seen the version `after`."""
+    def _answer(self, request: PanelRequest) -> Drawn | None:
+        self.request = request
         try:
-            drawn = self._draw(after, wish)
+            drawn = None if self._trouble else self.draw()
+            if drawn is not None and not (isinstance(drawn, dict) and "kind" in drawn):
+                raise TypeError("draw() must return lines(), picture(), table(), text() or None")
         except Exception as error:
             self._trouble = repr(error)
         if self._trouble:
-            drawn = {"kind": "text", "caption": "cannot be shown", "text": self._trouble}
+            drawn = self.text(self._trouble, caption="cannot be shown")
         return drawn and {"title": self.title, "version": self.version, **drawn}
 
-    def _draw(self, after: int, wish: Wish) -> Drawn | None:
-        raise NotImplementedError
+
+def chart(x: ArrayLike, lines: Mapping[str, ArrayLike], x_label: str, label: str) -> Drawn:
+    if any(np.ndim(x) != 1 or np.shape(line) != np.shape(x) for line in lines.values()):
+        raise ValueError(f"each line needs one number for each of the {np.size(x)} in x")
+    table = np.array([x, *lines.values()], np.float64)
+    x, *ys = table[:, np.argsort(table[0], kind="stable")]  # the plotter needs a rising x
+    return {"label": label, "x_label": x_label, "x": x, "names": [*map(str, lines)], "lines": ys}

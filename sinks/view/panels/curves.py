@@ -1,21 +1,12 @@
 """Learning curves, which cover the whole run in bounded memory."""
 
 from collections.abc import Mapping
-from statistics import fmean
 
 import numpy as np
 
-from ranvier.pipeline import Stamp
-from ranvier.pipeline.agents import Episode
-from ranvier.pipeline.payloads.learning import (
-    GameState,
-    PolicyProgress,
-    Progress,
-    Tally,
-    TeamProgress,
-)
+from ranvier.pipeline import GraphDescription
 
-from .base import Drawn, Panel, Wish
+from .base import Drawn, Panel, chart
 
 _MOST_POINTS = 256
 
@@ -41,63 +32,30 @@ class Curve:
 
     def draw(self, label: str) -> Drawn:
         sums = self._sums[self._sums[:, 0] > 0]
-        x, *lines = (sums[:, 1:] / sums[:, :1]).T.astype(np.float32)
-        return {
-            "label": label,
-            "x_label": self._x_label,
-            "x": x,
-            "names": self._names,
-            "lines": lines,
-        }
+        x, *lines = (sums[:, 1:] / sums[:, :1]).T
+        return chart(x, dict(zip(self._names, lines, strict=True)), self._x_label, label)
 
 
 class CurvesPanel(Panel):
-    def __init__(self, title: str, feeds: dict[str, str]) -> None:
-        super().__init__(title, feeds)
+    """Charts of a whole run, which a subclass's `take` adds to."""
+
+    takes_every_message = True
+    is_kept = True
+    """What was learned is still of interest while a later run tries it out."""
+
+    def setup(self, graph: GraphDescription) -> None:
+        self.caption = ""
         self._curves: dict[str, Curve] = {}
-        self._caption = ""
-        self._games = 0
 
-    def progress(self, _: Stamp, progress: Progress) -> None:
-        self._caption = f"{progress.updates} updates on {progress.frames} frames"
-        self._add("loss", "updates", progress.updates, progress.losses)
-        self._add("information, nats", "updates", progress.updates, progress.information)
-
-    def policy(self, _: Stamp, progress: PolicyProgress) -> None:
-        self._caption = f"{progress.updates} updates"
-        self._add("entropy, nats", "updates", progress.updates, {"entropy": progress.entropy})
-
-    def state(self, _: Stamp, state: GameState) -> None:
-        share = 100 * fmean(state.accuracy.values())
-        self._caption = f"{share:.0f}% decoded"
-        self._add("state decoded, %", "steps", state.index, {"mean": share})
-
-    def tally(self, _: Stamp, tally: Tally) -> None:
-        for score in tally.finished.values():
-            self._games += 1
-            self._caption = f"{self._games} games"
-            self._add("score", "steps", tally.steps, {"score": score})
-
-    def episode(self, _: Stamp, episode: Episode) -> None:
-        self._caption = f"episode {episode.number}"
-        for name, score in episode.scores.items():
-            self._add(name, "episodes", episode.number, {name: score})
-
-    def team(self, _: Stamp, progress: TeamProgress) -> None:
-        self._caption = f"{progress.updates} updates, with exploration"
-        for name, score in (progress.scores | {"share sent": progress.sent_share}).items():
-            self._add(name, "steps", progress.steps, {name: score})
-
-    def outlasts_its_run(self) -> bool:
-        """What was learned is still of interest while it is being tried out."""
-        return bool(self._curves) and "episode" not in self.feeds.values()
-
-    def _add(self, label: str, x_label: str, x: float, values: Mapping[str, float]) -> None:
+    def add(self, label: str, x_label: str, x: float, values: Mapping[str, float]) -> None:
         if values:
             if label not in self._curves:
                 self._curves[label] = Curve(x_label, list(values))
             self._curves[label].add(x, values)
 
-    def _draw(self, after: int, wish: Wish) -> Drawn | None:
+    def draw(self) -> Drawn | None:
         charts = [curve.draw(label) for label, curve in self._curves.items()]
-        return {"kind": "curves", "caption": self._caption, "charts": charts} if charts else None
+        return {"kind": "curves", "caption": self.caption, "charts": charts} if charts else None
+
+    def _outlasts_its_run(self) -> bool:
+        return self.is_kept and bool(self._curves)

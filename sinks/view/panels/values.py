@@ -1,27 +1,23 @@
-"""An actuator's commands, and streams of no known type, which are shown as their values suggest."""
+"""The general panels: for frames, and for streams that are shown as their values suggest."""
 
 import dataclasses
 import itertools
 import numbers
-import re
 import reprlib
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ranvier.pipeline import Stamp
+from ranvier.pipeline.model.file_sources import UNKNOWN_AGE
 
-from ...actuators.log import Outcome
-from ..table import figure
-from .base import Drawn, Panel, Wish
-from .pictures import encode, is_picture
+from .base import Drawn, Panel
+from .pictures import is_picture
 
 _MOST_LINES = 8
 _POINTS = 600
-_COMMANDS_SHOWN = 8
-_LONGEST_TEXT = 500
 
 
 def numbers_in(value: object, name: str) -> dict[str, float]:
@@ -46,51 +42,56 @@ def _walk(value: Any, name: str) -> Iterator[tuple[str, float]]:
             yield from _walk(item, f"{name}[{number}]")
 
 
+class TimeAxis:
+    """Seconds since a stream's first stamp, without the leaps to and from data of unknown age."""
+
+    _last: float | None = None
+    _seconds = 0.0
+
+    def place(self, stamp: Stamp) -> float:
+        if self._last is not None and abs(stamp.time - self._last) < UNKNOWN_AGE / 2:
+            self._seconds += stamp.time - self._last
+        self._last = stamp.time
+        return self._seconds
+
+
+class FramesPanel(Panel):
+    """The newest frame of an output that no other panel covers."""
+
+    is_moving = True
+
+    def draw(self) -> Drawn:
+        return self.picture(self.latest.pixels, caption=f"frame {self.latest.index}")
+
+
 class ValuesPanel(Panel):
-    def __init__(self, title: str, feeds: dict[str, str]) -> None:
-        super().__init__(title, feeds)
-        self._latest: list[tuple[Stamp, Any]] = []
-        self._past: deque[tuple[float, dict[str, float]]] = deque(maxlen=_POINTS)
+    """Messages of any type, as a picture, as lines of their first few numbers, or as text."""
+
+    def __init__(self, output: str) -> None:
+        super().__init__(output)
+        self._axis = TimeAxis()
+        self._past: deque[tuple[float, int, dict[str, float]]] = deque(maxlen=_POINTS)
 
     def take(self, stamp: Stamp, value: Any) -> None:
-        self._latest = [(stamp, value)]
-        self._past.append((stamp.time, numbers_in(value, "value")))
+        super().take(stamp, value)
+        self._past.append((self._axis.place(stamp), stamp.seq, numbers_in(value, "value")))
 
-    def _draw(self, after: int, wish: Wish) -> Drawn | None:
-        if not self._latest:
-            return None
-        [(stamp, value)], (end, newest) = self._latest, self._past[-1]
-        caption = f"message {stamp.seq}"
+    def draw(self) -> Drawn:
+        value, caption = self.latest, f"message {self.stamp.seq}"
         if is_picture(pixels := getattr(value, "pixels", value)):
-            return {"kind": "frames", "caption": caption, "picture": encode(pixels), "picks": []}
-        if not newest:
+            return self.picture(pixels, caption=caption)
+        seconds, seqs, found = zip(*self._past, strict=True)
+        if not found[-1]:
             text = value if isinstance(value, str) else reprlib.repr(value)
-            return {"kind": "text", "caption": caption, "text": text[:_LONGEST_TEXT]}
-        table = [[t - end, *(past.get(name, np.nan) for name in newest)] for t, past in self._past]
-        x, *lines = np.array(sorted(table), np.float32).T
-        chart = {"label": "", "x_label": "seconds", "x": x, "names": [*newest], "lines": lines}
-        return {"kind": "curves", "caption": caption, "charts": [chart]}
+            return self.text(text, caption=caption)
+        lines = {name: [each.get(name, np.nan) for each in found] for name in found[-1]}
+        if min(seconds) == max(seconds):  # all that a finished file holds has one stamp
+            return self.lines(seqs, lines, x_label="message", caption=caption)
+        x = np.subtract(seconds, seconds[-1])
+        return self.lines(x, lines, x_label="seconds", caption=caption)
 
 
-class CommandsPanel(Panel):
-    def __init__(self, title: str, feeds: dict[str, str]) -> None:
-        super().__init__(title, feeds)
-        self._recent: deque[tuple[list[str], bool]] = deque(maxlen=_COMMANDS_SHOWN)
-        self._results = Counter[str]()
+class NumbersPanel(ValuesPanel):
+    """A `ValuesPanel` for a type that is known to be small, so that it can show every message."""
 
-    def take(self, stamp: Stamp, outcome: Outcome) -> None:
-        if outcome.age is not None:  # a command, and not a return to the safe state
-            self._results[outcome.result] += 1
-            result = ": ".join(filter(None, [outcome.result, outcome.reason]))
-            command = re.sub(r"\d+\.\d{7,}", lambda long: f"{float(long[0]):.4g}", outcome.command)
-            cells = [str(stamp.seq), figure(1e3 * outcome.age), result, command[:80]]
-            self._recent.appendleft((cells, outcome.result in ("refused", "failed")))
-
-    def _draw(self, after: int, wish: Wish) -> Drawn | None:
-        columns = "frame", "ms", "result", "command"
-        counts = " · ".join(f"{count} {result}" for result, count in self._results.items())
-        return {
-            "kind": "table",
-            "caption": counts or "no command yet",
-            "table": {"columns": columns, "numeric": [0, 1], "rows": [*self._recent]},
-        }
+    takes_every_message = True

@@ -31,13 +31,6 @@ export function showControls(controls) {
   });
 }
 
-// The cells that these parameters name, by the part that they play.
-export function rolesOf(picks) {
-  const ids = (wanted) =>
-    picks.filter(([, name]) => wanted(name)).flatMap((pick) => fieldOf(...pick)?.control.ids ?? []);
-  return { watched: ids((name) => name !== "targets"), target: ids((name) => name === "targets") };
-}
-
 class Field {
   constructor(control) {
     const { node, name, choices } = control;

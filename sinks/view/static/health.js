@@ -63,7 +63,7 @@ function markEdge(group, { edges }) {
   group.classList.toggle("bad", is_losing);
 }
 
-function gauge({ node, what, p50, p99, deadline, late }) {
+function gauge({ node, what, p50, p99, deadline, late, unknown_age }) {
   const times = html(
     "div",
     {},
@@ -88,5 +88,6 @@ function gauge({ node, what, p50, p99, deadline, late }) {
       ),
     );
   }
+  if (unknown_age) parts.push(html("p", {}, `${unknown_age} of unknown age`));
   return html("div", { className: "gauge" }, ...parts);
 }

@@ -2,7 +2,13 @@
 
 const token = new URLSearchParams(location.search).get("token");
 const headers = { Authorization: `Bearer ${token}` };
-const ARRAYS = { uint8: Uint8Array, uint16: Uint16Array, int32: Int32Array, float32: Float32Array };
+const ARRAYS = {
+  uint8: Uint8Array,
+  uint16: Uint16Array,
+  int32: Int32Array,
+  float32: Float32Array,
+  float64: Float64Array,
+};
 const PATIENCE = 4000;
 
 export class NoContact extends Error {}

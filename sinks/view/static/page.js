@@ -1,13 +1,11 @@
 // Asks for news, shows it, and asks again.
 
-import { Cloud } from "./cloud.js";
 import { clearControls, isFixed, showControls } from "./controls.js";
 import { byId, fillTable, html, write } from "./dom.js";
 import { showGraph, showHealth } from "./health.js";
 import { NoContact, fetchNews, order } from "./link.js";
-import { Frames, Game, Segments, pinned } from "./pictures.js";
-import { Curves, Traces } from "./plots.js";
-import { Talk } from "./talk.js";
+import { Frames } from "./pictures.js";
+import { Curves } from "./plots.js";
 
 const [SHORTEST_PAUSE, LONGEST_PAUSE] = [70, 500]; // ms between two pictures
 // The browser may share its cores with the loop, so its scripts get only this share of the time.
@@ -33,17 +31,12 @@ class Text {
   }
 }
 
-const WIDGETS = {
-  frames: Frames,
-  segments: Segments,
-  game: Game,
-  traces: Traces,
-  curves: Curves,
-  cloud: Cloud,
-  talk: Talk,
-  table: Table,
-  text: Text,
-};
+// By the `kind` that a panel draws. Each field's panels.js adds its own.
+const WIDGETS = { frames: Frames, curves: Curves, table: Table, text: Text };
+const { imports } = JSON.parse(document.querySelector("[type=importmap]").textContent);
+const ofFields = Object.keys(imports).filter((path) => path.endsWith("/panels.js"));
+for (const field of await Promise.all(ofFields.map((path) => import(path))))
+  Object.assign(WIDGETS, field.WIDGETS);
 const ABOUT_CHANGES = {
   live: "not recorded",
   recorded: "logged in the recording",
@@ -82,7 +75,7 @@ function show(news) {
     byId("waiting").hidden = true;
     panels.clear();
     sight.disconnect();
-    pinned.clear();
+    dispatchEvent(new Event("run"));
     byId("panels").replaceChildren();
     clearControls(news.run.kind === "replayed");
     showGraph(news.run.svg);
@@ -102,13 +95,13 @@ function show(news) {
   if ("version" in news) panels.forEach(({ caption, text }) => write(caption, text));
 }
 
-function wishes(seenOf) {
-  const wishOf = (panel) => [
-    ...(panel.widget.wish?.() ?? [[], 0]),
+function requests(seenOf) {
+  const askOf = (panel) => [
+    ...(panel.widget.request?.() ?? [[], 0]),
     seenOf(panel),
     inSight.get(panel.section) ?? true,
   ];
-  return JSON.stringify(Object.fromEntries([...panels].map(([n, panel]) => [n, wishOf(panel)])));
+  return JSON.stringify(Object.fromEntries([...panels].map(([n, panel]) => [n, askOf(panel)])));
 }
 
 function showState(state) {
@@ -125,10 +118,10 @@ async function follow() {
   let [after, state, heardAt, cost, span] = [0, "starting", 0, 0, 0];
   for (;;) {
     await new Promise(requestAnimationFrame); // a hidden tab gets none, and so asks for nothing
-    const [askedAt, asked] = [performance.now(), wishes(() => 0)];
+    const [askedAt, asked] = [performance.now(), requests(() => 0)];
     const pause = Math.min(Math.max(cost / DUTY, SHORTEST_PAUSE), LONGEST_PAUSE);
     const isLate = () => performance.now() - askedAt > span + LATE;
-    const question = { after, wishes: wishes((panel) => panel.seen) };
+    const question = { after, panels: requests((panel) => panel.seen) };
     try {
       for await (const news of fetchNews({
         ...question,
@@ -146,7 +139,7 @@ async function follow() {
           );
         const isSilent = state === "running" && began - heardAt > SILENCE;
         showState(isSilent ? "running, but slow to answer" : state);
-        if (document.hidden || isLate() || wishes(() => 0) !== asked) break;
+        if (document.hidden || isLate() || requests(() => 0) !== asked) break;
       }
     } catch (error) {
       if (!(error instanceof NoContact)) throw error;

@@ -1,10 +1,6 @@
-// Frames with cell outlines, segments, and games.
+// Pictures with sliders for their contrast, and an overlay to draw on.
 
-import { fieldOf, isFixed, rolesOf } from "./controls.js";
-import { RGB, checkbox, figure, fillTable, html, svg, write } from "./dom.js";
-
-// The cells whose traces were asked for, by the name of their activity.
-export const pinned = new Map();
+import { checkbox, figure, html, svg, write } from "./dom.js";
 
 const NEWEST_SHARE = 0.25; // of a running average
 
@@ -42,7 +38,7 @@ function paintColour(data, levels, black, scale) {
   }
 }
 
-class Picture {
+export class Picture {
   constructor() {
     const canvas = html("canvas");
     // Handed over, a canvas reaches the screen without the page's style, layout and paint.
@@ -67,6 +63,15 @@ class Picture {
       return { slider, shown };
     });
     this.tools.append(html("label", {}, this.auto, "auto"));
+  }
+
+  // Returns the checkbox that turns the running average on and off.
+  averaging(isOn) {
+    this.isAveraging = isOn;
+    return checkbox("average", isOn, (on) => {
+      this.isAveraging = on;
+      this.repaint();
+    });
   }
 
   // `shift` is (y, x), in whole pixels of the picture.
@@ -136,162 +141,13 @@ class Picture {
 }
 
 export class Frames {
-  constructor(body, { activity, picks }) {
-    Object.assign(this, {
-      activity,
-      picks,
-      picture: new Picture(),
-      layer: svg("g"),
-      shapes: new Map(),
-    });
-    const { stage, overlay, tools } = this.picture;
-    overlay.append(this.layer);
-    body.append(stage, tools);
-    // A single frame of a calcium movie is mostly noise.
-    this.picture.isAveraging = Boolean(activity);
-    const setAveraging = (on) => {
-      this.picture.isAveraging = on;
-      this.picture.repaint();
-    };
-    const average = checkbox("average", this.picture.isAveraging, setAveraging);
-    if (!activity) {
-      tools.append(average);
-      return;
-    }
-    this.settable = isFixed ? [] : picks;
-    const actions = this.settable
-      .map(([node, name]) => `sets ${node}.${name}`)
-      .concat("shows its trace");
-    this.action = html("select", {}, ...actions.map((text) => html("option", {}, text)));
-    stage.classList.add("no-numbers");
-    const more = [
-      html("label", { title: "Shift-click adds or removes a cell" }, "a click", this.action),
-      checkbox("outlines", true, (on) => stage.classList.toggle("no-outlines", !on)),
-      checkbox("ids", false, (on) => stage.classList.toggle("no-numbers", !on)),
-      average,
-    ];
-    body.append(html("div", { className: "tools" }, ...more));
-    // Not "click", which is lost if the cell is redrawn while the button is down.
-    this.layer.onpointerdown = ({ target, button, shiftKey }) =>
-      button || this.choose(+target.dataset.id, shiftKey);
-  }
-
-  show({ picture, cells, shift }) {
-    this.picture.show(picture, { shift: shift?.map((by) => Math.round(by / picture.step)) });
-    if (cells) this.outline(cells, picture.step);
-    this.mark();
-  }
-
-  outline(cells, step) {
-    const gone = new Map(this.shapes);
-    for (const [id, [x, y, points]] of Object.entries(cells)) {
-      if (!gone.delete(+id)) {
-        const shape = svg(
-          "polygon",
-          { class: "cell", "data-id": id },
-          svg("title", {}, `cell ${id}`),
-        );
-        this.shapes.set(+id, [shape, svg("text", { x, y }, id)]);
-        this.layer.prepend(shape);
-        this.layer.append(this.shapes.get(+id)[1]);
-        this.marked = "";
-      }
-      const [shape] = this.shapes.get(+id);
-      if (shape.getAttribute("points") !== points) shape.setAttribute("points", points);
-    }
-    for (const [id, parts] of gone) {
-      parts.forEach((part) => part.remove());
-      this.shapes.delete(id);
-    }
-    this.layer.setAttribute("transform", `scale(${1 / step})`);
-    this.layer.setAttribute("font-size", step * this.picture.fontSize());
-  }
-
-  mark() {
-    const roles = { ...rolesOf(this.picks), pinned: pinned.get(this.activity) ?? [] };
-    if (JSON.stringify(roles) === this.marked) return;
-    this.marked = JSON.stringify(roles);
-    for (const [id, [shape, number]] of this.shapes) {
-      const own = Object.keys(roles).filter((role) => roles[role].includes(id));
-      shape.setAttribute("class", ["cell", ...own].join(" "));
-      number.classList.toggle("chosen", own.length > 0);
-    }
-  }
-
-  choose(id, isAdding) {
-    const toggled = (ids) =>
-      ids.includes(id) ? ids.filter((other) => other !== id) : [...ids, id];
-    const pick = this.settable[this.action.selectedIndex];
-    if (pick) {
-      const field = fieldOf(...pick);
-      field.send(
-        (isAdding && field.control.takes_many ? toggled(field.control.ids) : [id]).join(", "),
-      );
-    } else {
-      pinned.set(this.activity, toggled(pinned.get(this.activity) ?? []));
-    }
-  }
-}
-
-export class Segments {
   constructor(body) {
     this.picture = new Picture();
-    this.isTinted = true;
-    const { stage, tools } = this.picture;
-    const setTinted = (on) => {
-      this.isTinted = on;
-      this.picture.repaint();
-    };
-    tools.append(
-      checkbox("labels", true, setTinted),
-      checkbox("ids", true, (on) => stage.classList.toggle("no-numbers", !on)),
-    );
-    body.append(stage, tools);
+    this.picture.tools.append(this.picture.averaging(false));
+    body.append(this.picture.stage, this.picture.tools);
   }
 
-  show({ picture, labels, ids, centres }) {
-    this.picture.show(picture, {
-      tint: (data) => this.isTinted && tint(data, labels, picture.size[0]),
-    });
-    const { overlay } = this.picture;
-    overlay.setAttribute("font-size", this.picture.fontSize());
-    overlay.replaceChildren(
-      ...ids.map((id, n) => svg("text", { y: centres[2 * n], x: centres[2 * n + 1] }, `${id}`)),
-    );
-  }
-}
-
-function tint(data, labels, width) {
-  for (let at = 0; at < labels.length; at++) {
-    const id = labels[at];
-    if (id <= 0) continue;
-    const isInside =
-      labels[at - 1] === id &&
-      labels[at + 1] === id &&
-      labels[at - width] === id &&
-      labels[at + width] === id;
-    const colour = RGB[id % RGB.length];
-    for (let channel = 0; channel < 3; channel++) {
-      data[4 * at + channel] += (colour[channel] - data[4 * at + channel]) * (isInside ? 0.15 : 1);
-    }
-  }
-}
-
-export class Game {
-  constructor(body) {
-    this.picture = new Picture();
-    this.picture.contrast = () => {
-      const { levels, least, most } = this.picture.picture;
-      return levels instanceof Uint8Array ? [0, 255] : [least, most];
-    };
-    this.rows = html("div", { className: "rows" });
-    body.append(html("div", { className: "side-by-side" }, this.picture.stage, this.rows));
-  }
-
-  show({ picture, table }) {
-    this.picture.stage.hidden = !picture;
-    this.rows.hidden = !table.rows.length;
-    if (picture) this.picture.show(picture);
-    fillTable(this.rows, table);
+  show({ picture }) {
+    this.picture.show(picture);
   }
 }

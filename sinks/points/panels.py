@@ -1,12 +1,13 @@
-"""A point cloud from above, with its clusters' boxes."""
+"""Point clouds, for the live view."""
 
 from collections import deque
 
 import numpy as np
 
-from ranvier.pipeline import Boxes, Cloud, Stamp, Tracks
+from ranvier.pipeline import Boxes, Cloud, GraphDescription, Stamp, Tracks
 
-from .base import Drawn, Panel, Wish
+from ..view.panels.base import Drawn, Panel
+from ..view.panels.search import after, before, unrefined
 
 _MOST_POINTS = 60_000
 _TRACKS_KEPT = 64
@@ -15,14 +16,24 @@ _CLUSTER_COLOURS = 9
 
 
 class CloudPanel(Panel):
+    """A cloud from above, with its clusters' boxes, from the last node that refines it."""
+
+    payload = Cloud
     is_moving = True
 
-    def __init__(self, title: str, feeds: dict[str, str]) -> None:
-        super().__init__(title, feeds)
+    @classmethod
+    def outputs(cls, graph: GraphDescription) -> list[str]:
+        return unrefined(graph, Cloud)
+
+    def setup(self, graph: GraphDescription) -> None:
+        boxes = before(graph, self.output, Boxes)[-1:]
+        tracks = after(graph, boxes[0], Tracks)[:1] if boxes else []
+        self.follow(tracks or boxes, self.tracks if tracks else self.boxes, every_message=True)
+        self.covers |= {*graph.outputs(Cloud), *graph.outputs(Boxes), *graph.outputs(Tracks)}
         self._clouds: deque[Cloud] = deque(maxlen=2)
         self._tracks: deque[tuple[Boxes, np.ndarray]] = deque(maxlen=_TRACKS_KEPT)
 
-    def cloud(self, _: Stamp, cloud: Cloud) -> None:
+    def take(self, _: Stamp, cloud: Cloud) -> None:
         self._clouds.append(cloud)
 
     def boxes(self, _: Stamp, boxes: Boxes) -> None:
@@ -31,7 +42,7 @@ class CloudPanel(Panel):
     def tracks(self, _: Stamp, tracks: Tracks) -> None:
         self._tracks.append((tracks.boxes, tracks.ids))
 
-    def _draw(self, after: int, wish: Wish) -> Drawn | None:
+    def draw(self) -> Drawn | None:
         if not self._clouds:
             return None
         known = {boxes.index: (boxes, ids) for boxes, ids in self._tracks}

@@ -1,6 +1,6 @@
 // A point cloud from above. The wheel zooms, and a drag moves it.
 
-import { COLOURS, RGB, html, key } from "./dom.js";
+import { COLOURS, RGB, html, key } from "../dom.js";
 
 const GROUND = [74, 70, 60];
 const LOOSE = [150, 158, 168];
@@ -9,7 +9,7 @@ const BOX = 6; // numbers: x, y, length, width, yaw, points
 const MOST_NUMBERED = 30;
 const css = (rgb) => `rgb(${rgb})`;
 
-export class Cloud {
+class Cloud {
   constructor(body, { categories }) {
     this.canvas = html("canvas");
     const stage = html("div", { className: "stage" }, this.canvas);
@@ -136,3 +136,5 @@ export class Cloud {
     });
   }
 }
+
+export const WIDGETS = { cloud: Cloud };

@@ -1,13 +1,13 @@
 // Agents in a ring, with an arrow for what each hears of another; and who spoke on which step.
 
-import { COLOURS, html, svg } from "./dom.js";
+import { COLOURS, html, svg } from "../dom.js";
 
 const RADIUS = 150;
 const DOT = 31;
 const ROW = 24;
 const RECENT = 4; // steps for which a speaker stays lit
 
-export class Talk {
+class Talk {
   constructor(body) {
     this.ring = svg("svg", { viewBox: "-185 -185 370 370", "font-size": 12.5 });
     this.raster = svg("svg", { "font-size": 12 });
@@ -75,3 +75,5 @@ function arrow([x0, y0], [x1, y1], share, colour) {
   const d = `M${start} ${-shaft}H${end - 11}V${-head}L${end} 0L${end - 11} ${head}V${shaft}H${start}Z`;
   return svg("path", { d, transform, fill: colour, opacity: 0.5 + share / 2, class: "arrow" });
 }
+
+export const WIDGETS = { talk: Talk };

@@ -1,0 +1,1 @@
+"""Showing teams of agents in the live view."""

@@ -1,0 +1,1 @@
+"""Showing games and their learners in the live view."""
