@@ -2,18 +2,22 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import os
 import shutil
 import struct
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
 from graph_kit import until
 
 from ranvier.pipeline import Activity, Cells, Frame, Graph, Node, Output, every
+from ranvier.sinks import Panel
 from ranvier.sinks.view.panels.choice import choose_panels, registered_panels
 
+MARKUP = "<img src=x><b id=injected>&amp;"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 _OFFLINE = [
     *"--disable-gpu --disable-quic --no-first-run --disable-background-networking".split(),
@@ -125,3 +129,26 @@ def sending(**payloads):
     graph = Graph()
     graph.add("node", type("Sender", (Node,), ports)())
     return graph
+
+
+class EveryForm(Panel):
+    """One panel for each form that needs no script."""
+
+    payload = Activity
+    forms = itertools.cycle(["empty", "lines", "table", "text", "picture"])
+
+    @classmethod
+    def outputs(cls, graph):
+        return graph.outputs(Activity) * 5
+
+    def setup(self, graph):
+        self.title = next(self.forms)
+
+    def draw(self):
+        return {
+            "empty": self.lines([], {"a": []}, caption=0),
+            "lines": self.lines([2, 1], {MARKUP: [1, np.nan], "b": [3, 4]}, caption=Path("1")),
+            "table": self.table([MARKUP, 2], [[MARKUP, np.nan]]),
+            "text": self.text(MARKUP),
+            "picture": self.picture(np.random.default_rng(0).random((4, 5, 3))),
+        }[self.title]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from graph_kit import PATIENCE, until
 from playwright.sync_api import expect
-from view_kit import CENTRES, CHROMIUM, Rig, activity, chromium
+from view_kit import CENTRES, CHROMIUM, MARKUP, EveryForm, Rig, activity, chromium
 
 from ranvier.operators.calcium import Trigger
 from ranvier.pipeline import (
@@ -31,7 +31,6 @@ from ranvier.sinks import View
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
 expect.set_options(timeout=1000 * PATIENCE)
-MARKUP = "<img src=x><b id=injected>&amp;"
 PIXELS = """canvas => {
   const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext('2d');
   copy.drawImage(canvas, 0, 0);
@@ -46,12 +45,13 @@ def browser():
 
 
 @contextlib.contextmanager
-def watching(browser, graph):
+def watching(browser, graph, *more_panels):
     with (
         View() as view,
         browser.new_page(viewport={"width": 1100, "height": 620}) as page,
         launch(graph, engine="inline") as run,
     ):
+        view._kinds += more_panels
         view.show(run)
         errors, asked = [], []
         page.on("pageerror", lambda error: errors.append(error))
@@ -202,6 +202,18 @@ def test_every_kind_of_panel_is_drawn_and_names_and_errors_stay_text(browser):
         assert page.locator("img, #injected").count() == 0
         with pytest.raises(NodeError):
             run.wait(PATIENCE)
+
+
+def test_a_panel_with_no_script_is_drawn_in_each_form(browser):
+    graph = Graph()
+    graph.add("rig", Rig())
+    with watching(browser, graph, EveryForm) as (_, page, _):
+        expect(page.locator(".curves h2")).to_have_text(["empty 0", "lines 1"])
+        expect(page.locator(".curves .key")).to_have_text([MARKUP, "b"])
+        expect(page.locator(".table td")).to_have_text([MARKUP, "nan"])
+        expect(page.locator(".text pre")).to_have_text(MARKUP)
+        until(lambda: len(page.locator(".frames canvas").evaluate(PIXELS)) == 4 * 5 * 4)
+        assert page.locator("img, #injected").count() == 0
 
 
 @pytest.mark.filterwarnings("ignore::ranvier.pipeline.Notice")

@@ -99,23 +99,24 @@ class Panel:
         caption: str = "",
     ) -> Drawn:
         """A chart with a line for each name. NaN leaves a gap."""
-        return {"kind": "curves", "caption": caption, "charts": [chart(x, lines, x_label, y_label)]}
+        charts = [chart(x, lines, x_label, y_label)]
+        return {"kind": "curves", "caption": str(caption), "charts": charts}
 
     def picture(self, pixels: ArrayLike, *, caption: str = "") -> Drawn:
         """A grey or RGB image, with sliders for black and white."""
-        return {"kind": "frames", "caption": caption, "picture": encode(np.asarray(pixels))}
+        return {"kind": "frames", "caption": str(caption), "picture": encode(np.asarray(pixels))}
 
     def table(
         self, columns: Sequence[str], rows: Iterable[Sequence[object]], *, caption: str = ""
     ) -> Drawn:
         """Each cell is shown as `str` gives it."""
         texts = [([*map(str, row)], False) for row in rows]
-        table = {"columns": [*columns], "numeric": [], "rows": texts}
-        return {"kind": "table", "caption": caption, "table": table}
+        table = {"columns": [*map(str, columns)], "numeric": [], "rows": texts}
+        return {"kind": "table", "caption": str(caption), "table": table}
 
     def text(self, text: str, *, caption: str = "") -> Drawn:
         """Its first 500 characters."""
-        return {"kind": "text", "caption": caption, "text": text[:_LONGEST_TEXT]}
+        return {"kind": "text", "caption": str(caption), "text": str(text)[:_LONGEST_TEXT]}
 
     def _outlasts_its_run(self) -> bool:
         return False
@@ -146,4 +147,5 @@ def chart(x: ArrayLike, lines: Mapping[str, ArrayLike], x_label: str, label: str
         raise ValueError(f"each line needs one number for each of the {np.size(x)} in x")
     table = np.array([x, *lines.values()], np.float64)
     x, *ys = table[:, np.argsort(table[0], kind="stable")]  # the plotter needs a rising x
-    return {"label": label, "x_label": x_label, "x": x, "names": [*map(str, lines)], "lines": ys}
+    label, x_label, *names = map(str, [label, x_label, *lines])
+    return {"label": label, "x_label": x_label, "x": x, "names": names, "lines": ys}
