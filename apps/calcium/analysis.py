@@ -19,7 +19,7 @@ from ranvier.sinks.calcium.store import Store
 
 from ..frame_input import FrameInput
 from ..options import Launch
-from ..shell.progress import Status, milliseconds
+from ..shell.progress import Status, throughput
 from ..shell.session import Session
 from .graph import MOST_BRANCHES, add_calcium
 from .picture import PICTURE, draw_results
@@ -196,15 +196,9 @@ def _check_count(planes: list[int]) -> None:
 
 
 def _count(branch: _Branch, results: dict[str, NDArray[Any]], stats: Stats) -> dict[str, Any]:
-    frames_in, frames_out = stats.edges[branch.frames].sent, len(results["flagged"])
-    return {
-        "frames_in": frames_in,
-        "frames_out": frames_out,
-        "dropped": frames_in - frames_out,
-        "flagged": int(results["flagged"].sum()),
-        "cells": len(results["ids"]),
-        "latency_ms": milliseconds(stats.nodes[f"{branch.prefix}stopwatch"].latency),
-    }
+    latency = stats.nodes[f"{branch.prefix}stopwatch"].latency
+    counts = throughput("frames", stats.edges[branch.frames].sent, len(results["flagged"]), latency)
+    return counts | {"flagged": int(results["flagged"].sum()), "cells": len(results["ids"])}
 
 
 def _tell(branch: _Branch, part: dict[str, Any], stats: Stats, is_timed: bool) -> None:

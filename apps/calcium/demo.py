@@ -15,7 +15,7 @@ from ranvier.sinks.calcium.results import RESULTS, STORE
 from ranvier.sources import VirtualMicroscope
 
 from ..options import Launch
-from ..shell.progress import Status, milliseconds
+from ..shell.progress import Status, milliseconds, throughput
 from ..shell.session import Session
 from . import picture
 from .demo_picture import PICTURE, Protocol, draw_demo, responses
@@ -65,12 +65,9 @@ def _demonstrate(session: Session, seconds: float, seed: int, how: Launch) -> No
         frames_in, frames_out = stats.edges[_FRAMES].sent, len(results["flagged"])
         onsets = np.searchsorted(results["frame_index"], [each.frame for each in deliveries])
         summary.update(
-            frames_in=frames_in,
-            frames_out=frames_out,
-            dropped=frames_in - frames_out,
+            throughput("frames", frames_in, frames_out, stats.nodes["stopwatch"].latency),
             cells=len(results["ids"]),
             true_cells=scope.cells,
-            latency_ms=milliseconds(stats.nodes["stopwatch"].latency),
             protocol=protocol and protocol._asdict(),
             stimuli=len(deliveries),
             stimulus_latency_ms=milliseconds(lateness),

@@ -10,11 +10,8 @@ from typing import Any
 
 from ranvier.pipeline import Graph, Run, Stats
 from ranvier.pipeline.base.stamp import now
-from ranvier.sinks import Actuator, CalciumResults, Clip, CloudResults, SegmentationResults
+from ranvier.sinks import Actuator, Writer
 from ranvier.sinks.actuators.log import read_log
-from ranvier.sinks.calcium.results import RESULTS, STORE
-from ranvier.sinks.points.writer import INDEX
-from ranvier.sinks.segmentation.writer import PRODUCTS
 
 from ..options import Launch
 from ..shell.folder import drawn_edges
@@ -23,8 +20,6 @@ from ..shell.session import Session
 from ..shell.stimuli import COMMAND_LOGS, STIMULUS_LOGS
 from .drawing import as_text
 from .reader import read_graph
-
-_WRITERS = {CalciumResults: (RESULTS, STORE), SegmentationResults: PRODUCTS, CloudResults: (INDEX,)}
 
 
 def run_file(
@@ -35,46 +30,41 @@ def run_file(
     with Session("run", how.out, *products, view=how.view) as session:
         session.summary |= {"graph": str(file), "settings": list(settings)}
         graph = read_graph(file, settings, out=session.folder, dry_run=dry_run)
-        print(as_text(graph.describe()), file=sys.stderr)
-        plan = graph._plan()
-        from_sources = {e.source: e.name for e in plan.edges if plan.is_source(e.source.node)}
+        drawn = graph.describe()
+        print(as_text(drawn), file=sys.stderr)
+        from_sources = {e.source: e.name for e in drawn.edges if drawn.is_source(e.source.node)}
 
         def status(run: Run, stats: Stats) -> Status:
-            if now() - run._began >= (seconds or math.inf):
+            if now() - run.status().began >= (seconds or math.inf):
                 run.stop()
             sent = sum(stats.edges[name].sent for name in from_sources.values())
             return Status(sent, None, f"{_dropped(stats)} dropped")
 
         def account(run: Run, stats: Stats) -> None:
             session.summary |= {
-                "seconds": round(now() - run._began, 3),
+                "seconds": round(now() - run.status().began, 3),
                 "dropped": _dropped(stats),
                 "nodes": {
                     name: {"busy_ms": milliseconds(n.busy), "latency_ms": milliseconds(n.latency)}
                     for name, n in stats.nodes.items()
                 },
             }
-            session.summary["commands"] = commands = {
-                name: _tally(Path(placed.node.log))
-                for name, placed in plan.nodes.items()
-                if isinstance(placed.node, Actuator) and placed.node.log
-            }
+            commands = {name: _tally(log) for name, log in _logs(graph).items()}
+            session.summary["commands"] = commands
             _tell(stats, commands)
 
         session.run(graph, how, "messages", status, account)
 
 
+def _logs(graph: Graph) -> dict[str, Path]:
+    nodes = {name: placed.node for name, placed in graph.placed.items()}
+    return {name: Path(n.log) for name, n in nodes.items() if isinstance(n, Actuator) and n.log}
+
+
 def _products(graph: Graph, out: Path) -> list[str]:
     """The patterns of what the nodes write in `out`, as far as that can be told."""
-    paths: list[Path] = []
-    for node in (placed.node for placed in graph._nodes.values()):
-        if isinstance(node, Actuator) and node.log:
-            paths.append(Path(node.log))
-        if isinstance(node, Clip):
-            paths.append(Path(node.path))
-        for kind, names in _WRITERS.items():
-            if isinstance(node, kind):
-                paths += [Path(vars(node)["folder"], name) for name in names]
+    writers = [each.node for each in graph.placed.values() if isinstance(each.node, Writer)]
+    paths = [*_logs(graph).values(), *(path for writer in writers for path in writer.products())]
     inside = [glob.escape(str(path.relative_to(out))) for path in paths if out in path.parents]
     return [*inside, COMMAND_LOGS, STIMULUS_LOGS]
 

@@ -14,7 +14,7 @@ from ranvier.sources.points.velodyne import PORT
 
 from ..gpus import reservation
 from ..options import Launch
-from ..shell.progress import Status, milliseconds, unread
+from ..shell.progress import Status, throughput, unread
 from ..shell.session import Session
 from .picture import PICTURE, draw_scans
 
@@ -71,14 +71,12 @@ def analyse(
         heard, index = unread(run.tap(news)), session.folder / INDEX
         if index.exists():  # what follows the last newline was cut short
             scans.extend(map(json.loads, index.read_bytes().split(b"\n")[:-1]))
+        latency = stats.nodes["tracks"].latency
         session.summary |= {
-            "scans_in": stats.edges[_SCANS].sent,
-            "scans_out": len(scans),
-            "dropped": stats.edges[_SCANS].sent - len(scans),
+            **throughput("scans", stats.edges[_SCANS].sent, len(scans), latency),
             "points": sum(scan["points"] for scan in scans),
             "clusters": sum(scan["clusters"] for scan in scans),
             "tracks": sum(scan["new_tracks"] for scan in scans),
-            "latency_ms": milliseconds(stats.nodes["tracks"].latency),
         }
         if not is_live:
             session.summary["faults"] = heard

@@ -17,7 +17,7 @@ from ranvier.sinks.segmentation.writer import FRAMES, PRODUCTS, SegmentationResu
 
 from ..gpus import reservation
 from ..options import Launch
-from ..shell.progress import Status, milliseconds
+from ..shell.progress import Status, throughput
 from ..shell.session import Session
 from .inputs import Opened
 
@@ -43,13 +43,11 @@ def analyse(
 
     def account(_: Run, stats: Stats) -> None:
         counts, edge = _objects_by_frame(session.folder), stats.edges[entrance]
-        session.summary |= {
-            "frames_in": edge.sent,
-            "frames_out": len(counts),
-            "dropped": edge.dropped if mean else edge.sent - len(counts),
-            "objects": sum(counts),
-            "latency_ms": milliseconds(stats.nodes["measure"].latency),
-        }
+        latency = stats.nodes["measure"].latency
+        session.summary |= throughput("frames", edge.sent, len(counts), latency)
+        session.summary["objects"] = sum(counts)
+        if mean:  # all the frames make one
+            session.summary["dropped"] = edge.dropped
 
     with Session("segment", how.out, *PRODUCTS, view=how.view) as session:
         session.summary |= {

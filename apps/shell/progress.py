@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ranvier.pipeline import Histogram, Run, Stamp, Stats, Tap
 from ranvier.pipeline.model.file_sources import UNKNOWN_AGE
@@ -73,6 +73,12 @@ def stamped(tap: Tap[T]) -> Iterator[tuple[Stamp, T]]:
             value = tap.get(0)
             assert tap.stamp
             yield tap.stamp, value
+
+
+def throughput(unit: str, sent: int, written: int, latency: Histogram) -> dict[str, Any]:
+    """What every summary of a stream says: how much went in and came out, and how soon."""
+    counts = {f"{unit}_in": sent, f"{unit}_out": written, "dropped": sent - written}
+    return {**counts, "latency_ms": milliseconds(latency)}
 
 
 def milliseconds(histogram: Histogram) -> dict[str, float | None]:

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ranvier.pipeline import Graph, Node, notice
-from ranvier.sources import CloudFiles, Movie, Pictures, VirtualMicroscope, ZmqSource
+from ranvier.pipeline.model.file_sources import FileSource
+from ranvier.sources import VirtualMicroscope, ZmqSource
 
 RECORDING = "recording"
 _FIRST_LOOK = 1.0
@@ -22,12 +23,12 @@ _WARN_AT = 60.0, 600.0
 
 def has_fleeting_data(graph: Graph) -> bool:
     """Whether a source's data is on no disk, and cannot be made again."""
-    plan = graph._plan()
-    return any(_is_fleeting(p.node) for name, p in plan.nodes.items() if plan.is_source(name))
+    sources = filter(graph.describe().is_source, graph.placed)
+    return any(_is_fleeting(graph.placed[name].node) for name in sources)
 
 
 def _is_fleeting(source: Node) -> bool:
-    if isinstance(source, Movie | Pictures | CloudFiles | VirtualMicroscope):
+    if isinstance(source, FileSource | VirtualMicroscope):
         return False
     try:
         return isinstance(source, ZmqSource) or source.is_live()

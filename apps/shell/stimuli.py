@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ranvier.pipeline import Graph, Output, Run, Stamp, Stimulus, Tap
+from ranvier.pipeline.model.node import layout_of
 from ranvier.pipeline.model.plan import Endpoint
+from ranvier.pipeline.model.ports import type_of
 from ranvier.sinks import Actuator
 from ranvier.sinks.actuators.log import CommandLog, Outcome, as_text
 from ranvier.sources import Delivery, VirtualMicroscope
@@ -63,17 +65,18 @@ class StimulusLogs:
         self._logs: dict[Path, CommandLog] = {}
         self._takers: list[tuple[Output[Stimulus], list[_Requests | _Deliveries]]] = []
         self._scopes: dict[str, tuple[VirtualMicroscope, _Deliveries]] = {}
-        nodes = {name: placed.node for name, placed in graph._nodes.items()}
+        nodes = {name: placed.node for name, placed in graph.placed.items()}
         targets: dict[Endpoint, list[str]] = {
             Endpoint(name, key): []
             for name, node in nodes.items()
-            for key, port in node._layout.outputs.items()
-            if isinstance(port._type, type) and issubclass(port._type, Stimulus)
+            for key, port in layout_of(node).outputs.items()
+            if isinstance(kind := type_of(port), type) and issubclass(kind, Stimulus)
         }
-        for edge in graph._edges:
-            if isinstance(nodes[edge.target.node], VirtualMicroscope):
+        for edge in graph.describe().edges:
+            receiver = edge.target.node.partition("#")[0]  # of which it may be a replica
+            if isinstance(nodes[receiver], VirtualMicroscope):
                 targets.setdefault(edge.source, [])
-            targets.get(edge.source, []).append(edge.target.node)
+            targets.get(edge.source, []).append(receiver)
         for source, names in targets.items():
             takers: list[_Requests | _Deliveries] = []
             for name in names:
