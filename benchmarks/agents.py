@@ -19,7 +19,7 @@ from ranvier.apps.agents.trials import Trials
 from ranvier.apps.options import Launch
 from ranvier.apps.stages import Stages
 from ranvier.operators.agents import Channel, TeamWeights, evaluate
-from ranvier.operators.agents.trainer import Trainer
+from ranvier.operators.agents.trainer import TeamTrainer
 from ranvier.operators.budget import Budget
 from ranvier.operators.torch_tools.devices import reuse_freed_memory
 from ranvier.sources.agents import open_env, open_worlds
@@ -30,7 +30,7 @@ FIRST_EPISODE = 1 << 40
 
 def learn(task, seconds, seed):
     course, budget = task.course(), Budget(seconds, time.process_time)
-    trainer = Trainer(task.worlds(course.copies), course.recipe, seed=seed)
+    trainer = TeamTrainer(task.worlds(course.copies), course.recipe, seed=seed)
     while (spent := budget.read()) < 1:
         progress = trainer.update(spent)
         if progress.updates % 250 == 0:

@@ -126,10 +126,10 @@ def point_segmenter_update(setting):
 
 def team_update(setting):
     from ranvier.operators.agents.recipe import Recipe
-    from ranvier.operators.agents.trainer import Trainer
+    from ranvier.operators.agents.trainer import TeamTrainer
 
     worlds = _Guessing(*((8, 3, 3) if setting.small else (256, 10, 40)))
-    trainer = Trainer(worlds, Recipe(cost=0.1), device=setting.device)
+    trainer = TeamTrainer(worlds, Recipe(cost=0.1), device=setting.device)
 
     def update():
         trainer.update(0.5)

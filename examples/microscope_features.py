@@ -6,7 +6,6 @@ The movie is played like a camera that cannot wait. Any source of frames can tak
 """
 
 import argparse
-import os
 
 from ranvier.operators.representation import EncoderLearner, FrameEncoder
 from ranvier.pipeline import Graph, launch
@@ -20,8 +19,6 @@ def main():
     parser.add_argument("--save", default="encoder.npz")
     parser.add_argument("--engine", default="ray")
     options = parser.parse_args()
-    if os.path.exists(options.save):
-        parser.error(f"{options.save} is there already; choose another --save")
 
     graph = Graph()
     scope = graph.add("scope", Movie(options.movie, fps=options.fps, pace=True))

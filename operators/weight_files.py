@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -56,12 +55,6 @@ def opened(path: str | Path, kind: str) -> Iterator[State]:
         raise InputError(f"{path} cannot be read: {error.strerror or error}") from None
     except (KeyError, TypeError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is damaged, or not a saved {kind}: {error!r:.120}") from None
-
-
-def require_folder(path: str | Path) -> None:
-    """Refuse now a file that could not be saved after the training."""
-    if Path(path).is_dir() or not os.access(Path(path).parent, os.W_OK):
-        raise InputError(f"{path} cannot be written; name a file in a folder that exists")
 
 
 def nest(**parts: Arrays) -> Arrays:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ranvier.operators.calcium import ActivityExtractor
+from ranvier.operators.calcium.extractor import on_device
 from ranvier.sources.virtual.tissue import VirtualTissue
 
 FPS = 30
@@ -46,7 +47,7 @@ class Mosaic:
 
     def play(self, pieces, device="cpu"):
         """Each frame's activity and wall seconds, on a copy of the path that learns no more."""
-        path, activities, spent = copy.deepcopy(self._extractor._path).on(device), [], []
+        path, activities, spent = on_device(copy.deepcopy(self._extractor._path), device), [], []
         for piece in pieces:
             frame = self.frame(piece)
             began = time.perf_counter()

@@ -15,7 +15,7 @@ from ranvier.pipeline.model.parameters import require_positive
 
 from ..numba_tools.kernels import compile_kernels
 from . import model_kernels
-from .model import MESSAGE, Minds, Percept, TeamWeights
+from .model import MESSAGE, Percept, TeamPolicy, TeamWeights
 
 _GATE, _CHANNEL = range(2)
 _CHECKS = 3
@@ -33,6 +33,8 @@ class Turn:
 
 
 class _Agent(Node):
+    """What the agents in lock step and in real time share: they speak, and then choose."""
+
     name: str
     start: TeamWeights | Path | str
     threshold: float = live(0.5)
@@ -55,7 +57,7 @@ class _Agent(Node):
         start = self.start if isinstance(self.start, TeamWeights) else TeamWeights.load(self.start)
         self._team = start.team
         self._number = self._number_of(self.name)
-        self._minds = Minds(start, only=self._number)
+        self._policy = TeamPolicy(start, only=self._number)
         self._joined = -1
         compile_kernels(model_kernels)
 
@@ -63,7 +65,7 @@ class _Agent(Node):
     def swap(self, weights: TeamWeights) -> None:
         if weights.team != self._team:
             raise InputError(f"the weights are for {weights.team}, and this is {self._team}")
-        self._minds.weights = weights
+        self._policy.weights = weights
 
     def _number_of(self, agent: str) -> int:
         if agent not in self._team.names:
@@ -81,7 +83,7 @@ class _Agent(Node):
         seen = np.zeros((1, 1, max(self._team.sizes)), np.float32)
         seen[..., :size] = observation.values
         is_new, self._joined = observation.joined != self._joined, observation.joined
-        percept = self._minds.perceive(seen, _flag(True), _flag(is_new))
+        percept = self._policy.perceive(seen, _flag(True), _flag(is_new))
         if self.chance is None:
             speaks = bool(percept.wants_to_speak(self.threshold)[0, 0])
         else:
@@ -100,18 +102,18 @@ class _Agent(Node):
             contents[0, sender], hears[..., sender] = message.content, True
         if self.loss:
             hears &= self._rng(turn.step, _CHANNEL).random(len(names)) >= self.loss
-        logits = self._minds.decide(turn.percept, _flag(True), _flag(turn.spoke), contents, hears)
+        logits = self._policy.decide(turn.percept, _flag(True), _flag(turn.spoke), contents, hears)
         heard = tuple(itertools.compress(names, hears.ravel()))
         return Action(self.name, turn.step, int(logits.argmax()), turn.spoke, heard)
 
     def _rng(self, step: int, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, self._number, step, purpose])
 
-    def _mind(self) -> Any:
-        return self._minds.weights, self._minds.memories, self._joined
+    def _snapshot_shared(self) -> Any:
+        return self._policy.weights, self._policy.memories, self._joined
 
-    def _restore_mind(self, mind: Any) -> None:
-        self._minds.weights, self._minds.memories[:], self._joined = mind
+    def _restore_shared(self, shared: Any) -> None:
+        self._policy.weights, self._policy.memories[:], self._joined = shared
 
 
 class GatedAgent(_Agent, NamedPorts):
@@ -174,11 +176,11 @@ class GatedAgent(_Agent, NamedPorts):
             self.actions.send(self._choose(turn, [each for each in known if each.step == due]))
 
     def snapshot(self) -> Any:
-        return self._mind(), self._on_the_way
+        return self._snapshot_shared(), self._on_the_way
 
     def restore(self, state: Any) -> None:
-        mind, self._on_the_way = state
-        self._restore_mind(mind)
+        shared, self._on_the_way = state
+        self._restore_shared(shared)
 
 
 class RealTimeAgent(_Agent):
@@ -229,11 +231,11 @@ class RealTimeAgent(_Agent):
         self.actions.send(self._choose(turn, usable), stamp=stamp)
 
     def snapshot(self) -> Any:
-        return self._mind(), self._arrived, self._open, self._checks
+        return self._snapshot_shared(), self._arrived, self._open, self._checks
 
     def restore(self, state: Any) -> None:
-        mind, self._arrived, self._open, self._checks = state
-        self._restore_mind(mind)
+        shared, self._arrived, self._open, self._checks = state
+        self._restore_shared(shared)
 
 
 def _flag(value: bool) -> Any:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ranvier.pipeline import InputError
 from ranvier.pipeline.payloads.agents import TaskBatch
 
-from .model import MESSAGE, Flags, Minds, TeamWeights, who_hears
+from .model import MESSAGE, Flags, TeamPolicy, TeamWeights, who_hears
 
 
 @dataclass(frozen=True)
@@ -32,21 +32,18 @@ class Moves(NamedTuple):
     actions: NDArray[np.int64]
 
 
-def play(weights: TeamWeights, worlds: TaskBatch, seed: int, channel: Channel) -> Iterator[Moves]:
+def play(weights: TeamWeights, tasks: TaskBatch, seed: int, channel: Channel) -> Iterator[Moves]:
     """One episode in each copy, with each agent taking its likeliest action."""
-    if weights.team != worlds.team:
-        raise InputError(f"the weights are for {weights.team}, and the task has {worlds.team}")
-    worlds.reset(seed)
-    minds, rng, shape = (
-        Minds(weights, worlds.copies),
-        np.random.default_rng(seed),
-        worlds.first.shape,
-    )
+    if weights.team != tasks.team:
+        raise InputError(f"the weights are for {weights.team}, and the task has {tasks.team}")
+    tasks.reset(seed)
+    policy, shape = TeamPolicy(weights, tasks.copies), tasks.first.shape
+    rng = np.random.default_rng(seed)
     silence = np.zeros(shape, np.bool_), np.zeros((*shape, MESSAGE), np.float32)
     on_the_way = deque([silence] * channel.delay)
-    while not worlds.is_over:
-        present = worlds.present.copy()
-        percept = minds.perceive(worlds.observations, present, worlds.first)
+    while not tasks.is_over:
+        present = tasks.present.copy()
+        percept = policy.perceive(tasks.observations, present, tasks.first)
         if channel.chance is None:
             spoke = present & percept.wants_to_speak(channel.threshold)
         else:
@@ -56,15 +53,15 @@ def play(weights: TeamWeights, worlds: TaskBatch, seed: int, channel: Channel) -
         hears = who_hears(senders, present)
         if channel.loss:
             hears &= rng.random(hears.shape) >= channel.loss
-        actions = minds.decide(percept, present, spoke, messages, hears).argmax(2)
-        worlds.step(actions)
+        actions = policy.decide(percept, present, spoke, messages, hears).argmax(2)
+        tasks.step(actions)
         yield Moves(present, spoke, actions)
 
 
 def evaluate(
     weights: TeamWeights, worlds: TaskBatch, seed: int, channel: Channel | None = None
 ) -> dict[str, float]:
-    """The task's mean scores over one episode of each copy, and `sent_share`."""
+    """The mean scores over one episode in each of the task's copies `worlds`, and `sent_share`."""
     sent = chances = 0
     for moves in play(weights, worlds, seed, channel or Channel()):
         sent += int(moves.spoke.sum())

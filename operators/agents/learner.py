@@ -1,30 +1,29 @@
 """The node that trains a team."""
 
-import time
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ranvier.pipeline import InputError, Node, Output, every, live
+from ranvier.pipeline import InputError, Output, every, live, resources_of
 from ranvier.pipeline.base.extras import require_extra
 from ranvier.pipeline.model.parameters import require_positive
 from ranvier.pipeline.payloads.agents import TaskBatch
 from ranvier.pipeline.payloads.learning import TeamProgress
 
-from .. import weight_files
+from ..budget import Budget
 from ..devices import Device
+from ..learner_node import LearnerNode
 from .model import TeamWeights
 from .recipe import Recipe
 
-_SAVE_EVERY = 60.0
 
-
-class TeamLearner(Node):
-    """Trains on the batch of tasks that `worlds()` makes, and ends when its budget is spent.
+class TeamLearner(LearnerNode):
+    """Trains a team on the copies of a task that `worlds()` opens, until its budget is spent.
 
     The budget is `seconds` of wall time or, for a run that repeats exactly, a number of `updates`.
-    It starts from the weights `start`, if any, and publishes after every update. `save` is written
-    once a minute and at the end.
+    It starts from the weights `start`, if any, and publishes after every update. `save` must be
+    a new file, and is written once a minute and at the end.
     """
 
     worlds: Callable[[], TaskBatch]
@@ -51,54 +50,39 @@ class TeamLearner(Node):
         self._recipe()
 
     def setup(self) -> None:
-        # Imported here, so that the agents' processes never load Torch.
-        from ..torch_tools.devices import prepare_to_learn, reuse_freed_memory
-        from .trainer import Trainer
+        from .trainer import TeamTrainer  # here, so that the agents' processes never load Torch
 
-        if self.save is not None:
-            weight_files.require_folder(self.save)
-        reuse_freed_memory()
-        prepare_to_learn(self.device)
+        self._prepare(self.device, self.save)
         start = TeamWeights.load(self.start) if isinstance(self.start, Path | str) else self.start
-        self._worlds = self.worlds()
-        self._trainer = Trainer(self._worlds, self._recipe(), start, self.device, self.seed)
-        self._seconds = self._saved_at = 0.0
-        self._last_tick: float | None = None
+        tasks = resources_of(self).enter_context(contextlib.closing(self.worlds()))
+        self._trainer = TeamTrainer(tasks, self._recipe(), start, self.device, self.seed)
+        self._budget = None if self.seconds is None else Budget(self.seconds)
 
     @every(0)
     def learn(self) -> None:
-        began = self._last_tick or time.monotonic()
         self._trainer.recipe = self._recipe()
-        self.progress.send(self._trainer.update(self._spent))
+        self.progress.send(self._trainer.update(self._spent()))
         self.weights.send(self._trainer.weights())
-        self._last_tick = time.monotonic()
-        self._seconds += self._last_tick - began
-        if self._spent >= 1:
+        if self._spent() == 1:
             self.finish()
-        elif self._seconds - self._saved_at > _SAVE_EVERY:
-            self.flush()
-
-    def flush(self) -> None:
-        if self.save is not None:
-            self._trainer.weights().save(self.save)
-        self._saved_at = self._seconds
+        else:
+            self._save_if_due()
 
     def snapshot(self) -> Any:
-        return self._trainer.state(), self._seconds
+        return self._trainer.state(), self._budget.spent if self._budget else 0.0
 
     def restore(self, state: Any) -> None:
-        trained, self._seconds = state
+        trained, seconds = state
         self._trainer.restore(trained)
+        if self._budget:
+            self._budget.spent = seconds
 
-    def teardown(self) -> None:
-        if hasattr(self, "_worlds"):
-            self._worlds.close()
+    def _write(self, path: Path) -> None:
+        self._trainer.weights().save(path)
 
     def _recipe(self) -> Recipe:
         return Recipe(self.cost, self.listening, self.doubt)
 
-    @property
     def _spent(self) -> float:
-        if self.seconds is not None:
-            return self._seconds / self.seconds
-        return self._trainer.updates / (self.updates or 1)
+        share = self._budget.read() if self._budget else self._trainer.updates / (self.updates or 1)
+        return min(share, 1.0)

@@ -71,8 +71,8 @@ class Percept(NamedTuple):
         return self.urges > math.log(threshold / (1 - threshold))
 
 
-class Minds:
-    """The memories of `copies` of a team or, with `only`, of that one agent of it.
+class TeamPolicy:
+    """The network and memories of `copies` of a team or, with `only`, of that one agent of it.
 
     A step is `perceive`, an exchange of messages, then `decide`. Arrays are [copy, agent, ...].
     """

@@ -18,7 +18,7 @@ _MATRICES = "see", "say", "mix", "act"
 
 
 class Replayed(NamedTuple):
-    """Each is [step, copy, agent, ...]."""
+    """The network's outputs over whole episodes. Each is [step, copy, agent, ...]."""
 
     urges: Tensor
     logits: Tensor
@@ -27,7 +27,7 @@ class Replayed(NamedTuple):
 
 
 class TeamNetwork(nn.Module):
-    """Computes what `Minds` does, up to rounding, given who spoke."""
+    """Computes what `TeamPolicy` does, up to rounding, given who spoke."""
 
     kinds: Tensor
     barred: Tensor

@@ -8,7 +8,7 @@ from ranvier.pipeline import InputError
 
 @dataclass(frozen=True)
 class Recipe:
-    """The fields are those of a TeamLearner."""
+    """The settings of a team's training. The fields are those of a TeamLearner."""
 
     cost: float
     listening: float = 0.3

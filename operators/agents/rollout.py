@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from ranvier.pipeline import InputError
 from ranvier.pipeline.payloads.agents import TaskBatch
 
-from .model import Minds, TeamWeights, who_hears
+from .model import TeamPolicy, TeamWeights, who_hears
 
 
-class Rollout(NamedTuple):
+class TeamRollout(NamedTuple):
     """One episode of each copy. Each array is [step, copy, agent, ...]."""
 
     observations: NDArray[Any]
@@ -31,40 +31,40 @@ class Rollout(NamedTuple):
 
 
 def explore(
-    weights: TeamWeights, worlds: TaskBatch, held_open: NDArray[np.bool_], rng: np.random.Generator
-) -> Rollout:
-    """Play the episodes that `worlds` has begun, sampling gates and actions.
+    weights: TeamWeights, tasks: TaskBatch, held_open: NDArray[np.bool_], rng: np.random.Generator
+) -> TeamRollout:
+    """Play the episodes that `tasks` has begun, sampling gates and actions.
 
     In the copies that are `held_open` everyone speaks.
     """
-    minds = Minds(weights, worlds.copies)
+    policy = TeamPolicy(weights, tasks.copies)
     rows = []
-    is_over = worlds.is_over
+    is_over = tasks.is_over
     while not is_over:
-        observations, present = worlds.observations.copy(), worlds.present.copy()
-        first, truncated = worlds.first.copy(), worlds.truncated.copy()
+        observations, present = tasks.observations.copy(), tasks.present.copy()
+        first, truncated = tasks.first.copy(), tasks.truncated.copy()
         seen = observations, present, first, truncated
-        percept = minds.perceive(observations, present | truncated, first)
+        percept = policy.perceive(observations, present | truncated, first)
         chose = present & ~held_open[:, None]
         spoke = present & (~chose | (percept.urges > rng.logistic(size=present.shape)))
         hears = who_hears(spoke, present)
-        logits = minds.decide(percept, present, spoke, percept.messages, hears)
+        logits = policy.decide(percept, present, spoke, percept.messages, hears)
         waits = rng.standard_exponential(logits.shape, np.float32) + np.float32(1e-30)
         actions = (logits - np.log(waits)).argmax(2)
-        is_over = worlds.is_over  # so far only for a last row, of those who were cut short
+        is_over = tasks.is_over  # so far only for a last row, of those who were cut short
         if not is_over:
-            worlds.step(actions)
-            is_over = worlds.is_over and not worlds.truncated.any()
+            tasks.step(actions)
+            is_over = tasks.is_over and not tasks.truncated.any()
         gate = percept.urges, chose, spoke, hears
-        rows.append((*seen, percept.states, *gate, logits, actions, worlds.rewards * present))
-    rollout = Rollout._make(map(np.stack, zip(*rows, strict=True)))
+        rows.append((*seen, percept.states, *gate, logits, actions, tasks.rewards * present))
+    rollout = TeamRollout._make(map(np.stack, zip(*rows, strict=True)))
     if not (np.isfinite(rollout.rewards).all() and np.isfinite(rollout.observations).all()):
         raise InputError("the task gave an observation or a reward that is NaN or infinite")
     return rollout
 
 
 def advantages(
-    rollout: Rollout, rewards: NDArray[Any], values: NDArray[Any], discount: float, reach: float
+    rollout: TeamRollout, rewards: NDArray[Any], values: NDArray[Any], discount: float, reach: float
 ) -> NDArray[Any]:
     """Generalised advantage estimates (Schulman et al. 2016), each cut where its agent leaves.
 

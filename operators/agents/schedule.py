@@ -8,6 +8,8 @@ from .recipe import Recipe
 
 
 class Phase(NamedTuple):
+    """The settings of training at one point in its budget."""
+
     difficulty: float
     cost_share: float
     """How much of a message's cost is charged. The gates do not learn while it is 0."""

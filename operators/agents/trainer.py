@@ -20,7 +20,7 @@ from ..weight_files import State, nest, part
 from .model import TeamWeights
 from .network import Critic, TeamNetwork
 from .recipe import Recipe
-from .rollout import Rollout, advantages, explore
+from .rollout import TeamRollout, advantages, explore
 from .schedule import Phase, phase_at
 
 _MUON_RATE, _ADAM_RATE = 0.04, 0.01
@@ -39,6 +39,8 @@ FIRST_SEED = 1 << 48
 
 
 class _Targets(NamedTuple):
+    """What one rollout teaches. Each is [step, copy, agent]."""
+
     own: Tensor
     """An action is judged by its agent's advantage."""
     team: Tensor
@@ -46,11 +48,11 @@ class _Targets(NamedTuple):
     returns: Tensor
 
 
-class Trainer:
-    """Call `update` with the share of the budget that is spent, until that is 1.
+class TeamTrainer:
+    """Trains a team. Call `update` with the share of the budget that is spent, until that is 1.
 
     >>> from ranvier.sources.agents.tasks import Secret
-    >>> trainer = Trainer(Secret(copies=32), Recipe(cost=1.0))
+    >>> trainer = TeamTrainer(Secret(copies=32), Recipe(cost=1.0))
     >>> for number in range(3):
     ...     progress = trainer.update(number / 3)
     >>> weights = trainer.weights()
@@ -58,19 +60,19 @@ class Trainer:
 
     def __init__(
         self,
-        worlds: TaskBatch,
+        tasks: TaskBatch,
         recipe: Recipe,
         start: TeamWeights | None = None,
         device: Device = "cpu",
         seed: int = 0,
     ) -> None:
-        if start is not None and start.team != worlds.team:
-            raise InputError(f"the weights are for {start.team}, and the task has {worlds.team}")
+        if start is not None and start.team != tasks.team:
+            raise InputError(f"the weights are for {start.team}, and the task has {tasks.team}")
         self.recipe = recipe
         self.updates = self.steps = 0
-        self._worlds, self._seed, self._device = worlds, seed, find_device(device)
+        self._tasks, self._seed, self._device = tasks, seed, find_device(device)
         with seeded(seed):
-            self._network, self._critic = TeamNetwork(worlds.team), Critic()
+            self._network, self._critic = TeamNetwork(tasks.team), Critic()
         sample = self._explore(difficulty=0)
         self._network.fit_inputs(sample.observations)
         if start is not None:
@@ -91,7 +93,7 @@ class Trainer:
         self.steps += int(played.present.any(2).sum())
         if played.present.any():
             self._learn(played, phase)
-        scores = {name: float(each.mean()) for name, each in self._worlds.scores().items()}
+        scores = {name: float(each.mean()) for name, each in self._tasks.scores().items()}
         sent_share = float((played.spoke & played.chose).sum() / max(played.chose.sum(), 1))
         return TeamProgress(self.updates, self.steps, progress, sent_share, scores)
 
@@ -105,18 +107,18 @@ class Trainer:
         write_module(self._both, part(arrays, "weights"))
         self._optimiser.restore(arrays)
 
-    def _explore(self, difficulty: float) -> Rollout:
+    def _explore(self, difficulty: float) -> TeamRollout:
         rng = np.random.default_rng([self._seed, self.updates])
-        self._worlds.reset(int(rng.integers(FIRST_SEED, 1 << 62)), difficulty)
-        held_open = np.arange(1, self._worlds.copies + 1) % _HELD_OPEN == 0
-        return explore(self.weights(), self._worlds, held_open, rng)
+        self._tasks.reset(int(rng.integers(FIRST_SEED, 1 << 62)), difficulty)
+        held_open = np.arange(1, self._tasks.copies + 1) % _HELD_OPEN == 0
+        return explore(self.weights(), self._tasks, held_open, rng)
 
-    def _learn(self, played: Rollout, phase: Phase) -> None:
-        batch: Any = Rollout._make(map(self._tensor, played))
+    def _learn(self, played: TeamRollout, phase: Phase) -> None:
+        batch: Any = TeamRollout._make(map(self._tensor, played))
         valued = batch.present | batch.truncated
         values = self._critic(batch.states, valued)
         targets = self._targets(played, values.detach().cpu().numpy() * self._scale, phase)
-        epochs = 1 if self._worlds.is_cheap else _REUSE
+        epochs = 1 if self._tasks.is_cheap else _REUSE
         rate_share = phase.rate_share / epochs / (1 + self.updates / _SETTLING) ** 0.5
         before = None
         for number in range(epochs):
@@ -125,7 +127,7 @@ class Trainer:
             loss, before = self._loss(batch, values, targets, phase, before)
             self._optimiser.descend(loss, _ADAM_RATE * rate_share, _MUON_RATE * rate_share)
 
-    def _targets(self, played: Rollout, values: NDArray[Any], phase: Phase) -> _Targets:
+    def _targets(self, played: TeamRollout, values: NDArray[Any], phase: Phase) -> _Targets:
         rewards = played.rewards - np.float32(self.recipe.cost * phase.cost_share) * played.spoke
         own = advantages(played, rewards, values, _DISCOUNT, _REACH)
         returns = own + values

@@ -6,14 +6,16 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity, Cells
 
-from ..devices import Device
+from ..devices import Device, choose_device
+from ..numba_tools.kernels import compile_kernels
+from .kernels import demix_kernels, trace_kernels
 from .motion.corrector import MotionCorrector
 from .nmf.online import BinLearner, InlineLearner
 from .path import FramePath
 
 
 class ActivityExtractor:
-    """Call it with each raw frame in turn, to get what the cells did in it.
+    """The whole calcium analysis. Call it with each raw frame, to get what the cells did in it.
 
     It joins `MotionCorrector`, `OnlineNMF`, `DeltaF` and `Oasis`, and gives exactly what
     `add_calcium` gives in a repeatable run. With `device="cuda"`, only the learning stays on the
@@ -32,7 +34,7 @@ class ActivityExtractor:
     ) -> None:
         self._learner = InlineLearner(BinLearner(cell_diameter, masks, True))
         motion = MotionCorrector(cell_diameter, piecewise=piecewise)
-        self._path = FramePath.of(motion, fps, decay).on(device)
+        self._path = on_device(FramePath.of(motion, fps, decay), device)
 
     def __call__(self, pixels: NDArray[Any], index: int = 0) -> Activity:
         activity, image = self._path(pixels, index)
@@ -44,3 +46,14 @@ class ActivityExtractor:
     def cells(self) -> Cells | None:
         """As in `OnlineNMF`."""
         return self._learner.cells
+
+
+def on_device(path: FramePath, device: str) -> FramePath:
+    """A path on that device with its kernels compiled, which carries on in this one's place."""
+    if choose_device(device, "numba") == "cuda":
+        from .cuda.path import CudaPath
+
+        return CudaPath(path.motion, path.demixer, path.inference)
+    path.motion._compile()
+    compile_kernels(demix_kernels, trace_kernels)
+    return path

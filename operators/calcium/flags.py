@@ -9,6 +9,8 @@ _BLOCK, _MANY = 200, 20
 
 @dataclass
 class FlagCount:
+    """Counts flagged frames block by block, and raises a notice if a block has many."""
+
     _frames: int = 0
     _flagged: int = 0
 

@@ -16,6 +16,7 @@ from ranvier.pipeline.payloads.frame_clock import SETTLING, FrameClock, choose_r
 
 from ..devices import Device, check_device
 from ..numba_tools.kernels import Floats, compile_kernels
+from .extractor import on_device
 from .flags import FlagCount
 from .kernels import (
     background_kernels,
@@ -40,7 +41,7 @@ _ANY_RATE = 30.0
 """Lets parameters be vetted and kernels compiled before a frame has told the rate."""
 
 
-class _Wrapper(Node):
+class _AlgorithmNode(Node):
     """A node whose whole state is one algorithm, which also vets the parameters."""
 
     def _make(self) -> Any:
@@ -56,7 +57,7 @@ class _Wrapper(Node):
         self._algorithm = copy.deepcopy(state)  # a payload's arrays are read-only
 
 
-class _Timer(_Wrapper):
+class _TimingNode(_AlgorithmNode):
     """A node that gives each frame its time. Its clock starts with the first frame."""
 
     def setup(self) -> None:
@@ -75,7 +76,7 @@ class _Timer(_Wrapper):
         return self._algorithm
 
 
-class Register(_Wrapper):
+class Register(_AlgorithmNode):
     """Corrects motion. See `MotionCorrector`."""
 
     cell_diameter: float = shared(12.0)
@@ -102,7 +103,7 @@ class Register(_Wrapper):
         )
 
 
-class Demix(_Wrapper):
+class Demix(_AlgorithmNode):
     """Sends each frame's traces, and bins for `LearnCells`, whose footprints feed back."""
 
     fps: float | None = shared(None)
@@ -137,7 +138,7 @@ class Demix(_Wrapper):
         _send_bin(self, self._algorithm, self._algorithm.bin(frame))
 
 
-class LearnCells(_Wrapper):
+class LearnCells(_AlgorithmNode):
     """Finds, refines, merges and retires cells. Give it a process of its own. See `OnlineNMF`."""
 
     cell_diameter: float = shared(12.0)
@@ -203,7 +204,7 @@ class LearnCells(_Wrapper):
             notice("Learning fell behind the frames and skipped some, so cells may be found late.")
 
 
-class InferSpikes(_Timer):
+class InferSpikes(_TimingNode):
     """Adds ΔF/F and spikes to the traces. See `DeltaF` and `Oasis`."""
 
     fps: float | None = shared(None)
@@ -234,7 +235,7 @@ class InferSpikes(_Timer):
         self._flags.add(traces.flagged, traces.index)
 
 
-class ExtractActivity(_Timer):
+class ExtractActivity(_TimingNode):
     """`Register`, `Demix` and `InferSpikes` in one node, which is quicker, on the CPU or a GPU."""
 
     fps: float | None = shared(None)
@@ -262,11 +263,11 @@ class ExtractActivity(_Timer):
 
     def setup(self) -> None:
         super().setup()
-        self._algorithm = self._make().on(self.device)
+        self._algorithm = on_device(self._make(), self.device)
 
     def restore(self, state: Any) -> None:
         super().restore(state)
-        self._algorithm = self._algorithm.on(self.device)
+        self._algorithm = on_device(self._algorithm, self.device)
 
     def _on_host(self) -> Any:
         return self._algorithm.on_host()
@@ -293,7 +294,7 @@ class ExtractActivity(_Timer):
         old = self._algorithm.on_host()
         path = FramePath.of(old.motion, fps, self.decay, self.delay)
         path.demixer.footprints = old.demixer.footprints
-        self._algorithm = path.on(self.device)
+        self._algorithm = on_device(path, self.device)
 
 
 def _or_any(fps: float | None) -> float:

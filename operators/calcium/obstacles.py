@@ -22,6 +22,8 @@ _TEXTS = {
 
 @dataclass
 class Obstacles:
+    """Times each thing that keeps a trigger from firing, and raises a notice if one lasts."""
+
     _since: dict[tuple[str, int], float] = field(default_factory=dict)
     _due: float = -math.inf
     _last: float = math.inf

@@ -7,9 +7,7 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity
 
-from ..devices import choose_device
-from ..numba_tools.kernels import Floats, compile_kernels
-from .kernels import demix_kernels, trace_kernels
+from ..numba_tools.kernels import Floats
 from .motion.corrector import MotionCorrector
 from .nmf.demixer import Demixer, frames_per_bin
 from .nmf.footprints import Footprints
@@ -20,6 +18,8 @@ from .signals.oasis import Oasis
 
 @dataclass(eq=False)
 class FramePath:
+    """Motion correction, demixing, ΔF/F and spikes in a row: all but the learning."""
+
     motion: MotionCorrector
     demixer: Demixer
     inference: Inference
@@ -38,16 +38,6 @@ class FramePath:
 
     def update(self, footprints: Footprints) -> None:
         self.demixer.footprints = footprints
-
-    def on(self, device: str) -> "FramePath":
-        """A path on that device with its kernels compiled. It carries on in this one's place."""
-        if choose_device(device, "numba") == "cuda":
-            from .cuda.path import CudaPath
-
-            return CudaPath(self.motion, self.demixer, self.inference)
-        self.motion._compile()
-        compile_kernels(demix_kernels, trace_kernels)
-        return self
 
     def on_host(self) -> "FramePath":
         """The same state in NumPy arrays."""

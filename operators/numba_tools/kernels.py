@@ -66,7 +66,7 @@ def _explain_the_wait() -> None:
 
 
 class kernel(Generic[P, R]):
-    """Decorates a function whose arguments are float32, int, bool or the arrays named above."""
+    """A compiled CPU function. Its arguments are float32, int, bool or the arrays named above."""
 
     def __init__(self, function: Callable[P, R]) -> None:
         self._function = function

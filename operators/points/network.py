@@ -18,7 +18,7 @@ _HEADS = 4
 
 
 class _Block(nn.Module):
-    """Without `attention`, every neighbour has the same weight."""
+    """Attention over each point's neighbours. Without `attention`, all have the same weight."""
 
     def __init__(self, width: int, attention: bool) -> None:
         super().__init__()
@@ -49,6 +49,8 @@ class _Block(nn.Module):
 
 
 class PointNetwork(nn.Module):
+    """The point segmenter's U-Net, which scores each of CLASSES for every point."""
+
     def __init__(self, attention: bool) -> None:
         super().__init__()
         self.attention = attention

@@ -17,6 +17,8 @@ FEATURES, RELATIONS = 13, 5
 
 
 class Level(NamedTuple):
+    """A cloud thinned to M points, at one voxel size."""
+
     owners: Ints
     """For each point of the finer level, or of the cloud, its point here."""
     features: Floats

@@ -31,7 +31,7 @@ _PIECE, _MARGIN = 128.0, 12.0  # metres
 
 
 class PointSegmenter:
-    """Reads geometry alone, so a cloud needs no intensity, colour or return numbers."""
+    """Labels points by geometry alone, so a cloud needs no intensity, colour or return numbers."""
 
     def __init__(self, network: PointNetwork) -> None:
         self.network = network

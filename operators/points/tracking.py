@@ -33,7 +33,7 @@ _TRACK = np.dtype(
 
 
 class BoxTracker:
-    """Call it with each scan's boxes in turn, for their ids and velocities.
+    """Follows boxes across scans. Call it with each scan's in turn, for ids and velocities.
 
     It predicts each track at constant velocity, and finds the cheapest matching within
     `max_distance` metres. A track ends when it has been missing from more than `memory` scans in a

@@ -27,6 +27,8 @@ _FEWEST_TO_SHARE = 8
 
 
 class Layer(NamedTuple):
+    """The sizes of one convolution."""
+
     channels: int
     kernel: int
     stride: int

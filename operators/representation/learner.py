@@ -1,21 +1,20 @@
 """The node that trains an encoder on a stream while it flows."""
 
 import math
-import time
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from ranvier.pipeline import Frame, Input, InputError, Node, Output, Step, every, live, on
+from ranvier.pipeline import Frame, Input, InputError, Output, Step, every, live, on
 from ranvier.pipeline.model.parameters import require_positive
 from ranvier.pipeline.payloads.learning import Progress
 
 from ..devices import Device
+from ..learner_node import LearnerNode
 from ..numba_tools.kernels import compile_kernels
-from ..torch_tools.devices import Precision, prepare_to_learn, reuse_freed_memory
-from ..weight_files import require_folder
+from ..torch_tools.devices import Precision
 from . import repeats
 from .encoder import Architecture, EncoderWeights
 from .images import shrink
@@ -23,19 +22,18 @@ from .replay import HELD_OUT, TRAINING, UNPAIRED, PairMemory
 from .streams import Continuity, images_of
 from .trainer import BATCH, LEARNING_RATE, Objective, Trainer
 
-_SAVE_EVERY = 60.0
 _HOLD_OUT_EVERY = 16
 _POLL, _REST = 0.05, 0.001
 _SNAPSHOT_BYTES = 8e6
 
 
-class EncoderLearner(Node):
+class EncoderLearner(LearnerNode):
     """Trains an encoder on pairs of consecutive frames, with no labels and no rewards.
 
     By default it trains whenever no frame waits, which suits a live source. With `train_every` it
     makes one update for that many messages, which paces a source that can wait, repeatably.
     Either way it first gathers `warm_up` frames. `start` resumes from a saved encoder, whose
-    architecture then holds. `save` is written once a minute and at the end.
+    architecture then holds. `save` must be a new file, and is written once a minute and at the end.
     """
 
     objective: Objective = "stdim"
@@ -65,15 +63,9 @@ class EncoderLearner(Node):
         if self.batch < 2:
             raise InputError(f"batch must be at least 2, to have a negative, not {self.batch}")
 
-    def is_background(self) -> bool:
-        return True
-
     def setup(self) -> None:
-        prepare_to_learn(self.device)
-        reuse_freed_memory()
+        self._prepare(self.device, self.save)
         compile_kernels(repeats)
-        if self.save is not None:
-            require_folder(self.save)
         self._trainer: Trainer | None = None
         if self.start is not None:
             self._trainer = Trainer.load(self.start, device=self.device, precision=self.precision)
@@ -87,7 +79,6 @@ class EncoderLearner(Node):
         self._messages = self._frames = self._backlog = 0
         self._has_new_frame = self._rests = False
         self._losses: list[dict[str, float]] = []
-        self._saved_at = time.monotonic()
 
     @on(frames)
     def remember(self, message: Frame | Step) -> None:
@@ -140,14 +131,16 @@ class EncoderLearner(Node):
     def flush(self) -> None:
         if self._losses:
             self._publish()
-        if self.save is not None:
-            if self._trainer is None or not self._trainer.updates:
-                raise InputError(
-                    f"nothing was learned to save in {self.save}: the stream ended after "
-                    f"{self._frames} frames and {self._memory.pairs[TRAINING]} pairs, and "
-                    f"training begins at {self.warm_up} frames and {self.batch} pairs"
-                )
-            self._trainer.save(self.save)
+        super().flush()
+
+    def _write(self, path: Path) -> None:
+        if self._trainer is None or not self._trainer.updates:
+            raise InputError(
+                f"nothing was learned to save in {path}: the stream ended after "
+                f"{self._frames} frames and {self._memory.pairs[TRAINING]} pairs, and "
+                f"training begins at {self.warm_up} frames and {self.batch} pairs"
+            )
+        self._trainer.save(path)
 
     def snapshot(self) -> Any:
         """The weights and the optimiser, with enough recent frames to train on at once."""
@@ -173,9 +166,7 @@ class EncoderLearner(Node):
         self._losses.append(trainer.update(*pairs, self.learning_rate))
         if trainer.updates % self.publish_every == 0:
             self._publish()
-        if self.save is not None and time.monotonic() - self._saved_at > _SAVE_EVERY:
-            trainer.save(self.save)
-            self._saved_at = time.monotonic()
+        self._save_if_due()
 
     def _publish(self) -> None:
         assert self._trainer is not None

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from .encoder import FEATURES, Encoder, initialise
-from .infonce import info_nce
 
 
 def by_position(local: Tensor) -> Tensor:
@@ -14,46 +13,49 @@ def by_position(local: Tensor) -> Tensor:
     return local.permute(2, 3, 0, 1).flatten(0, 1).contiguous()
 
 
-def _score_map(inputs: int, outputs: int) -> nn.Linear:
-    """Starts small, and so near chance. Confident wrong scores would silence units for good."""
-    layer = nn.Linear(inputs, outputs)
-    with torch.no_grad():
-        layer.weight *= 0.1
-        layer.bias.zero_()
-    return layer
+def info_nce(predictions: Tensor, targets: Tensor) -> Tensor:
+    """InfoNCE (van den Oord et al. 2018): the loss, in nats, of picking each target from a batch.
+
+    Both are batch by channels, or positions by batch by channels; the negatives are the other
+    targets at the same position. Predictions without positions serve every position.
+    """
+    # What all targets share cannot change the loss, but in bfloat16 its rounding errors add up to
+    # a false gradient, and training diverges after a thousand updates or so.
+    targets = targets - targets.mean(-2, keepdim=True)
+    # Targets run down and predictions across, so one product scores a shared prediction.
+    scores = (targets @ predictions.mT).float()
+    return -torch.log_softmax(scores, -2).diagonal(dim1=-2, dim2=-1).mean()
 
 
-class GlobalLocal(nn.Module):
-    """A frame's global feature must pick out the next frame's local one, at each position."""
+def information_bound(loss: float, batch: int) -> float:
+    """The lower bound on mutual information, in nats, that a loss gives. At most log(batch)."""
+    return math.log(batch) - loss
 
-    def __init__(self, encoder: Encoder) -> None:
+
+class Contrast(nn.Module):
+    """A contrastive term: a feature, through a linear map, must pick out one of the next frame."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.map = _score_map(FEATURES, encoder.layers[-2].channels)
+        self.map = nn.Linear(inputs, outputs)
+        # It starts small, and so near chance. Confident wrong scores would silence units for good.
+        with torch.no_grad():
+            self.map.weight *= 0.1
+            self.map.bias.zero_()
 
-    def forward(self, summary: Tensor, next_local: Tensor) -> Tensor:
-        return info_nce(self.map(summary), next_local)
-
-
-class LocalLocal(nn.Module):
-    """Each local feature must pick out the next frame's at the same position."""
-
-    def __init__(self, encoder: Encoder) -> None:
-        super().__init__()
-        self.map = _score_map(encoder.layers[-2].channels, encoder.layers[-2].channels)
-
-    def forward(self, local: Tensor, next_local: Tensor) -> Tensor:
-        return info_nce(self.map(local), next_local)
+    def forward(self, features: Tensor, next_features: Tensor) -> Tensor:
+        return info_nce(self.map(features), next_features)
 
 
-class GlobalGlobal(nn.Module):
-    """The paper's Global-T-DIM ablation: one global feature must pick out the next."""
+def make_term(name: str, encoder: Encoder) -> nn.Module:
+    """A contrastive term is named for the feature that picks, and then the one that is picked.
 
-    def __init__(self, encoder: Encoder) -> None:
-        super().__init__()
-        self.map = _score_map(FEATURES, FEATURES)
-
-    def forward(self, summary: Tensor, next_summary: Tensor) -> Tensor:
-        return info_nce(self.map(summary), next_summary)
+    A local feature is picked at each position. `global_global` is the paper's Global-T-DIM.
+    """
+    if name == "pixels":
+        return PixelPrediction(encoder)
+    sizes = {"global": FEATURES, "local": encoder.layers[-2].channels}
+    return Contrast(*(sizes[feature] for feature in name.split("_")))
 
 
 class PixelPrediction(nn.Module):
@@ -101,7 +103,7 @@ class _Transposed(nn.Sequential):
 
 
 class _Tiles(nn.Module):
-    """The same where patches do not overlap: a product for each layer.
+    """The decoder for patches that do not overlap: a matrix product for each layer.
 
     Its pixels come tile within tile. Arranging the target that way costs one copy, where putting
     each layer's output and gradient in rows would cost more than the products.

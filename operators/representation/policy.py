@@ -1,6 +1,5 @@
 """The nodes that play from features and learn from reward alone."""
 
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,16 +13,17 @@ from ranvier.pipeline.payloads.learning import PolicyProgress
 
 from .. import weight_files
 from ..devices import Device
-from ..torch_tools.devices import find_device, prepare_to_learn
+from ..learner_node import LearnerNode
+from ..torch_tools.devices import find_device
 from ..torch_tools.weights import read_module, write_module
 from .ppo import LEARNING_RATE, PPO, PolicyNetwork, Rollout
 from .streams import Continuity
 
-_SAVE_EVERY = 60.0
-
 
 @dataclass(frozen=True, eq=False)
 class PolicyWeights:
+    """A policy's network as a payload."""
+
     inputs: int
     choices: int
     arrays: weight_files.Arrays
@@ -120,11 +120,11 @@ class Policy(Node):
         return np.concatenate([now, change, in_force], axis=1, dtype=np.float32)
 
 
-class PolicyLearner(Node):
+class PolicyLearner(LearnerNode):
     """Trains a Policy of `choices` actions by PPO, once for each `rollout` decisions of all copies.
 
     An action that was not the one applied, because it came late, gets neither credit nor blame.
-    `start` resumes from a saved policy. `save` is written once a minute and at the end.
+    `start` resumes from a saved policy. `save` is as for EncoderLearner.
     """
 
     choices: int
@@ -143,17 +143,11 @@ class PolicyLearner(Node):
             choices=self.choices, rollout=self.rollout, learning_rate=self.learning_rate
         )
 
-    def is_background(self) -> bool:
-        return True
-
     def setup(self) -> None:
-        prepare_to_learn(self.device)
-        if self.save is not None:
-            weight_files.require_folder(self.save)
+        self._prepare(self.device, self.save)
         self._ppo = None if self.start is None else load_ppo(self.start, self.device)
         self._continuity = Continuity()
         self._rows: list[Rollout] = []
-        self._saved_at = time.monotonic()
 
     @on(decisions)
     def learn(self, decision: Decision) -> None:
@@ -175,9 +169,9 @@ class PolicyLearner(Node):
             self._update(self._ppo)
         self.weights.mark()
 
-    def flush(self) -> None:
-        if self.save is not None and self._ppo is not None:
-            weight_files.save(self.save, "policy", self._ppo.state())
+    def _write(self, path: Path) -> None:
+        if self._ppo is not None:
+            weight_files.save(path, "policy", self._ppo.state())
 
     def snapshot(self) -> Any:
         return None if self._ppo is None else self._ppo.state(), self._rows, self._continuity.last
@@ -194,9 +188,7 @@ class PolicyLearner(Node):
         if entropy is not None:
             self.weights.send(_weights_of(ppo.network))
             self.progress.send(PolicyProgress(ppo.updates, entropy))
-        if self.save is not None and time.monotonic() - self._saved_at > _SAVE_EVERY:
-            weight_files.save(self.save, "policy", ppo.state())
-            self._saved_at = time.monotonic()
+        self._save_if_due()
 
 
 def _weights_of(network: PolicyNetwork) -> PolicyWeights:

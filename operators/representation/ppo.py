@@ -23,7 +23,7 @@ _ENTROPY_WEIGHT, _VALUE_WEIGHT, _LONGEST_GRADIENT = 0.01, 0.5, 0.5
 
 
 class Rollout(NamedTuple):
-    """Arrays of steps by copies. Row t + 1 says what came of the action in row t."""
+    """Recent play, as arrays of steps by copies. Row t + 1 says what came of row t's action."""
 
     inputs: NDArray[np.float32]
     actions: NDArray[np.int64]

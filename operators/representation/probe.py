@@ -8,17 +8,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..numba_tools.kernels import Floats
 from ..torch_tools.devices import seeded
 from .probe_kernels import adam_step, shift_to_peak, softmax_errors
 
-Features = NDArray[np.float32]
 Labels = NDArray[np.uint8]
 _BATCH = 64
 _RATE, _RATE_FLOOR, _RATE_FACTOR = 3e-4, 1e-5, 0.2
 _PLATEAU, _PATIENCE, _EPOCHS = 5, 15, 100
 
 
-def whitener(features: Features) -> Callable[[Features], Features]:
+def whitener(features: Floats) -> Callable[[Floats], Floats]:
     """The affine map that gives these features zero mean and unit covariance."""
     mean = features.mean(0)
     variances, axes = np.linalg.eigh(np.cov(features, rowvar=False))
@@ -36,7 +36,7 @@ class LinearProbe:
     """
 
     def __init__(
-        self, train: tuple[Features, Labels], validation: tuple[Features, Labels], seed: int = 0
+        self, train: tuple[Floats, Labels], validation: tuple[Floats, Labels], seed: int = 0
     ) -> None:
         inputs, checks = _with_bias(train[0]), _with_bias(validation[0])
         with seeded(seed):
@@ -49,7 +49,7 @@ class LinearProbe:
                     if not head.has_stopped:
                         head.review(float(np.mean(head.predict(checks, head.state[0]) == truth)))
 
-    def predict(self, features: Features) -> Labels:
+    def predict(self, features: Floats) -> Labels:
         inputs = _with_bias(features)
         return np.stack([head.predict(inputs, head.best) for head in self._heads], axis=1)
 
@@ -82,7 +82,7 @@ class _Head:
             self.rate = max(self.rate * _RATE_FACTOR, _RATE_FLOOR)
 
 
-def _with_bias(features: Features) -> Tensor:
+def _with_bias(features: Floats) -> Tensor:
     return torch.from_numpy(np.pad(features, ((0, 0), (0, 1)), constant_values=1)).float()
 
 

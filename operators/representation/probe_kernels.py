@@ -2,17 +2,16 @@
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
-Indices = NDArray[np.intp]
+from ..numba_tools.kernels import Floats, Ints
+
 _compiled = numba.njit(cache=True, fastmath=True, error_model="numpy")
 # Smaller numbers change nothing, and their squares are subnormal, which is slow on many CPUs.
 _NEGLIGIBLE_SCORE, _NEGLIGIBLE = np.float32(-30), np.float32(1e-15)
 
 
 @_compiled  # type: ignore[untyped-decorator]
-def shift_to_peak(scores: Floats, starts: Indices) -> None:
+def shift_to_peak(scores: Floats, starts: Ints) -> None:
     """Subtract each variable's highest score for each sample, so that exp() cannot overflow."""
     for variable in range(len(starts) - 1):
         block = scores[starts[variable] : starts[variable + 1]]
@@ -26,7 +25,7 @@ def shift_to_peak(scores: Floats, starts: Indices) -> None:
 
 
 @_compiled  # type: ignore[untyped-decorator]
-def softmax_errors(odds: Floats, starts: Indices, targets: Indices) -> None:
+def softmax_errors(odds: Floats, starts: Ints, targets: Ints) -> None:
     """Turn exponentiated scores into the gradient of the mean cross-entropy by the scores."""
     samples = odds.shape[1]
     for variable in range(len(starts) - 1):

@@ -8,12 +8,15 @@ import numpy as np
 
 from ranvier.pipeline import InputError
 
-from .probe import Features, Labels, LinearProbe, whitener
+from ..numba_tools.kernels import Floats
+from .probe import Labels, LinearProbe, whitener
 from .probe_data import Split
 
 
 @dataclass(frozen=True)
 class Scores:
+    """The F1 with which one set of features tells a game's labelled state."""
+
     variables: dict[str, float]
     categories: dict[str, float]
     """The mean over each category's variables."""
@@ -45,7 +48,7 @@ class ProbeTask:
         commonest = [np.bincount(column).argmax() for column in self._labels[self.split.train].T]
         return self._score(np.tile(np.array(commonest, np.uint8), (len(self.split.test), 1)))
 
-    def probe(self, features: Features, *, whiten: bool, seed: int = 0) -> Scores:
+    def probe(self, features: Floats, *, whiten: bool, seed: int = 0) -> Scores:
         """The paper's probe, on the features as they are or whitened by the training frames."""
         train, validation, test = self.split.train, self.split.validation, self.split.test
         inputs = whitener(features[train])(features) if whiten else features

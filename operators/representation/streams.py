@@ -22,7 +22,7 @@ def images_of(message: Frame | Step) -> NDArray[Any]:
 
 
 class Continuity:
-    """Sees lost messages, the ends of episodes, and a source's restart."""
+    """Tells whether a message follows the last: not after a loss, an episode or a restart."""
 
     def __init__(self) -> None:
         self.last: tuple[str, int, int] | None = None

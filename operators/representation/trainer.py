@@ -1,7 +1,7 @@
 """Training an encoder on pairs of consecutive frames, with no labels."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -16,15 +16,14 @@ from ..torch_tools.optimiser import Optimiser
 from ..torch_tools.weights import read_module, write_module
 from ..weight_files import State, nest, part
 from .encoder import Architecture, Encoder
-from .infonce import information_bound
-from .objectives import GlobalGlobal, GlobalLocal, LocalLocal, PixelPrediction, by_position
+from .objectives import by_position, information_bound, make_term
 
 Objective = Literal["stdim", "pixel-pred", "hybrid", "global-only"]
-_TERMS: dict[str, dict[str, Callable[[Encoder], nn.Module]]] = {
-    "stdim": {"global_local": GlobalLocal, "local_local": LocalLocal},
-    "pixel-pred": {"pixels": PixelPrediction},
-    "hybrid": {"global_local": GlobalLocal, "local_local": LocalLocal, "pixels": PixelPrediction},
-    "global-only": {"global_global": GlobalGlobal},
+_TERMS = {
+    "stdim": ("global_local", "local_local"),
+    "pixel-pred": ("pixels",),
+    "hybrid": ("global_local", "local_local", "pixels"),
+    "global-only": ("global_global",),
 }
 BATCH = 32
 LEARNING_RATE = 1e-3
@@ -55,7 +54,7 @@ class Trainer:
         self._dtype = training_dtype(precision, self._device)
         with seeded(seed):
             self.encoder = Encoder(architecture, shape, standardise)
-            terms = {name: term(self.encoder) for name, term in _TERMS[objective].items()}
+            terms = {name: make_term(name, self.encoder) for name in _TERMS[objective]}
         self.terms = nn.ModuleDict(terms)
         networks = nn.ModuleDict({"encoder": self.encoder, "terms": self.terms})
         networks.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -31,7 +31,9 @@ def median_diameter(label_images: Sequence[NDArray[Any]]) -> float | None:
     return 2 * math.sqrt(np.median(areas) / math.pi) if areas else None
 
 
-class _Source:
+class _LabelledImage:
+    """One example, levelled and rescaled, from which crops are cut."""
+
     def __init__(self, pixels: NDArray[Any], labels: NDArray[Any], zoom: float) -> None:
         self.image, self.is_dark = level(pixels)
         if labels.shape != self.image.shape:
@@ -47,9 +49,11 @@ class _Source:
 
 
 class Crops:
+    """An endless supply of augmented training batches, cut from the examples."""
+
     def __init__(self, examples: Sequence[Example], seed: int, zoom: float = 1.0) -> None:
         self._random = np.random.default_rng(seed)
-        self._sources = [_Source(*example, zoom) for example in examples]
+        self._sources = [_LabelledImage(*example, zoom) for example in examples]
         # Size and polarity tell experiments apart. Rare ones are drawn more than their share.
         counts = Counter(source.kind for source in self._sources)
         odds = np.array([(1 + s.is_dark) / math.sqrt(counts[s.kind]) for s in self._sources])
@@ -76,7 +80,7 @@ class Crops:
     def _chance(self, share: float) -> bool:
         return self._random.random() < share
 
-    def _placement(self, source: _Source) -> Floats:
+    def _placement(self, source: _LabelledImage) -> Floats:
         random = self._random
         smallest, largest = (diameter / source.diameter for diameter in _DIAMETERS)
         zoom = self._between(min(max(0.5, smallest), 1), max(min(1.7, largest), 1))

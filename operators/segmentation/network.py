@@ -26,6 +26,8 @@ _NEIGHBOURS = 3
 
 
 class _Conv(nn.Module):
+    """A convolution, batch norm and ReLU."""
+
     def __init__(self, inputs: int, outputs: int, size: int = 3, stride: int = 1) -> None:
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, bias=False)
@@ -40,6 +42,8 @@ class _Conv(nn.Module):
 
 
 class _Residual(_Conv):
+    """A `_Conv` whose input is added to its output."""
+
     def __init__(self, width: int) -> None:
         super().__init__(width, width)
 
@@ -73,6 +77,8 @@ class _RowAttention(nn.Module):
 
 
 class _SelfAttention(nn.Module):
+    """Local attention along the rows, and then along the columns."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.axes = nn.Sequential(_RowAttention(width), _RowAttention(width))

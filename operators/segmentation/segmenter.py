@@ -43,7 +43,7 @@ def check_settings(
 
 
 class Segmenter:
-    """Call it with a frame, grey or RGB, for a label image: 0, and 1 to K on its K objects.
+    """Finds objects. Call it with a frame, grey or RGB, for labels: 0, and 1 to K on K objects.
 
     `model` is the shipped nuclei network unless given. Any Torch module serves that maps
     [1, 1, H, W] to [1, C, H, W]. With C = 1 that is the logit of being in an object, and touching

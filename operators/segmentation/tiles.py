@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Span(NamedTuple):
+    """One tile's extent along one side of a frame."""
+
     window: slice
     """What the network sees."""
     core: slice

@@ -26,7 +26,7 @@ _MOST_GROWTH = 2.0
 
 
 class ObjectTracker:
-    """Call it with each label image in turn, for the same image with lasting ids.
+    """Follows objects across frames. Call it with each label image, for one with lasting ids.
 
     Objects are paired one to one with where the known ones should be, after any shift of the whole
     field and their own motion. `max_distance` is how far off one may be, by default its own

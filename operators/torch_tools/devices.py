@@ -38,6 +38,7 @@ def reuse_freed_memory() -> None:
 
 def prepare_to_learn(device: Device) -> None:
     """For a learner's setup(): the first optimiser, and the first use of a GPU, take seconds."""
+    reuse_freed_memory()
     weight = torch.zeros(1, 1, device=find_device(device), requires_grad=True)
     torch.autograd.backward(weight @ weight)
     torch.optim.Adam([weight], fused=True).step()

@@ -36,7 +36,7 @@ def choose_rate(stated: float | None, own: float | None, may_come: bool = False)
 
 @dataclass(eq=False)
 class FrameClock:
-    """Call it with each frame in turn. Its times always rise.
+    """Gives each frame of a stream its time. Call it with each in turn; its times always rise.
 
     The first frame decides the clock: the instrument's if the frame has a time, else the stamps
     if `realtime`, else `index / fps`. Where that clock stands still or goes back, the time goes

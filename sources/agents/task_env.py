@@ -23,9 +23,9 @@ class TaskEnv(ParallelEnv):  # type: ignore[misc]
     metadata: ClassVar[dict[str, Any]] = {"name": "ranvier_task", "render_modes": []}
     render_mode = None
 
-    def __init__(self, worlds: TimedBatch) -> None:
-        self._worlds = worlds
-        team = worlds.team
+    def __init__(self, tasks: TimedBatch) -> None:
+        self._tasks = tasks
+        team = tasks.team
         self.possible_agents = list(team.names)
         self.agents: list[str] = []
         seen = (0, len(team.names), (team.sizes[0],))
@@ -44,26 +44,26 @@ class TaskEnv(ParallelEnv):  # type: ignore[misc]
     ) -> tuple[Answers, Answers]:
         seed = self._next_seed if seed is None else seed
         self._next_seed = seed + 1
-        self._worlds.reset(seed)
+        self._tasks.reset(seed)
         self.agents = self.possible_agents.copy()
-        return self._by_agent(self._worlds.observations[0].copy()), self._infos()
+        return self._by_agent(self._tasks.observations[0].copy()), self._infos()
 
     def step(self, actions: Answers) -> tuple[Answers, Answers, Answers, Answers, Answers]:
-        worlds, names = self._worlds, self.possible_agents
+        tasks, names = self._tasks, self.possible_agents
         chosen = np.zeros((1, len(names)), np.int64)
-        for number in np.flatnonzero(worlds.present[0]):
+        for number in np.flatnonzero(tasks.present[0]):
             name = names[number]
             if not self._action_spaces[name].contains(action := actions.get(name)):
                 raise InputError(f"{name} needs an action in {self.action_space(name)}: {action!r}")
             chosen[0, number] = actions[name]
-        worlds.step(chosen)
-        if worlds.is_over:
+        tasks.step(chosen)
+        if tasks.is_over:
             self.agents = []
         return (
-            self._by_agent(worlds.observations[0].copy()),
-            self._by_agent(worlds.rewards[0].tolist()),
+            self._by_agent(tasks.observations[0].copy()),
+            self._by_agent(tasks.rewards[0].tolist()),
             dict.fromkeys(names, False),
-            dict.fromkeys(names, worlds.is_over),
+            dict.fromkeys(names, tasks.is_over),
             self._infos(),
         )
 
@@ -71,8 +71,8 @@ class TaskEnv(ParallelEnv):  # type: ignore[misc]
         return dict(zip(self.possible_agents, values, strict=True))
 
     def _infos(self) -> Answers:
-        worlds, ending = self._worlds, {}
-        if worlds.is_over:
-            ending["scores"] = {name: float(each[0]) for name, each in worlds.scores().items()}
-        flags = zip(worlds.present[0].tolist(), worlds.first[0].tolist(), strict=True)
+        tasks, ending = self._tasks, {}
+        if tasks.is_over:
+            ending["scores"] = {name: float(each[0]) for name, each in tasks.scores().items()}
+        flags = zip(tasks.present[0].tolist(), tasks.first[0].tolist(), strict=True)
         return self._by_agent({"present": here, "first": new, **ending} for here, new in flags)

@@ -1,4 +1,4 @@
-"""The passes of `motion_kernels`, `warp_kernels` and `filters`, for CUDA."""
+"""The kernels of `motion_kernels`, `warp_kernels` and `filters`, for CUDA."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""The passes over a whole frame, on images that stay on the GPU."""
+"""The operations on a whole frame, on images that stay on the GPU."""
 
 import math
 from typing import Any
@@ -11,20 +11,20 @@ from ...numba_tools.cuda import Mirror
 from ...numba_tools.kernels import Floats, Ints
 from ...numba_tools.threads import share_out
 from ..kernels.filters import gaussian_taps
-from ..kernels.frame_operations import LEVEL_STRIDE, Held, Passes
+from ..kernels.frame_operations import LEVEL_STRIDE, DeviceImage, FrameOps
 from . import frame_kernels as kernels
 
 _BUSY_BLOCKS = 512  # few boxes are cut into parts, to give a large GPU this much to do
 
 
-class CudaPasses(Passes):
-    """It reuses its buffers, since allocating waits for the GPU: an output lasts for one frame."""
+class CudaFrameOps(FrameOps):
+    """The operations on a GPU. Allocating waits for it, so an output is reused after one frame."""
 
     def __init__(self) -> None:
         self._mirrors: dict[tuple[str, tuple[int, ...]], Mirror] = {}
-        self._images: dict[tuple[str, tuple[int, ...]], Held] = {}
+        self._images: dict[tuple[str, tuple[int, ...]], DeviceImage] = {}
 
-    def take(self, pixels: NDArray[Any]) -> tuple[Held, float, float]:
+    def take(self, pixels: NDArray[Any]) -> tuple[DeviceImage, float, float]:
         is_narrow = pixels.dtype.kind in "iu" and pixels.dtype.itemsize <= 2
         if is_narrow:
             mirror = self._mirror("counts", pixels.shape, np.uint16)
@@ -39,24 +39,26 @@ class CudaPasses(Passes):
         level, noise = self._level_and_noise(image, self.stride(pixels))
         return image, level, noise if math.isfinite(level + noise) else math.nan
 
-    def level(self, image: Held) -> float:
+    def level(self, image: DeviceImage) -> float:
         return self._level_and_noise(image, LEVEL_STRIDE)[0]
 
-    def zeros(self, shape: tuple[int, ...]) -> Held:
+    def zeros(self, shape: tuple[int, ...]) -> DeviceImage:
         return cuda.to_device(np.zeros(shape, np.float32))
 
-    def output(self, shape: tuple[int, ...]) -> Held:
+    def output(self, shape: tuple[int, ...]) -> DeviceImage:
         return self._image("output", shape)
 
-    def floats(self, image: Held) -> Held:
+    def floats(self, image: DeviceImage) -> DeviceImage:
         return image
 
-    def on_host(self, image: Held) -> NDArray[Any]:
+    def on_host(self, image: DeviceImage) -> NDArray[Any]:
         host = self._mirror("rows", image.shape, np.float32).host
         image.copy_to_host(host)
         return host
 
-    def correlate(self, image: Held, level: float, pattern: Held, boxes: Ints) -> Floats:
+    def correlate(
+        self, image: DeviceImage, level: float, pattern: DeviceImage, boxes: Ints
+    ) -> Floats:
         count = len(boxes)
         room = 1 << (count - 1).bit_length()  # so that few sizes of buffer serve every count
         parts = max(min(_BUSY_BLOCKS // room, image.size // room // 1024, 32), 1)
@@ -67,28 +69,30 @@ class CudaPasses(Passes):
         launch(image, level, pattern, sent.push(), count, sums.device)
         return np.asarray(sums.pull()[:count].sum(1).reshape(count, 3, 3))
 
-    def resample(self, image: Held, dy: float, dx: float, fill: Held, out: Held) -> None:
+    def resample(
+        self, image: DeviceImage, dy: float, dx: float, fill: DeviceImage, out: DeviceImage
+    ) -> None:
         self.warp(image, np.array([[[dy]], [[dx]]], np.float32), fill, out)
 
-    def warp(self, image: Held, field: Floats, fill: Held, out: Held) -> None:
+    def warp(self, image: DeviceImage, field: Floats, fill: DeviceImage, out: DeviceImage) -> None:
         sent = self._mirror("field", field.shape, np.float32)
         sent.host[:] = field
         kernels.warp.blocks(len(image))(image, sent.push(), fill, out)
 
-    def blend(self, target: Held, keep: float, image: Held, weight: float) -> None:
+    def blend(self, target: DeviceImage, keep: float, image: DeviceImage, weight: float) -> None:
         kernels.blend.blocks(len(image))(target, keep, image, weight)
 
-    def blur(self, image: Held, sigma: float) -> Held:
+    def blur(self, image: DeviceImage, sigma: float) -> DeviceImage:
         taps, halfway = cuda.to_device(gaussian_taps(sigma)), self._image("halfway", image.shape)
         blurred = cuda.device_array(image.shape, np.float32)
         kernels.convolve.blocks(len(image))(image, taps, 1, halfway)
         kernels.convolve.blocks(len(image))(halfway, taps, 0, blurred)
         return blurred
 
-    def taper_difference(self, image: Held, blurred: Held, reach: int) -> None:
+    def taper_difference(self, image: DeviceImage, blurred: DeviceImage, reach: int) -> None:
         kernels.taper_difference.blocks(len(image))(image, blurred, reach)
 
-    def _level_and_noise(self, image: Held, stride: int) -> tuple[float, float]:
+    def _level_and_noise(self, image: DeviceImage, stride: int) -> tuple[float, float]:
         rows = -(-len(image) // stride)
         sums = self._mirror("levels", (rows, 2), np.float32)
         kernels.sum_rows.blocks(rows)(image, stride, sums.device)
@@ -100,7 +104,7 @@ class CudaPasses(Passes):
             self._mirrors[name, shape] = Mirror(shape, dtype)
         return self._mirrors[name, shape]
 
-    def _image(self, name: str, shape: tuple[int, ...]) -> Held:
+    def _image(self, name: str, shape: tuple[int, ...]) -> DeviceImage:
         if (name, shape) not in self._images:
             self._images[name, shape] = cuda.device_array(shape, np.float32)
         return self._images[name, shape]

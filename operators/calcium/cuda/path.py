@@ -15,7 +15,7 @@ from ranvier.pipeline import Activity
 from ...numba_tools.cuda import Mirror
 from ...numba_tools.kernels import Floats, compile_kernels
 from ..kernels import motion_kernels, warp_kernels
-from ..kernels.frame_operations import Held, Passes
+from ..kernels.frame_operations import DeviceImage, FrameOps
 from ..kernels.trace_kernels import with_rows
 from ..motion.corrector import MotionCorrector
 from ..nmf.demixer import Demixer
@@ -24,7 +24,7 @@ from ..path import FramePath
 from ..signals.inference import UNTIMED, Inference, When
 from . import cell_kernels, frame_kernels
 from .cell_kernels import BACKGROUND, DFF, NEWEST, TABLE_ROWS
-from .frame_operations import CudaPasses
+from .frame_operations import CudaFrameOps
 
 
 class _Problem:
@@ -55,7 +55,7 @@ class _Problem:
         )
         """The first arguments of `read_cells`."""
 
-    def solve(self, image: Held) -> None:
+    def solve(self, image: DeviceImage) -> None:
         squares, targets = self._squares, self._targets
         if self._count:
             cell_kernels.project.blocks(self._count)(image, *self._shapes, targets)
@@ -65,12 +65,12 @@ class _Problem:
 
 
 class CudaPath(FramePath):
-    """The CPU still steers the search for the shift, by a few sums that come back."""
+    """The path on a GPU. The CPU steers the search for the shift, by a few sums that come back."""
 
     def __init__(self, motion: MotionCorrector, demixer: Demixer, inference: Inference) -> None:
         compile_kernels(frame_kernels, cell_kernels, motion_kernels.summits, warp_kernels.field_at)
         importlib.import_module("scipy.fft")
-        super().__init__(*_moved(motion, demixer, CudaPasses(), cuda.to_device), inference)
+        super().__init__(*_moved(motion, demixer, CudaFrameOps(), cuda.to_device), inference)
         self._count = len(inference.dff)
         self._shares = cuda.to_device(inference.oasis._constants[2])
         self._hold(demixer._last, inference, self._count)
@@ -103,7 +103,7 @@ class CudaPath(FramePath):
             self._hold(*self._release(), len(footprints._rows))
 
     def on_host(self) -> FramePath:
-        motion, demixer = _moved(self.motion, self.demixer, Passes(), lambda a: a.copy_to_host())
+        motion, demixer = _moved(self.motion, self.demixer, FrameOps(), lambda a: a.copy_to_host())
         demixer._last, inference = self._release()
         return FramePath(motion, demixer, inference)
 
@@ -130,11 +130,14 @@ class CudaPath(FramePath):
 
 
 def _moved(
-    motion: MotionCorrector, demixer: Demixer, passes: Passes, move: Callable[[Held], Held]
+    motion: MotionCorrector,
+    demixer: Demixer,
+    ops: FrameOps,
+    move: Callable[[DeviceImage], DeviceImage],
 ) -> tuple[MotionCorrector, Demixer]:
-    """Shallow copies whose images lie in the memory of other passes."""
+    """Shallow copies whose images lie in the memory of other operations."""
     motion, demixer = copy.copy(motion), copy.copy(demixer)
-    motion._passes = demixer._passes = passes
+    motion._ops = demixer._ops = ops
     motion._mean, motion._draft, demixer._sum = (
         None if image is None else move(image)
         for image in (motion._mean, motion._draft, demixer._sum)

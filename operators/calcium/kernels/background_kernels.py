@@ -1,4 +1,4 @@
-"""The passes over an image that fit and learn its background."""
+"""The kernels that fit and learn an image's background."""
 
 import functools
 

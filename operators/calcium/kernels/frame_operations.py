@@ -1,4 +1,4 @@
-"""Every pass that the per-frame path makes over a whole frame, as the CPU makes it."""
+"""Everything that the per-frame path does to a whole frame, on the CPU."""
 
 import math
 from typing import Any
@@ -10,15 +10,17 @@ from ...numba_tools.kernels import Floats, Ints
 from ...numba_tools.threads import share_out
 from . import filters, motion_kernels, warp_kernels
 
-Held = Any
-"""An image in the memory that the passes work in: a NumPy array here, and else on the GPU."""
+DeviceImage = Any
+"""An image where the operations work: a NumPy array on the CPU, or an array on the GPU."""
 LEVEL_STRIDE = 4
 _SAMPLE = 1 << 15  # pixels that are enough to tell a frame's level and noise
 
 
-class Passes:
-    def take(self, pixels: NDArray[Any]) -> tuple[Held, float, float]:
-        """The frame as the other passes need it, its mean and its noise.
+class FrameOps:
+    """The whole-frame steps of motion correction and binning. A subclass runs them on a GPU."""
+
+    def take(self, pixels: NDArray[Any]) -> tuple[DeviceImage, float, float]:
+        """The frame as the other operations need it, its mean and its noise.
 
         The noise is NaN if a pixel is not finite.
         """
@@ -31,25 +33,27 @@ class Passes:
         """Whole numbers cannot be NaN, so some of their rows will do."""
         return 1 if pixels.dtype.kind == "f" else max(pixels.size // _SAMPLE, 1)
 
-    def level(self, image: Held) -> float:
+    def level(self, image: DeviceImage) -> float:
         return motion_kernels.level_and_noise(image, LEVEL_STRIDE)[0]
 
-    def zeros(self, shape: tuple[int, ...]) -> Held:
+    def zeros(self, shape: tuple[int, ...]) -> DeviceImage:
         return np.zeros(shape, np.float32)
 
-    def output(self, shape: tuple[int, ...]) -> Held:
+    def output(self, shape: tuple[int, ...]) -> DeviceImage:
         """Room for a registered frame."""
         return np.empty(shape, np.float32)
 
-    def floats(self, image: Held) -> Held:
+    def floats(self, image: DeviceImage) -> DeviceImage:
         """A registered frame as the kernels need it, also if another program made it."""
         return np.ascontiguousarray(image, np.float32)
 
-    def on_host(self, image: Held) -> NDArray[Any]:
+    def on_host(self, image: DeviceImage) -> NDArray[Any]:
         """As a NumPy array, which the next call may overwrite."""
         return np.asarray(image)
 
-    def correlate(self, image: Held, level: float, pattern: Held, boxes: Ints) -> Floats:
+    def correlate(
+        self, image: DeviceImage, level: float, pattern: DeviceImage, boxes: Ints
+    ) -> Floats:
         sums = np.empty((len(boxes), 3, 3), np.float32)
         top, bottom, left, right, _, _ = boxes[0].tolist()
         is_band = right - left == image.shape[1]
@@ -58,17 +62,19 @@ class Passes:
         share_out(len(boxes), pixels, correlate, image, level, pattern, boxes, sums)
         return sums
 
-    def resample(self, image: Held, dy: float, dx: float, fill: Held, out: Held) -> None:
+    def resample(
+        self, image: DeviceImage, dy: float, dx: float, fill: DeviceImage, out: DeviceImage
+    ) -> None:
         share_out(len(image), image.size, motion_kernels.resample, image, dy, dx, fill, out)
 
-    def warp(self, image: Held, field: Floats, fill: Held, out: Held) -> None:
+    def warp(self, image: DeviceImage, field: Floats, fill: DeviceImage, out: DeviceImage) -> None:
         share_out(len(image), image.size, warp_kernels.warp, image, field, fill, out)
 
-    def blend(self, target: Held, keep: float, image: Held, weight: float) -> None:
+    def blend(self, target: DeviceImage, keep: float, image: DeviceImage, weight: float) -> None:
         share_out(len(image), image.size, motion_kernels.blend, target, keep, image, weight)
 
-    def blur(self, image: Held, sigma: float) -> Held:
+    def blur(self, image: DeviceImage, sigma: float) -> DeviceImage:
         return filters.blur(image, sigma)
 
-    def taper_difference(self, image: Held, blurred: Held, reach: int) -> None:
+    def taper_difference(self, image: DeviceImage, blurred: DeviceImage, reach: int) -> None:
         motion_kernels.taper_difference(image, blurred, reach)

@@ -1,4 +1,4 @@
-"""The passes over a frame that motion correction makes. Those with `first, last` share out."""
+"""The kernels of motion correction. Those with `first, last` share out."""
 
 import math
 

@@ -13,7 +13,7 @@ from ranvier.pipeline.model.parameters import require_positive
 
 from ...numba_tools.kernels import Floats, compile_kernels
 from ..kernels import filters, motion_kernels, warp_kernels
-from ..kernels.frame_operations import Held, Passes
+from ..kernels.frame_operations import DeviceImage, FrameOps
 from .bending import Bending
 from .template import Match, Template, bands, detail, some_of, tiles, without_noise
 
@@ -47,7 +47,7 @@ class Registered:
 
 @dataclass(eq=False)
 class MotionCorrector:
-    """Call it with each frame in turn.
+    """Registers frames to a template that it learns from them. Call it with each in turn.
 
     >>> scene = np.random.default_rng(0).random((64, 64))
     >>> correct = MotionCorrector()
@@ -64,9 +64,9 @@ class MotionCorrector:
     """In pixels, and never more than 40% of the shorter side."""
     piecewise: bool = False
     """Also undo bending, in tiles of about three cell diameters."""
-    _passes = Passes()
-    _mean: Held = field(default=None, init=False, repr=False)
-    _draft: Held = field(default=None, init=False, repr=False)
+    _ops = FrameOps()
+    _mean: DeviceImage = field(default=None, init=False, repr=False)
+    _draft: DeviceImage = field(default=None, init=False, repr=False)
     _bending: Bending | None = field(default=None, init=False, repr=False)
     _template: Template | None = field(default=None, init=False, repr=False)
     _learned: int = field(default=0, init=False, repr=False)
@@ -80,11 +80,11 @@ class MotionCorrector:
 
     def __call__(self, pixels: NDArray[Any], index: int = 0) -> Registered:
         self._check_shape(pixels.shape)
-        passes = self._passes
-        image, level, noise = passes.take(pixels)
+        ops = self._ops
+        image, level, noise = ops.take(pixels)
         if not noise > 0:
             return self._flagged(index)
-        if self._usual_peak < _CLEAR_PEAK and level > passes.level(self._mean) + noise:
+        if self._usual_peak < _CLEAR_PEAK and level > ops.level(self._mean) + noise:
             # The light has only now come on, so the template is of darkness.
             self._template, self._learned, self._position = None, 0, (0.0, 0.0)
         confidence = 1.0
@@ -100,12 +100,12 @@ class MotionCorrector:
             self._follow(match, peak, self._template.sharpness)
             if self._bending is not None:
                 self._bend(self._bending, self._template, image, level, noise)
-        moved = passes.output(pixels.shape)
+        moved = ops.output(pixels.shape)
         if self._bending is None:
-            passes.resample(image, *self._position, self._mean, moved)
+            ops.resample(image, *self._position, self._mean, moved)
         else:
             places = self._bending.field + np.array(self._position, np.float32)[:, None, None]
-            passes.warp(image, places, self._mean, moved)
+            ops.warp(image, places, self._mean, moved)
         self._learn(moved)
         return self._registered(moved, confidence, False, index)
 
@@ -124,36 +124,38 @@ class MotionCorrector:
                 f"not of shape {shape}"
             )
         if self._mean is None:
-            self._mean = self._passes.zeros(shape)
+            self._mean = self._ops.zeros(shape)
         if shape != self._mean.shape:
             raise InputError(f"the frames changed size from {self._mean.shape} to {shape}")
 
-    def _registered(self, pixels: Held, confidence: float, flagged: bool, index: int) -> Registered:
+    def _registered(
+        self, pixels: DeviceImage, confidence: float, flagged: bool, index: int
+    ) -> Registered:
         shift = 0.0 - self._position[0], 0.0 - self._position[1]
         warp = None if self._bending is None else 0 - self._bending.field
         return Registered(pixels, shift, confidence, flagged, index, warp)
 
     def _flagged(self, index: int) -> Registered:
-        pixels = self._passes.output(self._mean.shape)
-        self._passes.blend(pixels, 0, self._mean, 1)
+        pixels = self._ops.output(self._mean.shape)
+        self._ops.blend(pixels, 0, self._mean, 1)
         return self._registered(pixels, 0.0, True, index)
 
-    def _locate(self, template: Template, image: Held, level: float, noise: float) -> Match:
+    def _locate(self, template: Template, image: DeviceImage, level: float, noise: float) -> Match:
         limit = min(int(self.max_shift), int(0.4 * min(image.shape)))
         if self._bending is not None:  # the peak of a bent frame is smeared unless it is unbent
             template.boxes[:, 4:] = self._bending.field.reshape(2, -1).T.round()
-        near = template.climb(self._passes, image, level, self._position, limit)
+        near = template.climb(self._ops, image, level, self._position, limit)
         if self._learned > 4 and near.strength > 0.6 * self._usual_peak * noise:
             return near
-        far = template.search(self._passes, image, level, limit)
+        far = template.search(self._ops, image, level, limit)
         return far if far.strength > max(_CLEAR_PEAK * noise, 1.3 * near.strength) else near
 
     def _bend(
-        self, bending: Bending, template: Template, image: Held, level: float, noise: float
+        self, bending: Bending, template: Template, image: DeviceImage, level: float, noise: float
     ) -> None:
         position = np.array(self._position, np.float32)
         starts = bending.field.reshape(2, -1).T + position
-        places, strengths = template.climb_each(self._passes, image, level, starts)
+        places, strengths = template.climb_each(self._ops, image, level, starts)
         dy, dx = bending.follow(places - position, strengths / noise, template.sharpnesses[:-1])
         self._position = self._position[0] + dy, self._position[1] + dx
 
@@ -176,12 +178,12 @@ class MotionCorrector:
         self._position = self._position[0] + gain * dy, self._position[1] + gain * dx
         self._doubt = (1 - gain) * doubt
 
-    def _learn(self, moved: Held) -> None:
+    def _learn(self, moved: DeviceImage) -> None:
         self._learned = count = self._learned + 1
         stride = min(1 + count // 100, 4)  # a settled template needs only some of the frames
         if count % stride == 0:
             weight = stride / min(count, _MEMORY)
-            self._passes.blend(self._mean, 1 - weight, moved, weight)
+            self._ops.blend(self._mean, 1 - weight, moved, weight)
         # A rebuild costs as much as several frames, so once settled it takes a step a frame.
         steps: tuple[int, ...]
         if count < _REBUILD_EVERY:
@@ -189,9 +191,9 @@ class MotionCorrector:
         else:
             steps = (count % _REBUILD_EVERY,)
         if 0 in steps:
-            self._draft = without_noise(self._passes, self._mean, self.cell_diameter)
+            self._draft = without_noise(self._ops, self._mean, self.cell_diameter)
         if 1 in steps:
-            self._draft = detail(self._passes, self._draft, self.cell_diameter)
+            self._draft = detail(self._ops, self._draft, self.cell_diameter)
         if 2 in steps:
             self._template, self._draft = self._next_template(), None
 
@@ -203,4 +205,4 @@ class MotionCorrector:
         needed = (_AMPLE_PEAK / max(self._usual_peak, 1)) ** 2 * before / len(boxes)
         chosen = some_of(len(boxes), needed if needed <= 0.5 else 1)  # less saves too little
         self._usual_peak *= math.sqrt(len(chosen) / before)
-        return Template.of(self._passes, self._draft, self._mean, boxes, chosen)
+        return Template.of(self._ops, self._draft, self._mean, boxes, chosen)

@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from ...numba_tools.kernels import Floats, Ints
-from ..kernels.frame_operations import Held, Passes
+from ..kernels.frame_operations import DeviceImage, FrameOps
 from ..kernels.motion_kernels import summits
 
 _LONGEST_CLIMB = 6
@@ -19,6 +19,8 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 class Match(NamedTuple):
+    """Where a frame lies from the template, in pixels, and how clearly."""
+
     y: float
     x: float
     strength: float
@@ -46,7 +48,9 @@ def some_of(count: int, share: float) -> Ints:
 
 @dataclass(eq=False)
 class Template:
-    pattern: Held
+    """The reference image that frames are registered to, cut into boxes."""
+
+    pattern: DeviceImage
     """The mean image without its noise, and without the coarse changes that activity brings."""
     boxes: Ints
     """Its parts. Each is moved by its last two numbers."""
@@ -60,12 +64,14 @@ class Template:
     box, and a last one for the chosen together."""
 
     @classmethod
-    def of(cls, passes: Passes, pattern: Held, mean: Held, boxes: Ints, chosen: Ints) -> Self:
+    def of(
+        cls, ops: FrameOps, pattern: DeviceImage, mean: DeviceImage, boxes: Ints, chosen: Ints
+    ) -> Self:
         energy, sums = (
             np.concatenate([each, each[chosen].sum(0, keepdims=True)])
             for each in (
-                passes.correlate(pattern, 0, pattern, boxes),
-                passes.correlate(mean, passes.level(mean), pattern, boxes),
+                ops.correlate(pattern, 0, pattern, boxes),
+                ops.correlate(mean, ops.level(mean), pattern, boxes),
             )
         )
         peaks = np.where(sums[:, 1, 1] > 0, sums[:, 1, 1], np.nan)
@@ -79,7 +85,12 @@ class Template:
         return float(self.sharpnesses[-1])
 
     def climb(
-        self, passes: Passes, image: Held, level: float, start: tuple[float, float], limit: int
+        self,
+        ops: FrameOps,
+        image: DeviceImage,
+        level: float,
+        start: tuple[float, float],
+        limit: int,
     ) -> Match:
         """The correlation peak that is uphill from `start`. Its strength is 0 if none is near."""
         y, x = round(start[0]), round(start[1])
@@ -88,7 +99,7 @@ class Template:
                 break
             boxes = self.boxes[self.chosen]
             boxes[:, 4:] += y, x
-            sums = passes.correlate(image, level, self.pattern, boxes).sum(0, keepdims=True)
+            sums = ops.correlate(image, level, self.pattern, boxes).sum(0, keepdims=True)
             [[dy, dx, step_y, step_x]] = summits(sums).tolist()
             if not step_y and not step_x:
                 norm, (bias_y, bias_x) = float(self.norms[-1]), self.biases[-1].tolist()
@@ -97,28 +108,28 @@ class Template:
             y, x = y + int(step_y), x + int(step_x)
         return Match(*start, 0.0)
 
-    def search(self, passes: Passes, image: Held, level: float, limit: int) -> Match:
+    def search(self, ops: FrameOps, image: DeviceImage, level: float, limit: int) -> Match:
         """The highest peak within `limit` pixels, judged on the middle of a large image."""
         sides = [min(side, max(256, 4 * limit)) for side in image.shape]
         rows, columns = (
             slice((n - m) // 2, (n + m) // 2) for n, m in zip(image.shape, sides, strict=True)
         )
-        spectrum = scipy.fft.rfft2(passes.on_host(image[rows])[:, columns] - np.float32(level))
-        spectrum *= scipy.fft.rfft2(passes.on_host(self.pattern[rows])[:, columns]).conj()
+        spectrum = scipy.fft.rfft2(ops.on_host(image[rows])[:, columns] - np.float32(level))
+        spectrum *= scipy.fft.rfft2(ops.on_host(self.pattern[rows])[:, columns]).conj()
         offsets = np.arange(-limit, limit + 1)
         surface = scipy.fft.irfft2(spectrum, sides)[np.ix_(offsets, offsets)]
         y, x = divmod(int(surface.argmax()), len(offsets))
-        return self.climb(passes, image, level, (y - limit, x - limit), limit)
+        return self.climb(ops, image, level, (y - limit, x - limit), limit)
 
     def climb_each(
-        self, passes: Passes, image: Held, level: float, starts: Floats
+        self, ops: FrameOps, image: DeviceImage, level: float, starts: Floats
     ) -> tuple[Floats, Floats]:
         """As `climb`, for every box by itself: the peaks' places [n, 2] and their strengths."""
         boxes, places = self.boxes.copy(), starts.copy()
         boxes[:, 4:] = np.round(starts)
         heights, climbing = np.zeros(len(boxes), np.float32), np.arange(len(boxes))
         for _ in range(_LONGEST_TILE_CLIMB):
-            sums = passes.correlate(image, level, self.pattern, boxes[climbing])
+            sums = ops.correlate(image, level, self.pattern, boxes[climbing])
             found = summits(sums)
             is_there = ~found[:, 2:].any(1)
             there = climbing[is_there]
@@ -132,12 +143,12 @@ class Template:
         return places, heights.clip(0)
 
 
-def without_noise(passes: Passes, mean: Held, feature_size: float) -> Held:
-    return passes.blur(mean, max(feature_size / 12, 0.8))
+def without_noise(ops: FrameOps, mean: DeviceImage, feature_size: float) -> DeviceImage:
+    return ops.blur(mean, max(feature_size / 12, 0.8))
 
 
-def detail(passes: Passes, image: Held, feature_size: float) -> Held:
+def detail(ops: FrameOps, image: DeviceImage, feature_size: float) -> DeviceImage:
     """What a blur would take away, faded out towards the edges."""
-    pattern = passes.blur(image, feature_size / 6)
-    passes.taper_difference(image, pattern, math.ceil(feature_size / 3))
+    pattern = ops.blur(image, feature_size / 6)
+    ops.taper_difference(image, pattern, math.ceil(feature_size / 3))
     return pattern

@@ -21,6 +21,8 @@ _FADING_BINS = 150
 
 @dataclass(eq=False)
 class Background:
+    """The model of all light that is no cell's activity."""
+
     resting: Floats
     texture: Floats
     certainty: Floats

@@ -19,6 +19,8 @@ _SEED_EVIDENCE = 200.0  # what a user's mask is worth: a few clear transients
 
 @dataclass(eq=False)
 class Component:
+    """One footprint with its recent trace, and the evidence that it is a cell."""
+
     top: int
     left: int
     patch: Floats

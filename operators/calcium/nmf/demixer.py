@@ -8,7 +8,7 @@ from ranvier.pipeline import InputError
 from ranvier.pipeline.model.parameters import require_positive
 
 from ...numba_tools.kernels import Floats
-from ..kernels.frame_operations import Held, Passes
+from ..kernels.frame_operations import DeviceImage, FrameOps
 from ..kernels.warp_kernels import field_at
 from ..motion.corrector import Registered
 from .footprints import Footprints, Traces
@@ -35,15 +35,15 @@ class Demixer:
 
     frames_per_bin: int
     footprints: Footprints | None = None
-    _passes = Passes()
-    _sum: Held = None
+    _ops = FrameOps()
+    _sum: DeviceImage = None
     _frames: int = 0
     _last: Floats = field(default_factory=lambda: np.zeros((2, 0), np.float32))
     _centres: Floats = field(default_factory=lambda: np.zeros((0, 2), np.float32))
 
     def demix(self, frame: Registered) -> Traces:
         if footprints := self.footprints_for(frame):
-            self._last = footprints._demix(self._passes.floats(frame.pixels))
+            self._last = footprints._demix(self._ops.floats(frame.pixels))
         return self.traces(frame, *self._last)
 
     def footprints_for(self, frame: Registered) -> Footprints | None:
@@ -73,12 +73,12 @@ class Demixer:
             return None
         self._check_shape(frame)
         if self._sum is None:
-            self._sum = self._passes.zeros(frame.pixels.shape)
+            self._sum = self._ops.zeros(frame.pixels.shape)
         keep = 1.0 if self._frames % self.frames_per_bin else 0.0
-        pixels = self._passes.floats(frame.pixels)
-        self._passes.blend(self._sum, keep, pixels, 1 / self.frames_per_bin)
+        pixels = self._ops.floats(frame.pixels)
+        self._ops.blend(self._sum, keep, pixels, 1 / self.frames_per_bin)
         self._frames += 1
-        return None if self._frames % self.frames_per_bin else self._passes.on_host(self._sum)
+        return None if self._frames % self.frames_per_bin else self._ops.on_host(self._sum)
 
     def resize_bins(self, frames: int) -> None:
         if frames != self.frames_per_bin:

@@ -17,7 +17,7 @@ _SURROUND = 0.7
 
 @dataclass(eq=False)
 class Detector:
-    """Works on a coarse grid, of about four points to a cell's diameter."""
+    """Finds candidate cells in the residual, on a grid of about four points to a diameter."""
 
     diameter: float
     variance: Floats = field(init=False)

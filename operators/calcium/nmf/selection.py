@@ -17,6 +17,8 @@ _HIGHEST_STANDARD = 25.0
 
 @dataclass(eq=False)
 class CellSelection:
+    """The learner's components, which of them count as cells, and the ids of those."""
+
     components: list[Component] = field(default_factory=list)
     heirs: list[int] = field(default_factory=list)
     """For each id ever given, the id that answers for it: itself, unless it was merged."""

@@ -12,6 +12,8 @@ _OUTLINE = 0.25  # of the peak
 
 
 class Shape(NamedTuple):
+    """A footprint's centre within its patch, and the ellipse that fits it."""
+
     y: float
     x: float
     long: float

@@ -15,7 +15,7 @@ _BLOCKS = 60
 
 @dataclass(eq=False)
 class DeltaF:
-    """Call it with one sample of every trace. Later calls may bring more traces.
+    """Causal ΔF/F. Call it with one sample of every trace. Later calls may bring more traces.
 
     The baseline is the level of the quiet moments in the last `window` seconds, so it follows
     bleaching. The divisor is the size of baseline plus background, and at least three times the

@@ -19,6 +19,8 @@ UNTIMED = None, None, None
 
 @dataclass(eq=False)
 class Inference:
+    """Turns each frame's traces into an `Activity`, by adding ΔF/F and spikes."""
+
     delta_f: DeltaF
     oasis: Oasis
     dff: Floats = field(default_factory=lambda: np.zeros(0, np.float32))

@@ -19,7 +19,7 @@ _RISE = 0.05  # the time constant of the rise, as a share of the decay
 
 @dataclass(eq=False)
 class Oasis:
-    """Call it with one sample of every ΔF/F trace, to get the spikes of `delay` samples ago.
+    """Online spike inference: a sample of every ΔF/F trace gives the spikes of `delay` ago.
 
     A spike is the non-negative jump in ΔF/F that an exponential decay does not explain. A trace
     gives NaN until its first number; after that, NaN counts as a missing sample.

@@ -15,11 +15,11 @@ from ranvier.operators.agents import (
     evaluate,
 )
 from ranvier.operators.agents.agent import Turn
-from ranvier.operators.agents.model import KIND, MESSAGE, Minds, who_hears
+from ranvier.operators.agents.model import KIND, MESSAGE, TeamPolicy, who_hears
 from ranvier.operators.agents.network import TeamNetwork
 from ranvier.operators.agents.recipe import Recipe
 from ranvier.operators.agents.rollout import advantages, explore
-from ranvier.operators.agents.trainer import Trainer
+from ranvier.operators.agents.trainer import TeamTrainer
 from ranvier.pipeline import InputError
 from ranvier.pipeline.agents import Message, Observation, Scene
 from ranvier.pipeline.testing import check_node, drive
@@ -42,7 +42,7 @@ def short_secret(copies):
 
 
 def test_a_team_learns_to_pass_the_secret_on_and_then_to_keep_quiet():
-    trainer = Trainer(short_secret(64), Recipe(cost=0.5, listening=0.4, doubt=0.1))
+    trainer = TeamTrainer(short_secret(64), Recipe(cost=0.5, listening=0.4, doubt=0.1))
     for update in range(250):
         trainer.update(update / 250)
     gated = evaluate(trainer.weights(), short_secret(500), 0)
@@ -53,7 +53,7 @@ def test_a_team_learns_to_pass_the_secret_on_and_then_to_keep_quiet():
 
 
 def test_unlike_agents_that_come_and_go_learn_from_a_pettingzoo_environment():
-    trainer = Trainer(open_worlds("agents_kit", 8), Recipe(cost=0.1))
+    trainer = TeamTrainer(open_worlds("agents_kit", 8), Recipe(cost=0.1))
     for update in range(30):
         trainer.update(update / 30)
     assert evaluate(trainer.weights(), open_worlds("agents_kit", 4), 0)["reward"] == 6 * 1 + 2 * 3
@@ -78,7 +78,7 @@ def test_the_kernels_agree_with_the_network_that_is_trained(task):
 
 def test_one_agent_alone_computes_the_bits_that_it_does_in_a_batch():
     weights, worlds = random_weights("secret"), Secret(7)
-    batch, alone = Minds(weights, 7), Minds(weights, only=3)
+    batch, alone = TeamPolicy(weights, 7), TeamPolicy(weights, only=3)
     worlds.reset(0)
     own = np.s_[5:6, 3:4]
     while not worlds.is_over:
@@ -122,7 +122,7 @@ def test_in_real_time_an_agent_acts_on_what_has_arrived():
 
 def test_the_agents_keep_the_rules():
     weights, scene = random_weights("secret"), Scene(0, 0, ("agent_0",), ("agent_0",))
-    percept = Minds(weights, only=0).perceive(
+    percept = TeamPolicy(weights, only=0).perceive(
         np.ones((1, 1, 20), np.float32), *np.ones((2, 1, 1), bool)
     )
     lock_step, real_time = [], []
@@ -145,7 +145,7 @@ def test_the_learner_keeps_the_rules_saves_and_carries_on_from_a_file(tmp_path):
         driver.tick(5)
         assert driver.ended
         _, last = driver.take("weights")
-    resumed = Trainer(worlds(), Recipe(0.1), TeamWeights.load(path), seed=1).weights()
+    resumed = TeamTrainer(worlds(), Recipe(0.1), TeamWeights.load(path), seed=1).weights()
     for name, layer in last.layers.items():
         np.testing.assert_array_equal(resumed.layers[name], layer)
 
@@ -179,4 +179,4 @@ def test_an_agent_that_is_cut_short_is_credited_with_its_final_state(is_cut):
     values = np.full_like(played.rewards, 10)
     gains = advantages(played, 0 * values, values, 0.9, 1)
     assert [gains[5, 0, 0], gains[3, 0, 1]] == pytest.approx([-1 if is_cut else -10] * 2)
-    assert Trainer(worlds, Recipe(cost=0.1)).update(0).steps == 6
+    assert TeamTrainer(worlds, Recipe(cost=0.1)).update(0).steps == 6

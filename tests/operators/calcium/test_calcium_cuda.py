@@ -14,7 +14,8 @@ from cuda_kit import simulated
 from numpy.testing import assert_allclose
 
 from ranvier.operators.calcium import ActivityExtractor, ExtractActivity
-from ranvier.operators.calcium.kernels.frame_operations import Passes
+from ranvier.operators.calcium.extractor import on_device
+from ranvier.operators.calcium.kernels.frame_operations import FrameOps
 from ranvier.operators.calcium.motion.template import tiles
 from ranvier.pipeline import Frame
 from ranvier.pipeline.codec.parcel import pack
@@ -36,9 +37,9 @@ def assert_alike(on_gpu, on_cpu):
 def test_every_pass_matches():
     from numba.cuda import to_device
 
-    from ranvier.operators.calcium.cuda.frame_operations import CudaPasses
+    from ranvier.operators.calcium.cuda.frame_operations import CudaFrameOps
 
-    random, cpu, gpu = np.random.default_rng(0), Passes(), CudaPasses()
+    random, cpu, gpu = np.random.default_rng(0), FrameOps(), CudaFrameOps()
     image, other = random.random((2, *SHAPE), np.float32)
     for dtype, low in [("u2", 32000), (">i2", -900), ("u1", 0), ("i4", 70000), ("f8", 0)]:
         pixels = (low + image * (200 if dtype == "u1" else 2000)).astype(dtype)
@@ -102,7 +103,7 @@ def test_a_view_with_no_cells_left():
     frames, cpu = np.random.default_rng(0).normal(200, 8, (51, 16, 16)), ActivityExtractor(10, 7)
     for pixels in frames[:49]:
         cpu(pixels)
-    none, gpu = cpu._path.demixer.footprints, copy.deepcopy(cpu._path).on("cuda")
+    none, gpu = cpu._path.demixer.footprints, on_device(copy.deepcopy(cpu._path), "cuda")
     assert not len(none._light)
     assert gpu(frames[49])[0].traces.shape == (0,)
     gpu.update(dataclasses.replace(none, _rows=np.array([-1]), _centres=np.zeros((1, 2), "f4")))

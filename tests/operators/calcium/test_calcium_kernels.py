@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import interpolate, ndimage, optimize
 
 from ranvier.operators.calcium.kernels import background_kernels, filters, motion_kernels, patches
-from ranvier.operators.calcium.kernels.frame_operations import Passes
+from ranvier.operators.calcium.kernels.frame_operations import FrameOps
 from ranvier.operators.calcium.kernels.warp_kernels import field_at
 from ranvier.operators.calcium.motion.template import tiles
 from ranvier.operators.calcium.nmf import shapes
@@ -45,7 +45,7 @@ def test_convolve_and_shrink(random):
 @pytest.mark.parametrize("dtype", [np.float32, np.uint16, ">i2"])
 def test_level_and_noise(random, dtype):
     pixels = random.normal(700, 20, (400, 400)).round().astype(dtype)
-    image, level, noise = Passes().take(pixels)
+    image, level, noise = FrameOps().take(pixels)
     assert np.array_equal(image, pixels) and (level, noise) == pytest.approx((700, 20), rel=0.02)
 
 
@@ -53,7 +53,7 @@ def test_one_infinite_pixel_in_any_row_spoils_the_noise(random):
     for row in range(100, 104):
         image = random.random((400, 400))
         image[row, 3] = np.inf
-        assert np.isnan(Passes().take(image)[2])
+        assert np.isnan(FrameOps().take(image)[2])
 
 
 @pytest.mark.parametrize("shift", [(0, 0), (5, -9), (-17, 1)])
@@ -69,7 +69,7 @@ def test_correlate(random, shift, dtype, columns):
     boxes = tiles(SHAPE, 3, columns)
     boxes[:, 4:] = shift
     expected = [products[:, a:b, c:d].sum((1, 2)).reshape(3, 3) for a, b, c, d, *_ in boxes]
-    assert_allclose(Passes().correlate(image, 4.5, pattern, boxes), expected, atol=2e-3)
+    assert_allclose(FrameOps().correlate(image, 4.5, pattern, boxes), expected, atol=2e-3)
 
 
 def test_summits_give_a_bells_top_or_a_step_towards_it():
@@ -98,8 +98,8 @@ def test_warp_follows_a_field_and_is_resample_where_that_is_even(random, shift, 
     places = np.float32(np.stack([y, x], 2).reshape(-1, 2))
     assert_allclose(field_at(field, places, *SHAPE), moves.reshape(-1, 2), atol=1e-5)
     out, even, fill = np.full((3, *SHAPE), [[[np.nan]], [[np.nan]], [[9]]], np.float32)
-    Passes().warp(scene(y, x), field, fill, out)
-    Passes().resample(scene(y, x), *shift, fill, even)
+    FrameOps().warp(scene(y, x), field, fill, out)
+    FrameOps().resample(scene(y, x), *shift, fill, even)
     y, x = y + moves[..., 0], x + moves[..., 1]
     inside = np.minimum(np.minimum(y, SHAPE[0] - 1 - y), np.minimum(x, SHAPE[1] - 1 - x))
     assert_allclose(out[inside >= 1], scene(y, x)[inside >= 1], atol=0.03)
@@ -111,7 +111,7 @@ def test_warp_follows_a_field_and_is_resample_where_that_is_even(random, shift, 
 def test_resample_moves_a_smooth_image_and_fills_the_rest(shift):
     y, x = np.indices(SHAPE)
     out, fill = np.empty(SHAPE, np.float32), np.full(SHAPE, 9, np.float32)
-    Passes().resample(scene(y, x), *shift, fill, out)
+    FrameOps().resample(scene(y, x), *shift, fill, out)
     y, x = y + shift[0], x + shift[1]
     inside = np.minimum(np.minimum(y, SHAPE[0] - 1 - y), np.minimum(x, SHAPE[1] - 1 - x))
     assert_allclose(out[inside >= 1], scene(y, x)[inside >= 1], atol=1e-3)

@@ -8,8 +8,7 @@ from game_kit import dots
 
 from ranvier.operators.representation import Encoder, Trainer
 from ranvier.operators.representation.images import shrink
-from ranvier.operators.representation.infonce import info_nce, information_bound
-from ranvier.operators.representation.objectives import PixelPrediction
+from ranvier.operators.representation.objectives import PixelPrediction, info_nce, information_bound
 from ranvier.operators.representation.repeats import convolve_distinct
 from ranvier.pipeline import InputError
 
