@@ -12,7 +12,7 @@ from ranvier.pipeline.model.parameters import require_positive, shared
 
 from .formats.axes import parse_axes
 from .formats.follower import POLL, Follower
-from .formats.reading import Changed, Selection, as_frame
+from .formats.reading import FramesDiffer, Selection, as_frame
 from .formats.stack import Image, Place, held_notices, warn
 from .formats.watch import Watch
 
@@ -63,7 +63,7 @@ def inspect_movie(
                 if not frames:
                     first, pixels = image.time_point, image.picture.read()
                 frames, last = frames + 1, image.time_point
-        except Changed as error:
+        except FramesDiffer as error:
             warn(str(error))
     notes = [raised.text for raised in held.all()]
     if not frames:
@@ -148,8 +148,7 @@ class Movie(FileSource):
     def __post_init__(self) -> None:
         if self.pace and self.follow:
             raise InputError("pace and follow exclude each other: the writer sets the pace")
-        if self.fps is not None:
-            require_positive(fps=self.fps)
+        require_positive(fps=self.fps)
         if self.axes is not None:
             parse_axes(self.axes)
         _watch(self.idle)

@@ -102,8 +102,7 @@ class Pictures(FileSource):
     def __post_init__(self) -> None:
         if self.channel not in (None, 0, 1, 2):
             raise InputError(f"a picture's channel is 0, 1 or 2 (R, G, B), not {self.channel}")
-        if self.fps is not None:
-            require_positive(fps=self.fps)
+        require_positive(fps=self.fps)
 
     def setup(self) -> None:
         self._files = find_pictures(Path(self.path))

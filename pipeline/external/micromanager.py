@@ -17,7 +17,9 @@ Config = Literal["demo"] | str | os.PathLike[str]
 _DEMO_EXTRAS = {"DAC": "D-DA", "Galvo": "DGalvo"}
 
 
-class _Shared:
+class _CoreUse:
+    """What this process's core has loaded, how many nodes use it, and the actuators' devices."""
+
     config = ""
     users = 0
     outputs: ClassVar[list[str]] = []
@@ -27,22 +29,22 @@ class _Shared:
 def shared_core(config: Config | None) -> Iterator[Any]:
     """The process's core, loaded by its first user and released after its last."""
     name = config if config in (None, "demo") else str(Path(config or "").resolve())
-    if not _Shared.users:
+    if not _CoreUse.users:
         if name is None:
             raise InputError(
                 "no Micro-Manager core is loaded in this process: give this node the camera's "
                 "process and connect it downstream of the camera, or give it a config of its own"
             )
         _load(str(name))
-        _Shared.config = str(name)
-    elif name not in (None, _Shared.config):
-        raise InputError(f"this process has loaded {_Shared.config}, so it cannot load {name}")
-    _Shared.users += 1
+        _CoreUse.config = str(name)
+    elif name not in (None, _CoreUse.config):
+        raise InputError(f"this process has loaded {_CoreUse.config}, so it cannot load {name}")
+    _CoreUse.users += 1
     try:
         yield _core()
     finally:
-        _Shared.users -= 1
-        if not _Shared.users:
+        _CoreUse.users -= 1
+        if not _CoreUse.users:
             _core().unloadAllDevices()
 
 
@@ -111,18 +113,18 @@ def require_property(core: Any, label: str, name: str) -> None:
 @contextlib.contextmanager
 def reserved(label: str) -> Iterator[None]:
     """Mark a device as an actuator's, for `require_no_auto_shutter`."""
-    _Shared.outputs.append(label)
+    _CoreUse.outputs.append(label)
     try:
         yield
     finally:
-        _Shared.outputs.remove(label)
+        _CoreUse.outputs.remove(label)
 
 
 def require_no_auto_shutter(core: Any) -> None:
     """Refuse if the shutter that opens with the camera would drive an actuator's device."""
     if core.getAutoShutter() and (shutter := core.getShutterDevice()):
         opened = _driven_by(core, shutter)
-        for label in _Shared.outputs:
+        for label in _CoreUse.outputs:
             if both := opened & _driven_by(core, label):
                 raise InputError(
                     f"the camera opens '{shutter}' by itself, which would turn on '{min(both)}' "

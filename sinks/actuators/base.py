@@ -115,15 +115,12 @@ class Actuator(Node):
             max_rate=self.max_rate,
             duty_window=self.duty_window,
             silence=self.silence,
+            duration=self.duration,
         )
         if not 0 < self.max_duty <= 1:
             raise InputError(f"max_duty is a share above 0 and up to 1, not {self.max_duty!r}")
-        if self.duration is not None:
-            require_positive(duration=self.duration)
-            if self.max_duty < 1 and self.duration > self.max_duty * self.duty_window:
-                raise InputError(
-                    "duration is more than max_duty of duty_window: no pulse would fit"
-                )
+        if self.max_duty < 1 and (self.duration or 0) > self.max_duty * self.duty_window:
+            raise InputError("duration is more than max_duty of duty_window: no pulse would fit")
 
     def is_external(self) -> bool:
         return True

@@ -72,7 +72,7 @@ def _array_as_text(array: NDArray[Any]) -> str:
 
 
 class CommandLog:
-    """Threads of its own write and sync the file, so that no caller has to wait for the disk."""
+    """An actuator's CSV log. Its own threads write and sync it, so that no caller has to wait."""
 
     def __init__(self, path: Path, is_resumed: bool) -> None:
         self._path = path

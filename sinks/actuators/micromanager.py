@@ -36,7 +36,7 @@ _BUSY_POLL = 0.001
 
 
 class MicroManagerDevice(Actuator):
-    """Without a `config`, it uses the core of the camera whose process it shares."""
+    """An actuator on a Micro-Manager core: without a `config`, that of its process's camera."""
 
     device: str
     _: KW_ONLY

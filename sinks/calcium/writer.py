@@ -34,8 +34,7 @@ class CalciumResults(Writer):
     _used = Input[CellsUsed](optional=True)
 
     def __post_init__(self) -> None:
-        if self.fps is not None:
-            require_positive(fps=self.fps)
+        require_positive(fps=self.fps)
 
     def is_background(self) -> bool:
         return True

@@ -12,7 +12,7 @@ from ranvier.pipeline.base.errors import suggest
 from ranvier.pipeline.model.parameters import require_positive
 from ranvier.pipeline.payloads.agents import TaskBatch
 
-from .match import ZooBatch
+from .player import ZooBatch
 from .task_env import TaskEnv
 from .tasks import Junction, Secret, TimedBatch
 

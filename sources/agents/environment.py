@@ -14,7 +14,7 @@ from ranvier.pipeline.model.parameters import require_positive
 
 from ..spaces import at_rest
 from .catalogue import Task, open_env
-from .match import Match
+from .player import EnvPlayer
 
 _LONGEST_HISTORY = 2000
 
@@ -53,8 +53,7 @@ class TeamEnvironment(NamedPorts):
     episodes = Output[Episode]()
 
     def __post_init__(self) -> None:
-        given = {"rate": self.rate, "max_episodes": self.max_episodes, "max_steps": self.max_steps}
-        require_positive(**{name: value for name, value in given.items() if value is not None})
+        require_positive(rate=self.rate, max_episodes=self.max_episodes, max_steps=self.max_steps)
         if self.seed < 0:
             raise InputError(f"seed must be 0 or more, not {self.seed}")
         with contextlib.closing(open_env(self.task, self.options)) as env:
@@ -78,8 +77,8 @@ class TeamEnvironment(NamedPorts):
         return self.rate is not None
 
     def setup(self) -> None:
-        self._match = Match(open_env(self.task, self.options), self.max_steps)
-        resources_of(self).callback(self._match.env.close)
+        self._player = EnvPlayer(open_env(self.task, self.options), self.max_steps)
+        resources_of(self).callback(self._player.env.close)
         self._streams = {agent: self.stream(agent) for agent in self._agents}
         self._asked: Stamp | None = None
         self._held: dict[str, Any]
@@ -88,22 +87,22 @@ class TeamEnvironment(NamedPorts):
     @every(lambda self: math.inf if self.rate is None else 1 / self.rate)
     def tick(self) -> None:
         if self._asked is None:
-            self._waiting = set(self._match.joined)
+            self._waiting = set(self._player.joined)
             self._announce(self.stamp)
             self._run_on()
         elif self.rate is not None:
-            self._ledger.late += len(self._waiting)
+            self._state.late += len(self._waiting)
             self._advance()
             self._announce(self.stamp)
 
     @on(actions)
     def take(self, action: Action) -> None:
-        agent, match = action.agent, self._match
-        if agent not in match.ids:
+        agent, player = action.agent, self._player
+        if agent not in player.ids:
             raise InputError(f"there is no agent '{agent}'. {suggest(agent, self._agents)}")
-        if not (space := match.action_space(agent)).contains(action.value):
+        if not (space := player.action_space(agent)).contains(action.value):
             raise InputError(f"{agent} needs an action in {space}, not {action.value!r:.80}")
-        if agent not in match.joined or action.step < self._ledger.began + match.joined[agent]:
+        if agent not in player.joined or action.step < self._state.began + player.joined[agent]:
             return  # it was for a part that the agent no longer plays
         self._held[agent] = action.value
         # By the clock: an agent in this process holds up the tick, and would never seem late.
@@ -113,39 +112,39 @@ class TeamEnvironment(NamedPorts):
             self._run_on()
 
     def snapshot(self) -> Any:
-        return self._ledger, self._match.steps, self._held, sorted(self._waiting)
+        return self._state, self._player.steps, self._held, sorted(self._waiting)
 
     def restore(self, state: Any) -> None:
-        ledger, steps, held, waiting = state
-        if len(ledger.history) < steps:
+        saved, steps, held, waiting = state
+        if len(saved.history) < steps:
             notice(
                 f"Its episode was past {_LONGEST_HISTORY} steps, too long to resume, and is lost."
             )
-            self._begin(EpisodeState(ledger.episode + 1, ledger.began + steps + 1))
+            self._begin(EpisodeState(saved.episode + 1, saved.began + steps + 1))
             return
-        self._begin(EpisodeState(ledger.episode, ledger.began))
-        for actions in ledger.history:
+        self._begin(EpisodeState(saved.episode, saved.began))
+        for actions in saved.history:
             self._held = actions
             self._advance()
-        self._ledger.late = ledger.late
+        self._state.late = saved.late
         self._held, self._waiting = dict(held), set(waiting)
 
     @property
     def _step(self) -> int:
-        return self._ledger.began + self._match.steps
+        return self._state.began + self._player.steps
 
     @property
     def _is_done(self) -> bool:
-        played = self._ledger.episode + self._match.is_over
+        played = self._state.episode + self._player.is_over
         return self.max_episodes is not None and played >= self.max_episodes
 
-    def _begin(self, ledger: EpisodeState) -> None:
-        self._ledger = ledger
-        self._match.reset(self.seed + ledger.episode)
+    def _begin(self, state: EpisodeState) -> None:
+        self._state = state
+        self._player.reset(self.seed + state.episode)
         self._held = {}
         self._acted: dict[str, int] = {}
         """When each agent that acted on the last step had joined."""
-        self._waiting = set(self._match.joined)
+        self._waiting = set(self._player.joined)
 
     def _run_on(self) -> None:
         """In lock step, go on to the next step that needs an action."""
@@ -154,36 +153,36 @@ class TeamEnvironment(NamedPorts):
             self._announce(self.new_stamp())
 
     def _advance(self) -> None:
-        match, ledger, held = self._match, self._ledger, self._held
-        if match.is_over:
-            self._begin(EpisodeState(ledger.episode + 1, self._step + 1))
+        player, state, held = self._player, self._state, self._held
+        if player.is_over:
+            self._begin(EpisodeState(state.episode + 1, self._step + 1))
             return
         actions = {
-            a: held[a] if a in held else at_rest(match.action_space(a)) for a in match.joined
+            a: held[a] if a in held else at_rest(player.action_space(a)) for a in player.joined
         }
-        self._acted = match.joined
-        match.step(actions)
-        ledger.due += len(actions)
-        if len(ledger.history) < _LONGEST_HISTORY:
-            ledger.history.append(actions)
-        stayed = (agent for agent, joined in match.joined.items() if joined < match.steps)
+        self._acted = player.joined
+        player.step(actions)
+        state.due += len(actions)
+        if len(state.history) < _LONGEST_HISTORY:
+            state.history.append(actions)
+        stayed = (agent for agent, joined in player.joined.items() if joined < player.steps)
         self._held = {agent: actions[agent] for agent in stayed}
-        self._waiting = set(match.joined)
+        self._waiting = set(player.joined)
 
     def _announce(self, stamp: Stamp) -> None:
-        match, ledger, step = self._match, self._ledger, self._step
+        player, state, step = self._player, self._state, self._step
         self._asked = stamp
-        self.scenes.send(Scene(step, ledger.episode, self._agents, (*match.joined,)), stamp=stamp)
-        joined = self._acted | match.joined
+        self.scenes.send(Scene(step, state.episode, self._agents, (*player.joined,)), stamp=stamp)
+        joined = self._acted | player.joined
         for agent, stream in self._streams.items():
             if agent in joined:
-                seen = match.seen_by(agent), match.rewards[agent], ledger.began + joined[agent]
-                ending = agent not in match.joined, agent in match.truncated
+                seen = player.seen_by(agent), player.rewards[agent], state.began + joined[agent]
+                ending = agent not in player.joined, agent in player.truncated
                 stream.send(Observation(agent, step, *seen, *ending), stamp=stamp)
             else:
                 stream.mark(stamp)
-        if match.is_over:
-            episode = Episode(ledger.episode, match.steps, ledger.due, ledger.late, match.scores)
+        if player.is_over:
+            episode = Episode(state.episode, player.steps, state.due, state.late, player.scores)
             self.episodes.send(episode, stamp=stamp)
         if self._is_done:
             self.finish()

@@ -14,7 +14,9 @@ Answers = dict[str, Any]
 
 
 class TaskEnv(ParallelEnv):  # type: ignore[misc]
-    """PettingZoo lets no agent come back, and ends an episode when none is left.
+    """One copy of a built-in task as a PettingZoo parallel environment.
+
+    PettingZoo lets no agent come back, and ends an episode when none is left.
 
     So all stay in `agents` throughout, and each one's info says whether it is `present`, and
     whether this is its `first` step since joining. The last infos hold the episode's `scores`.

@@ -76,6 +76,8 @@ class Secret(TimedBatch):
 
 
 class _Level(NamedTuple):
+    """The roads, traffic and length of one size of Traffic Junction."""
+
     entries: list[list[Route]]
     """The routes from each entry, as (row, column) cells."""
     cars: int

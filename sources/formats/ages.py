@@ -29,7 +29,9 @@ _DRIFT = 2e-4
 _LATE = 1.0
 
 
-class Arrival(NamedTuple):
+class FoundFrame(NamedTuple):
+    """A frame that a look at a followed movie has read, before it is dated."""
+
     frame: Frame
     path: Path
     absent_at: float
@@ -37,7 +39,7 @@ class Arrival(NamedTuple):
 
 
 class Ages:
-    """Dates each batch: the frames between two looks that found nothing."""
+    """Dates a followed movie's frames by batch: those between two looks that found nothing."""
 
     def __init__(self, watch: Watch) -> None:
         self._watch = watch
@@ -55,14 +57,14 @@ class Ages:
         """The instrument's time and ours, of the frame that came soonest."""
         self._seconds = -math.inf
 
-    def second_look(self, first: Arrival) -> float:
+    def second_look(self, first: FoundFrame) -> float:
         """Seconds to wait for more of a file that has just appeared, to see if it is a copy."""
         is_new = first.path != self._path
         if not is_new or not (self._has_stacks or first.absent_at - self._read_at > _PAUSE):
             return 0.0
         return min(_SECOND_LOOK, (1 / first.frame.fps if first.frame.fps else self._period) / 2)
 
-    def date(self, batch: Sequence[Arrival], is_whole: bool, was_awaited: bool) -> list[float]:
+    def date(self, batch: Sequence[FoundFrame], is_whole: bool, was_awaited: bool) -> list[float]:
         """When each frame was taken, on the clock of stamps.
 
         More follows unless it `is_whole`. If it `was_awaited`, it was we who held it back.
@@ -76,8 +78,8 @@ class Ages:
             if self._index < 0:
                 self._acquired = first.absent_at
             times = [
-                self._by_own_clock(arrival.frame, self._earliest(arrival, last, is_whole), read_at)
-                for arrival in batch
+                self._by_own_clock(found.frame, self._earliest(found, last, is_whole), read_at)
+                for found in batch
             ]
         self._has_stacks = last.path == (batch[-2].path if len(batch) > 1 else self._path)
         self._path = last.path
@@ -90,7 +92,7 @@ class Ages:
             self._acquired = times[-1]
         return times
 
-    def _lead(self, batch: Sequence[Arrival]) -> float:
+    def _lead(self, batch: Sequence[FoundFrame]) -> float:
         first, last = batch[0], batch[-1].frame
         is_copied = self._watch.copied in (first.path, batch[-1].path)
         if self._is_copy or is_copied or first.absent_at == -math.inf:
@@ -108,7 +110,7 @@ class Ages:
         # A stream that keeps to its rate is trusted again after a second.
         return max(min(self._ahead, _MOST_AHEAD + 0.5) + span / 2 - (now() - self._read_at), 0)
 
-    def _undated(self, batch: Sequence[Arrival]) -> list[float]:
+    def _undated(self, batch: Sequence[FoundFrame]) -> list[float]:
         first = batch[0]
         why = (
             "were on disk before following began"
@@ -123,14 +125,14 @@ class Ages:
             * is_unsure,
             topic=why,
         )
-        written = {path: modified_at(path) for path in {arrival.path for arrival in batch}}
-        return [written[arrival.path] - UNKNOWN_AGE for arrival in batch]
+        written = {path: modified_at(path) for path in {found.path for found in batch}}
+        return [written[found.path] - UNKNOWN_AGE for found in batch]
 
-    def _earliest(self, arrival: Arrival, last: Arrival, is_whole: bool) -> float:
-        time, seconds, end = arrival.absent_at, arrival.frame.time, last.frame.time
-        if arrival.path != self._path:  # it may have been moved here
-            time = min(time, modified_at(arrival.path))
-        if arrival is last and is_whole:
+    def _earliest(self, found: FoundFrame, last: FoundFrame, is_whole: bool) -> float:
+        time, seconds, end = found.absent_at, found.frame.time, last.frame.time
+        if found.path != self._path:  # it may have been moved here
+            time = min(time, modified_at(found.path))
+        if found is last and is_whole:
             return time
         # The writer may have held it back since the frame before, even through a pause.
         earliest = self._acquired

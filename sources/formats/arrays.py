@@ -30,6 +30,8 @@ Opener = Callable[[], contextlib.AbstractContextManager[Any]]
 
 @dataclass(frozen=True)
 class _Slice:
+    """One image of a stored array, not yet read."""
+
     array: Any
     key: tuple[int | slice, ...]
     is_transposed: bool

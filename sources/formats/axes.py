@@ -15,7 +15,7 @@ _MEANING = "T time, Z plane, C channel and P position, slowest first"
 
 @dataclass(frozen=True)
 class Axes:
-    """Sizes by letter, slowest first. Time, if it is the slowest, goes on for ever."""
+    """A movie's axes, as sizes by letter, slowest first. Time, if slowest, goes on for ever."""
 
     sizes: dict[str, int]
 

@@ -10,7 +10,7 @@ from ranvier.pipeline import InputError
 
 from .arrays import HDF5_SIGNATURE, NPY_SIGNATURE, open_hdf5, open_npy
 from .axes import fit_axes
-from .folder import PRAIRIE_NAME, Split, note_gaps, pattern_of, split_by_place
+from .folder import PRAIRIE_NAME, FilesByPlace, note_gaps, pattern_of, split_by_place
 from .listing import Listing
 from .micromanager import INDEX_NAME, is_image_stack, open_image_stack, open_ndtiff
 from .names import natural_key, stem_of, successors, tiffs_in
@@ -21,10 +21,7 @@ from .rates import ENOUGH, SAMPLE, confirms, correct_rate
 from .scanimage import Scan, open_scanimage, read_scan
 from .series import Series
 from .stack import Images, NotYet, Place, Stack, held_notices
-from .strays import (
-    is_vendor_preview,
-    refuse_unread_file,
-)
+from .strays import is_vendor_preview, refuse_unread_file
 from .tiff import Page, TiffReader
 from .watch import Watch
 
@@ -210,11 +207,11 @@ def _spans_files(first: Page) -> bool:
     return table is not None and len(table.pages) > 1
 
 
-def _of_place(split: Split, key: tuple[int, ...], is_of_series: Belongs) -> Belongs:
+def _of_place(split: FilesByPlace, key: tuple[int, ...], is_of_series: Belongs) -> Belongs:
     return lambda path: is_of_series(path) and split.key_of(path) == key
 
 
-def _open_split(split: Split, is_of_series: Belongs, watch: Watch | None) -> Stack:
+def _open_split(split: FilesByPlace, is_of_series: Belongs, watch: Watch | None) -> Stack:
     """A series for each place that the names give. Its files may hold further places."""
     values = split.values()
 

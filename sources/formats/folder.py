@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ranvier.pipeline import InputError
 
-from .names import natural_key, stem_of
+from .names import natural_key, numbers_apart, stem_of
 from .prairie import scans_volumes
 from .stack import warn
 from .strays import left_out
@@ -87,7 +87,7 @@ def _unlike_files(files: list[Path], notes: list[str]) -> list[Path]:
 
 
 @dataclass
-class Split:
+class FilesByPlace:
     """A series' files, sorted by the place that their names give."""
 
     key_of: Callable[[Path], Key]
@@ -103,7 +103,7 @@ class Split:
         return [sorted(set(numbers)) for numbers in zip(*self.files, strict=True)]
 
 
-def split_by_place(files: list[Path], may_be_z_stack: bool, notes: list[str]) -> Split:
+def split_by_place(files: list[Path], may_be_z_stack: bool, notes: list[str]) -> FilesByPlace:
     cycles = [found for path in files if (found := PRAIRIE_NAME.search(stem_of(path)))]
     if cycles:
         stated = scans_volumes(files[0].parent)
@@ -117,14 +117,14 @@ def split_by_place(files: list[Path], may_be_z_stack: bool, notes: list[str]) ->
                 "planes; give axes to read them otherwise."
             )
         is_unsure = stated is None and len(lengths) == 1
-        split = Split(
+        split = FilesByPlace(
             _doubting_key(lengths) if is_unsure else lambda p: _prairie_key(p, has_planes)
         )
     elif may_be_z_stack and _is_one_z_stack(files):
         notes.append("The names give planes and one time point. They are read as time points.")
-        split = Split(lambda path: (_worded_key(path)[0], -1, _worded_key(path)[2]))
+        split = FilesByPlace(lambda path: (_worded_key(path)[0], -1, _worded_key(path)[2]))
     else:
-        split = Split(_worded_key)
+        split = FilesByPlace(_worded_key)
     for path in files:
         split.files[split.key_of(path)].append(path)
     return split
@@ -177,12 +177,7 @@ def _worded_key(path: Path) -> Key:
 
 def note_gaps(files: list[Path], notes: list[str]) -> None:
     """Say so if the numbering skips a file."""
-    steps = []
-    for before, after in pairwise(files):
-        pairs = zip(natural_key(before), natural_key(after), strict=False)
-        match [(old, new) for old, new in pairs if old != new]:
-            case [(int(old), int(new))]:
-                steps.append((new - old, after))
+    steps = [(n, after) for path, after in pairwise(files) if (n := numbers_apart(path, after))]
     gaps = [after for step, after in steps if step > 1]
     if gaps and 2 * len(gaps) <= len(steps):
         notes.append(f"The numbering skips files {len(gaps)} time(s), first before {gaps[0].name}.")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from ranvier.pipeline import Frame, InputError
 from ranvier.pipeline.base.stamp import now
 
-from .ages import Ages, Arrival
+from .ages import Ages, FoundFrame
 from .stack import Image
 from .watch import Watch
 
@@ -17,6 +17,8 @@ _MOST_FRAMES, _MOST_BYTES = 1024, 32 << 20
 
 
 class Follower:
+    """Reads what has come of a movie that is being written, and dates each frame."""
+
     def __init__(
         self,
         images: Iterator[tuple[Image, float | None] | None],
@@ -35,7 +37,7 @@ class Follower:
         """Make ready what has come since the last look."""
         if self._error:
             raise self._error
-        batch: list[Arrival] = []
+        batch: list[FoundFrame] = []
         is_whole = self._gather(batch)
         if len(batch) == 1 and is_whole and (wait := self._ages.second_look(batch[0])):
             time.sleep(wait)
@@ -47,7 +49,7 @@ class Follower:
             batch[0] = batch[0]._replace(absent_at=self._watch.began_after)
         self._is_first = False
         times = self._ages.date(batch, is_whole, was_awaited=0 < len(batch) - 1 <= awaited)
-        self.ready += zip((arrival.frame for arrival in batch), times, strict=True)
+        self.ready += zip((found.frame for found in batch), times, strict=True)
 
     def stop(self, most_bytes: int) -> int:
         """Make ready what is on disk, up to about this much. Returns how many frames it left."""
@@ -59,14 +61,14 @@ class Follower:
             time.sleep(POLL)
         return sum(found is not None for found in self._images)
 
-    def _gather(self, batch: list[Arrival]) -> bool:
+    def _gather(self, batch: list[FoundFrame]) -> bool:
         """False if it stopped before the last frame on disk."""
         try:
             for found in self._images:
                 if found is None:
                     return True
                 frame = self._read(*found)
-                batch.append(Arrival(frame, found[0].picture.path, self._watch.absent_at))
+                batch.append(FoundFrame(frame, found[0].picture.path, self._watch.absent_at))
                 if len(batch) >= min(_MOST_FRAMES, max(_MOST_BYTES // frame.pixels.nbytes, 2)):
                     return False
         except InputError as error:

@@ -20,7 +20,7 @@ from .strays import (
 
 
 class Listing:
-    """Previews are left out, unless the pattern asks for them."""
+    """A folder's TIFFs that may be the movie: no previews, unless the pattern asks for them."""
 
     def __init__(self, path: Path, folder: Path, pattern: str | None, is_growing: bool) -> None:
         self.notes: list[str] = []

@@ -16,6 +16,15 @@ def natural_key(path: Path) -> tuple[int | str, ...]:
     return tuple(int(part) if odd % 2 else part for odd, part in enumerate(parts))
 
 
+def numbers_apart(before: Path, after: Path) -> int | None:
+    """By how much the one number in which two names differ rises. None if they differ otherwise."""
+    pairs = zip(natural_key(before), natural_key(after), strict=False)
+    match [(old, new) for old, new in pairs if old != new]:
+        case [(int(old), int(new))]:
+            return new - old
+    return None
+
+
 def is_tiff_name(name: str) -> bool:
     return not name.startswith((".", "~")) and _TIFF_SUFFIX.search(name) is not None
 

@@ -25,6 +25,8 @@ _LEAST_PAGE_BYTES = 64
 
 @dataclass
 class OmeTable:
+    """What a set's OME-XML says of its pages."""
+
     pages: dict[str, dict[int, tuple[int, Place, float | None]]] = field(default_factory=dict)
     """Time point, place and seconds, by file name and page number."""
     stored: tuple[int, ...] = ()

@@ -14,7 +14,7 @@ from ranvier.pipeline import InputError
 
 from .axes import Axes, as_movie, ask_for_axes
 from .micromanager import elapsed_seconds
-from .scanimage import Clock, is_own_description
+from .scanimage import EpochClock, is_own_description
 from .series import Series
 from .stack import Image, Images, Picture, Stack
 from .tiff import MICROMANAGER, ZEISS_LSM, Page
@@ -34,23 +34,14 @@ _IMAGEJ_NUMBERS["finterval"] = r"-?\d+\.?\d*([eE][-+]?\d+)?|NaN|Infinity"
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _Colour:
     """One colour of a page."""
 
     page: Page
     which: int
-
-    @property
-    def path(self) -> Path:
-        return self.page.path
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.page.shape
-
-    @property
-    def dtype(self) -> str:
-        return self.page.dtype
+    path: Path
+    shape: tuple[int, int]
+    dtype: str
 
     def read(self) -> NDArray[Any]:
         pixels: NDArray[Any] = self.page.read()[self.which].copy()
@@ -58,12 +49,14 @@ class _Sample:
 
 
 def pictures_of(page: Page) -> list[Picture]:
-    return [page] if page.samples == 1 else [_Sample(page, n) for n in range(page.samples)]
+    if page.samples == 1:
+        return [page]
+    return [_Colour(page, n, page.path, page.shape, page.dtype) for n in range(page.samples)]
 
 
 def in_turn(pages: Iterator[Page | None], axes: Axes) -> Images:
     """Give each image its place by counting."""
-    number, clock = 0, Clock()
+    number, clock = 0, EpochClock()
     is_timed = True
     for page in pages:
         if page is None:
@@ -83,7 +76,7 @@ def in_turn(pages: Iterator[Page | None], axes: Axes) -> Images:
             number += 1
 
 
-def _seconds_of(page: Page, clock: Clock) -> float | None:
+def _seconds_of(page: Page, clock: EpochClock) -> float | None:
     if MICROMANAGER in page.tags:
         return elapsed_seconds(page.text(MICROMANAGER))
     return clock.seconds(page.text()) if is_own_description(page.text()) else None

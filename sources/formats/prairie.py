@@ -15,6 +15,8 @@ from .tiff import TiffReader
 
 
 class _Listed(NamedTuple):
+    """One image as PrairieView's XML lists it."""
+
     time_point: int
     plane: int
     channel: int

@@ -23,12 +23,14 @@ from .watch import Watch
 _REOPENING = 0.02
 
 
-class Changed(InputError):
+class FramesDiffer(InputError):
     """The images of a movie stop being alike."""
 
 
 @dataclass(frozen=True)
 class Selection:
+    """A movie's path, and which of its images the user has asked for."""
+
     path: str | os.PathLike[str]
     place: Place
     axes: str | None
@@ -53,7 +55,7 @@ class Selection:
                 picture = image.picture
                 kind = kind or _kind(picture)
                 if _kind(picture) != kind:
-                    raise Changed(
+                    raise FramesDiffer(
                         f"{picture.path} has frames of {_kind(picture)}, but those before are "
                         f"{kind}; read each part by itself"
                     )

@@ -34,6 +34,8 @@ _EPOCH = _field("epoch", r"\[[\d., ]+\]")
 
 @dataclass(frozen=True)
 class Scan:
+    """How a ScanImage acquisition lays out its frames, by its header."""
+
     channels: tuple[str, ...]
     planes: int = 1
     frames_per_plane: int = 1
@@ -60,6 +62,8 @@ class Scan:
 
 
 class _Settings:
+    """A header's `key = value` lines, looked up by the end of the key."""
+
     def __init__(self, text: str) -> None:
         self._text = text
 
@@ -205,8 +209,8 @@ def _read(field: re.Pattern[str], text: str) -> float | None:
     return float(found[1]) if found else None
 
 
-class Clock:
-    """Each Grab or Loop counts from its own epoch. This counts from that of the first."""
+class EpochClock:
+    """Pages' times from the epoch of the first Grab or Loop, though each counts from its own."""
 
     def __init__(self) -> None:
         self._first: datetime | None = None
@@ -245,7 +249,7 @@ def _images(scan: Scan, pages: Iterator[Page | None]) -> Images:
     """Places come from the frame numbers, so that a lost frame shifts nothing after it."""
     frame, channel = -1, len(scan.channels) - 1
     start: int | None = None
-    time_point, clock = -1, Clock()
+    time_point, clock = -1, EpochClock()
     for page in pages:
         if page is None:
             yield None

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from .arrivals import PATIENCE, Arrivals
+from .new_files import PATIENCE, NewFiles
 from .stack import warn
 from .tiff import Page, TiffReader
 from .watch import SETTLING, Watch
@@ -20,8 +20,8 @@ class Series:
         belongs: Callable[[Path], bool] | None = None,
     ) -> None:
         self._watch = watch
-        self._arrivals = Arrivals(files[0], belongs) if watch and belongs else None
-        self._waiting = deque(files[:1] if self._arrivals else files)
+        self._new_files = NewFiles(files[0], belongs) if watch and belongs else None
+        self._waiting = deque(files[:1] if self._new_files else files)
 
     def pages(self) -> Iterator[Page | None]:
         """Every whole page once. None while a followed series has nothing new."""
@@ -86,5 +86,5 @@ class Series:
             return reader.next_page() is not None
 
     def _look_for_files(self, is_last_look: bool = False) -> None:
-        if self._arrivals:
-            self._waiting.extend(self._arrivals.take(is_last_look))
+        if self._new_files:
+            self._waiting.extend(self._new_files.take(is_last_look))

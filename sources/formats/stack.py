@@ -67,6 +67,8 @@ class Place(NamedTuple):
 
 
 class Image(NamedTuple):
+    """Stored pixels, with their place and time in the movie."""
+
     picture: Picture
     time_point: int
     place: Place = Place()
@@ -79,6 +81,8 @@ Images = Iterator[Image | None]
 
 @dataclass
 class Stack:
+    """An opened movie of any format: its layout, its rate and a way to go through its images."""
+
     format: str
     images: Callable[[Place], Images]
     """At least the images of this place, in time order. It may be called once."""

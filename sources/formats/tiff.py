@@ -41,6 +41,8 @@ Tags = dict[int, tuple[int, int, bytes]]
 
 @dataclass(slots=True)
 class Page:
+    """One image directory of a TIFF, whose pixels are on disk and not yet read."""
+
     reader: "TiffReader"
     tags: Tags
     directory_at: int
@@ -84,6 +86,8 @@ class Page:
 
 
 class TiffReader:
+    """An open TIFF file, which gives each page once it is whole."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.count = 0

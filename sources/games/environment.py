@@ -46,8 +46,7 @@ class Environment(Node):
     screen = Output[Frame]()
 
     def __post_init__(self) -> None:
-        given = {"copies": self.copies, "rate": self.rate, "max_steps": self.max_steps}
-        require_positive(**{name: value for name, value in given.items() if value is not None})
+        require_positive(copies=self.copies, rate=self.rate, max_steps=self.max_steps)
 
     def is_live(self) -> bool:
         return self.rate is not None

@@ -153,6 +153,8 @@ GAMES = tuple(_TABLE)
 
 
 class Variable(NamedTuple):
+    """A byte of a game's RAM whose meaning is known."""
+
     address: int
     categories: tuple[str, ...]
     """Usually one. A variable with none is left out of the game's score."""

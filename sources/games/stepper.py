@@ -20,7 +20,7 @@ _ATARI = "Atari/"
 
 
 class Stepper:
-    """Starts a new episode wherever one ends, under each of Gymnasium's autoreset modes."""
+    """Steps environments, and starts a new episode wherever one ends, in any autoreset mode."""
 
     step: Step
     """The newest step."""

@@ -44,8 +44,7 @@ class MicroManagerCamera(Node):
     frames = Output[Frame]()
 
     def __post_init__(self) -> None:
-        numbers = {"exposure": self.exposure, "count": self.count, "buffer_mb": self.buffer_mb}
-        require_positive(**{name: n for name, n in numbers.items() if n is not None})
+        require_positive(exposure=self.exposure, count=self.count, buffer_mb=self.buffer_mb)
         if self.readout is not None and not 0 <= self.readout <= 60:
             raise InputError(f"readout takes 0 to 60 seconds, not {self.readout!r}")
         for key in self.properties:

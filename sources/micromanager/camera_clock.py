@@ -24,7 +24,10 @@ def _wall_offset() -> float:
 
 
 class CameraClock:
-    """Make it before the camera starts. A `readout` of None stands for a whole frame interval."""
+    """Dates a camera's frames by the core's tags and the camera's own times.
+
+    Make it before the camera starts. A `readout` of None stands for a whole frame interval.
+    """
 
     def __init__(self, exposure: float, readout: float | None) -> None:
         self._exposure, self._readout = exposure, readout

@@ -15,13 +15,17 @@ _TIMEVAL = struct.Struct("ll" if sys.platform == "linux" else "li")
 
 
 class Datagram(NamedTuple):
+    """A UDP packet's bytes, and when it came."""
+
     data: bytes
     earliest: float
     latest: float
     """It came between these times, which are one if the kernel has stamped it."""
 
 
-class Datagrams:
+class DatagramSocket:
+    """A UDP socket that never blocks on a read, and knows when it was last empty."""
+
     def __init__(self) -> None:
         self.socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)

@@ -140,8 +140,7 @@ class CloudFiles(FileSource):
     faults = Output[str]()
 
     def __post_init__(self) -> None:
-        if self.rate is not None:
-            require_positive(rate=self.rate)
+        require_positive(rate=self.rate)
 
     def setup(self) -> None:
         self._next: Cloud | InputError | None

@@ -23,7 +23,7 @@ _BLIND = 4  # packets; a longer gap that comes at one place in each turn is out 
 
 
 class Decoder:
-    """`model` and `calibration` are for sensors whose packets do not tell, such as the HDL-64E."""
+    """Turns packets into a cloud. An HDL-64E's packets also need `model` and `calibration`."""
 
     def __init__(self, model: str | None, calibration: str | os.PathLike[str] | None) -> None:
         require_extra("points", "velodyne_decoder")
@@ -79,7 +79,9 @@ def _timestamp(packet: bytes) -> int:
     return int.from_bytes(packet[1200:1204], "little")
 
 
-class Turn(NamedTuple):
+class SensorTurn(NamedTuple):
+    """The packets of one revolution, and what was lost before it."""
+
     packets: list[bytes]
     time: float
     """Of the first packet, in seconds on the sensor's clock, which here runs on past the hour."""
@@ -92,7 +94,7 @@ class Turn(NamedTuple):
     """Of which no packet came, since the turn before."""
 
 
-class Turns:
+class TurnCollector:
     """Collects packets, and ends a turn where the azimuth passes zero."""
 
     def __init__(self) -> None:
@@ -102,7 +104,7 @@ class Turns:
         self._before: tuple[int, int] | None = None  # the last turn's final time and azimuth
         self._gap = 0, 0, 0  # the last turn's longest: where it began, its packets, those counted
 
-    def add(self, packet: bytes) -> Turn | None:
+    def add(self, packet: bytes) -> SensorTurn | None:
         """The turn that this packet shows to be over, if any."""
         time = _timestamp(packet)
         if self._latest is not None:
@@ -125,7 +127,7 @@ class Turns:
         took = self._times[-1] - self._times[0]
         return swept > 0 and took > 0 and (time - self._times[0]) * swept / took > 1.02 * _CIRCLE
 
-    def end(self) -> Turn | None:
+    def end(self) -> SensorTurn | None:
         """What has been collected, if anything."""
         if not self._packets:
             return None
@@ -144,7 +146,7 @@ class Turns:
             absent = np.maximum(np.round(gaps / interval) - 1, 0).astype(int)
             longest = int(places[absent.argmax()]), int(absent.max())
             lost = int(absent.sum()) - self._out_of_view(*longest, float(interval * speed))
-        return Turn(packets, int(times[0]) / 1e6, int(times[-1]) / 1e6, lost, missed)
+        return SensorTurn(packets, int(times[0]) / 1e6, int(times[-1]) / 1e6, lost, missed)
 
     def _out_of_view(self, place: int, count: int, sweep: float) -> int:
         """How many packets of this gap and the last were never sent. One covers `sweep`."""

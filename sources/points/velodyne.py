@@ -11,8 +11,8 @@ from ranvier.pipeline.model.parameters import require_positive
 
 from ..timing.backlog import CatchUp
 from ..timing.sender_clock import SenderClock
-from .datagrams import Datagram, Datagrams
-from .packets import LONGEST_TURN, Decoder, Turn, Turns, is_data_packet
+from .datagrams import Datagram, DatagramSocket
+from .packets import LONGEST_TURN, Decoder, SensorTurn, TurnCollector, is_data_packet
 
 PORT = 2368
 _POLL = 0.002
@@ -43,17 +43,16 @@ class Velodyne(Node):
             raise InputError("host is empty; give 127.0.0.1, a network card's address or 0.0.0.0")
         if not 0 < self.port < 1 << 16:
             raise InputError(f"port must be from 1 to 65535, not {self.port}")
-        limits = {"scans": self.scans, "idle": self.idle}
-        require_positive(**{name: value for name, value in limits.items() if value is not None})
+        require_positive(scans=self.scans, idle=self.idle)
 
     def setup(self) -> None:
         self._decode = Decoder(self.model, self.calibration)
-        self._turns = Turns()
+        self._turns = TurnCollector()
         self._totals = {"received": 0, "lost": 0, "malformed": 0}
         self._index = self._sent = 0
         self._last: Datagram | None = None
         self._clock, self._catch_up = SenderClock("The sensor"), CatchUp()
-        self._datagrams = Datagrams()
+        self._datagrams = DatagramSocket()
         self._socket = resources_of(self).enter_context(self._datagrams.socket)
         try:
             self._socket.bind((self.host, self.port))
@@ -107,7 +106,7 @@ class Velodyne(Node):
         if self.idle is not None and silence > self.idle:
             self.finish()
 
-    def _send(self, turn: Turn | None) -> None:
+    def _send(self, turn: SensorTurn | None) -> None:
         if turn is None or self._last is None:
             return
         dated = self._clock.date(turn.end, self._last.earliest, self._last.latest)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ranvier.pipeline import notice
 
-UNKNOWN_AGE = 10.0
+ASSUMED_BACKLOG = 10.0
 """Stands for the age of a backlog of which nothing tells how long it has waited."""
 LONGEST_HOLD = 2.0
 _PROMPT = 0.025  # an arrival that is known this closely shows where the clocks stand
@@ -123,7 +123,7 @@ class SenderClock:
                 is_prompt = dated.latest - dated.earliest <= _PROMPT
                 dated.time = min(mapped, dated.earliest if is_prompt else dated.latest)
             else:  # more of the backlog may be to come
-                dated.time = min(mapped - min(self._gain, UNKNOWN_AGE), dated.earliest)
+                dated.time = min(mapped - min(self._gain, ASSUMED_BACKLOG), dated.earliest)
             dated.is_final = True
 
     def _gains(self, dated: Dated) -> bool:

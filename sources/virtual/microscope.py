@@ -42,7 +42,7 @@ class VirtualMicroscope(Node):
     deliveries = Output[Delivery]()
 
     def __post_init__(self) -> None:
-        require_positive(fps=self.fps, seconds=1 if self.seconds is None else self.seconds)
+        require_positive(fps=self.fps, seconds=self.seconds)
         check_extras(self.warp, self.dendrites)
 
     def setup(self) -> None:

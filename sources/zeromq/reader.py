@@ -9,7 +9,7 @@ import zmq
 from ranvier.pipeline.base.stamp import now
 from ranvier.pipeline.external.zeromq import Socket, close_socket, open_socket
 
-from ..timing.sender_clock import UNKNOWN_AGE
+from ..timing.sender_clock import ASSUMED_BACKLOG
 
 MOST_BYTES = 256 << 20
 """That wait here. Past it a pull socket pushes back, and a subscriber drops the oldest."""
@@ -24,6 +24,8 @@ _SLOWEST_LINK = 500e6  # bytes a second
 
 
 class Arrival(NamedTuple):
+    """A message that has been read off the socket, and the times between which it came."""
+
     parts: list[bytes]
     earliest: float
     latest: float
@@ -32,8 +34,10 @@ class Arrival(NamedTuple):
     """How many just before it were dropped for want of room."""
 
 
-class Reader:
-    """An empty socket proves that a message is new only if nothing can be on its way.
+class SocketReader:
+    """A receiving socket, and the thread that empties it into `waiting`.
+
+    An empty socket proves that a message is new only if nothing can be on its way.
 
     After a stall or a new connection, messages may wait in the kernel or with the sender. Then the
     socket must stay empty for a while, its `doubt`, before `empty_at` moves on.
@@ -146,7 +150,7 @@ class Reader:
         if not (self._is_pull or self._binds):
             return
         if self.empty_at - self._opened_at < _START:
-            self.empty_at = self._opened_at - UNKNOWN_AGE
+            self.empty_at = self._opened_at - ASSUMED_BACKLOG
         elif not self._binds:
             self.empty_at -= _RECONNECT
         else:

@@ -16,7 +16,7 @@ from ..timing.backlog import CatchUp
 from ..timing.sender_clock import Dated, SenderClock
 
 if TYPE_CHECKING:
-    from .reader import Arrival, Reader
+    from .reader import Arrival, SocketReader
 
 _POLL = 0.001
 _MOST_HELD, _MOST_HELD_BYTES = 1000, 256 << 20
@@ -24,6 +24,8 @@ _LAST_SECONDS, _LAST_MESSAGES, _LAST_BYTES = 5.0, 100_000, 1 << 30
 
 
 class _Times(NamedTuple):
+    """What a message's header says of when it was acquired."""
+
     theirs: float | None
     """A moment on the sender's clock."""
     age: float
@@ -70,7 +72,7 @@ class ZmqSource(TimedSource):
 
     def __post_init__(self) -> None:
         zeromq.check_address(self.address, self.allow_remote)
-        require_positive(max_bytes=self.max_bytes, idle=1 if self.idle is None else self.idle)
+        require_positive(max_bytes=self.max_bytes, idle=self.idle)
         if self.channel < 0 or self.plane < 0:
             raise InputError("channel and plane count from 0")
 
@@ -268,10 +270,10 @@ class ZmqSource(TimedSource):
         notice(f"A message at {self.address} was refused as {reason}: {detail}.", topic=reason)
 
 
-def _open(source: ZmqSource) -> "Reader":
-    from .reader import Reader
+def _open(source: ZmqSource) -> "SocketReader":
+    from .reader import SocketReader
 
-    return Reader(source.address, source.socket == "pull", source.bind, source.topic)
+    return SocketReader(source.address, source.socket == "pull", source.bind, source.topic)
 
 
 def survey(

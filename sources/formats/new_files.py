@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from .names import is_tiff_name, natural_key, successors
+from .names import is_tiff_name, natural_key, numbers_apart, successors
 from .stack import warn
 
 PATIENCE = 5.0
@@ -17,13 +17,15 @@ _LARGEST_GAP = 10
 
 
 class _Sighting(NamedTuple):
+    """A file that is waiting for its turn, with when and in which listing it was first seen."""
+
     path: Path
     at: float
     listing: int
 
 
-class Arrivals:
-    """Guesses the next name, which costs the same in any folder, and lists only now and then."""
+class NewFiles:
+    """Finds a series' next file by guessing its name, since listing a large folder is slow."""
 
     def __init__(self, newest: Path, belongs: Callable[[Path], bool]) -> None:
         self._newest = newest
@@ -75,12 +77,10 @@ class Arrivals:
 
     def _is_due(self, seen: _Sighting) -> bool:
         """False while a file that sorts earlier may yet turn up."""
-        pairs = zip(natural_key(self._newest), natural_key(seen.path), strict=False)
-        match [(old, new) for old, new in pairs if old != new]:
-            case [(int(old), int(new))] if 1 < new - old <= _LARGEST_GAP:
-                if time.monotonic() - seen.at < PATIENCE:
-                    return False
-                warn(f"{new - old - 1} file(s) before {seen.path} never appeared")
+        if 1 < (step := numbers_apart(self._newest, seen.path) or 0) <= _LARGEST_GAP:
+            if time.monotonic() - seen.at < PATIENCE:
+                return False
+            warn(f"{step - 1} file(s) before {seen.path} never appeared")
         # A listing can hold one new file and miss an earlier one, so a second must confirm it.
         return seen.listing < self._listings
 

@@ -14,8 +14,11 @@ MOST_AGENTS = 32
 LARGEST_OBSERVATION = 4096
 
 
-class Match:
-    """Agents go by the text of their ids. An episode is cut after `max_steps`, if that is given."""
+class EnvPlayer:
+    """Plays episodes of one environment, and keeps track of who is present and of the scores.
+
+    Agents go by the text of their ids. An episode is cut after `max_steps`, if that is given.
+    """
 
     def __init__(self, env: Any, max_steps: int | None = None) -> None:
         self.env = env
@@ -99,42 +102,42 @@ class ZooBatch(TaskBatch):
 
     def __init__(self, envs: list[Any]) -> None:
         super().__init__(team_of(envs[0]), len(envs))
-        self._matches = [Match(env, LONGEST_EPISODE) for env in envs]
+        self._players = [EnvPlayer(env, LONGEST_EPISODE) for env in envs]
 
     def reset(self, seed: int, difficulty: float = 1.0) -> None:
-        for copy, match in enumerate(self._matches):
-            match.reset(seed + copy)
-            self._read(copy, match)
-        self.is_over = all(match.is_over for match in self._matches)
+        for copy, player in enumerate(self._players):
+            player.reset(seed + copy)
+            self._read(copy, player)
+        self.is_over = all(player.is_over for player in self._players)
 
     def step(self, actions: NDArray[np.int64]) -> None:
         self.rewards[:], self.truncated[:] = 0, False
-        for copy, match in enumerate(self._matches):
-            if not match.is_over:
+        for copy, player in enumerate(self._players):
+            if not player.is_over:
                 chosen = zip(self.team.names, actions[copy].tolist(), strict=True)
-                match.step({name: action for name, action in chosen if name in match.joined})
-                self._read(copy, match)
-                if match.steps == LONGEST_EPISODE and match.env.agents:
+                player.step({name: action for name, action in chosen if name in player.joined})
+                self._read(copy, player)
+                if player.steps == LONGEST_EPISODE and player.env.agents:
                     notice(
                         f"Episodes are cut after {LONGEST_EPISODE} steps, and these last longer."
                     )
-        self.is_over = all(match.is_over for match in self._matches)
+        self.is_over = all(player.is_over for player in self._players)
 
     def scores(self) -> dict[str, NDArray[np.float64]]:
-        names = dict.fromkeys(name for match in self._matches for name in match.scores)
-        return {n: np.array([match.scores.get(n, 0.0) for match in self._matches]) for n in names}
+        names = dict.fromkeys(name for player in self._players for name in player.scores)
+        return {n: np.array([player.scores.get(n, 0.0) for player in self._players]) for n in names}
 
     def close(self) -> None:
-        for match in self._matches:
-            match.env.close()
+        for player in self._players:
+            player.env.close()
 
-    def _read(self, copy: int, match: Match) -> None:
+    def _read(self, copy: int, player: EnvPlayer) -> None:
         self.observations[copy] = 0
         for number, name in enumerate(self.team.names):
-            self.rewards[copy, number] = match.rewards[name]
-            self.present[copy, number] = name in match.joined
-            self.first[copy, number] = match.joined.get(name) == match.steps
-            is_seen = name in match.joined or name in match.truncated
-            seen = match.seen_by(name) if is_seen else np.zeros(0, np.float32)
+            self.rewards[copy, number] = player.rewards[name]
+            self.present[copy, number] = name in player.joined
+            self.first[copy, number] = player.joined.get(name) == player.steps
+            is_seen = name in player.joined or name in player.truncated
+            seen = player.seen_by(name) if is_seen else np.zeros(0, np.float32)
             self.observations[copy, number, : len(seen)] = seen
-            self.truncated[copy, number] = name in match.truncated and len(seen) > 0
+            self.truncated[copy, number] = name in player.truncated and len(seen) > 0
