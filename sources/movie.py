@@ -1,11 +1,13 @@
 """Movies on disk, finished or still being written, as frames."""
 
+import math
 import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ranvier.pipeline import Frame, InputError, Output, Stamp, every, resources_of
+from ranvier.pipeline.base.stamp import now
 from ranvier.pipeline.model.file_sources import FileSource, stored_stamp
 from ranvier.pipeline.model.node import agreed_value
 from ranvier.pipeline.model.parameters import require_positive, shared
@@ -144,6 +146,7 @@ class Movie(FileSource):
     follow: bool = False
     idle: float | None = None
     frames = Output[Frame]()
+    _absent_at = -math.inf
 
     def __post_init__(self) -> None:
         if self.pace and self.follow:
@@ -162,8 +165,9 @@ class Movie(FileSource):
             if fps is None:
                 raise InputError(f"{self.path} does not state its frame rate; give fps")
             self._period = 1 / fps
-        self._began = time.time()
-        self._start(-1, None)
+        was_awaited = self._absent_at > -math.inf
+        self._began = self._absent_at if was_awaited else time.time()
+        self._start(-1, self._began if was_awaited else None)
 
     def snapshot(self) -> tuple[int, float]:
         return self._last, self._began
@@ -211,6 +215,8 @@ class Movie(FileSource):
     def _start(self, last: int, resumed_from: float | None) -> None:
         self._last = last
         watch = _watch(self.idle, resumed_from) if self.follow else None
+        if watch and last < 0:
+            watch.looked_at = now() - (time.time() - self._absent_at)
         self._all = self._selection.poll(watch)
         resources_of(self).callback(self._all.close)
         self._images = (one for one in self._all if one is None or one[0].time_point > last)
@@ -246,3 +252,11 @@ class Movie(FileSource):
             self.frames.drop("missed", frame.index - self._last - 1)
         self.frames.send(frame, stamp=stamp)
         self._last = frame.index
+
+
+def follow_since(movie: Movie, absent_at: float) -> None:
+    """For a caller that waited for the movie, and found none of it at this `time.time()`.
+
+    What is on disk at the launch then counts from that time, and not as a backlog of unknown age.
+    """
+    movie._absent_at = absent_at

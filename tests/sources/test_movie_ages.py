@@ -304,3 +304,15 @@ def test_a_finished_file_fires_a_device_only_if_it_is_paced(tmp_path, kind):
     assert results == {"dry run"} and not notices
     paced = kind(path, fps=100, **({"pace": True} if kind is Movie else {}))
     assert results_of(paced, tmp_path / "c")[0] == {"sent"}
+
+
+def test_frames_that_came_while_the_caller_waited_count_from_its_last_look(tmp_path):
+    source, before = Stamped(tmp_path / "a_1.tif", follow=True), now()
+    movie.follow_since(source, time.time())
+    time.sleep(0.2)
+    written = now()
+    write_pages(tmp_path / "a_1.tif", stack(3))
+    write_pages(tmp_path / "a_2.tif", stack(3))
+    with drive(source) as driver:
+        times = take(driver, 5)
+    assert len(times) == 6 and all(before - 0.01 < each < written for each in times.values())
