@@ -1,5 +1,6 @@
 """Frames and values from another program, over ZeroMQ."""
 
+import contextlib
 import dataclasses
 import math
 import time
@@ -56,6 +57,8 @@ class ZmqSource(TimedSource):
     `oversized`, and a frame with the index of the last as `repeated`. Skipped indices are `missed`.
     An index that falls means that the sender has begun anew, and the count goes on from there.
     With `idle`, the stream also ends that many seconds after its last message.
+
+    A frame of another channel or plane raises a notice, unless its (channel, plane) is in `others`.
     """
 
     address: str = "tcp://127.0.0.1:5555"
@@ -67,6 +70,7 @@ class ZmqSource(TimedSource):
     idle: float | None = None
     max_bytes: int = 64 << 20
     allow_remote: bool = False
+    others: tuple[tuple[int, int], ...] = ()
     frames = Output[Frame]()
     values = Output[Any]()
 
@@ -75,6 +79,8 @@ class ZmqSource(TimedSource):
         require_positive(max_bytes=self.max_bytes, idle=self.idle)
         if self.channel < 0 or self.plane < 0:
             raise InputError("channel and plane count from 0")
+        if not all(isinstance(place, tuple) and len(place) == 2 for place in self.others):
+            raise InputError("others takes pairs of a channel and a plane, as in ((0, 1), (1, 0))")
 
     def setup(self) -> None:
         self._last: Frame | None = None
@@ -200,8 +206,15 @@ class ZmqSource(TimedSource):
         self._count_missed(header, missed)
 
     def _is_wanted(self, header: dict[str, Any]) -> bool:
-        place = [zeromq.read_count(header, key, 0) for key in ("channel", "plane")]
-        return place == [self.channel, self.plane]
+        place, own = _place_of(header), (self.channel, self.plane)
+        if place != own and place not in self.others:
+            notice(
+                f"{self.address} also sends channel {place[0]}, plane {place[1]}. This source "
+                f"takes only channel {own[0]}, plane {own[1]}, and no other is passed on or "
+                "recorded. To keep one, give it a source of its own, and list it in `others`.",
+                topic="others",
+            )
+        return place == own
 
     def _take_frame(self, frame: Frame, times: _Times, arrival: "Arrival") -> int:
         """Returns how many frames before it were missed."""
@@ -270,6 +283,10 @@ class ZmqSource(TimedSource):
         notice(f"A message at {self.address} was refused as {reason}: {detail}.", topic=reason)
 
 
+def _place_of(header: dict[str, Any]) -> tuple[int, int]:
+    return zeromq.read_count(header, "channel", 0), zeromq.read_count(header, "plane", 0)
+
+
 def _open(source: ZmqSource) -> "SocketReader":
     from .reader import SocketReader
 
@@ -288,8 +305,8 @@ def survey(
     clock, arrivals = SenderClock(), []
     places = {(0, 0)}
     faults: dict[str, None] = {}
-    reader, ends_at = _open(source), now() + patience
-    try:
+    with contextlib.closing(_open(source)) as reader:
+        ends_at = now() + patience
         while now() < ends_at and (arrival := reader.take(max(ends_at - now(), _POLL))):
             ends_at = min(ends_at, now() + seconds)
             first, *parts = arrival.parts[bool(source.topic) :] or [b""]
@@ -297,9 +314,8 @@ def survey(
                 header = zeromq.read_header(first)
                 if header.get("kind", "frame") == "frame":
                     frame = zeromq.read_frame(header, parts, len(frames))
-                    channel, plane = (zeromq.read_count(header, k, 0) for k in ("channel", "plane"))
-                    places.add((channel, plane))
-                    if (channel, plane) == (source.channel, source.plane):
+                    places.add(place := _place_of(header))
+                    if place == (source.channel, source.plane):
                         arrivals.append(arrival.latest)
                         at = arrival.latest if frame.time is None else frame.time
                         clock.date(at, arrival.earliest, arrival.latest)
@@ -307,8 +323,6 @@ def survey(
                         frames.append(dataclasses.replace(frame, pixels=pixels, time=at))
             except zeromq.Malformed as error:
                 faults[f"A message is malformed: {error}."] = None
-    finally:
-        reader.close()
     notes = list(faults)[:3]
     if not clock.is_in_seconds:
         frames = [dataclasses.replace(f, time=at) for f, at in zip(frames, arrivals, strict=True)]

@@ -73,7 +73,7 @@ BAD = [
 
 def test_bad_messages_are_counted_and_the_run_goes_on(engine, peer, address):
     graph = Graph()
-    source = graph.add("source", ZmqSource(address, max_bytes=10_000))
+    source = graph.add("source", ZmqSource(address, max_bytes=10_000, others=((0, 1),)))
     graph.connect(source.frames, graph.add("relay", Relay()).inp)
     graph.tap(source.frames)
     rig = peer(zmq.XPUB)
@@ -91,6 +91,20 @@ def test_bad_messages_are_counted_and_the_run_goes_on(engine, peer, address):
     assert all(np.array_equal(f.pixels, PIXELS) for f in frames)
     reasons = balanced(run).edges["source.frames->relay.inp"].reasons
     assert reasons == {"malformed": len(BAD), "oversized": 1, "repeated": 1, "missed": 2}
+
+
+def test_a_channel_that_nobody_was_said_to_take_is_told_of_once(peer, address):
+    node = ZmqSource(address, "pull", bind=True, others=((0, 1),))
+    with pytest.warns(Notice) as caught, drive(node) as source:
+        rig = peer(zmq.PUSH)
+        rig.connect(address)
+        for message in [frame(0, plane=1), frame(0), frame(0, channel=1), frame(1, channel=1), END]:
+            rig.send_multipart(message)
+        until(lambda: source.tick() or source.ended)
+    (told,) = caught
+    assert "also sends channel 1, plane 0" in str(told.message) and len(source.take("frames")) == 1
+    with pytest.raises(InputError, match="pairs"):
+        ZmqSource(others=(0, 1))
 
 
 def test_values_under_a_topic_until_the_sender_falls_silent(peer, address):
