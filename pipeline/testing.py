@@ -17,9 +17,11 @@ from .recording.replaying.rebuilding import refuse_in_replay
 from .runtime.inbox import Inbox
 from .runtime.outlet import LocalOutlet
 from .runtime.runner import Runner
+from .stats.metrics import NodeState
 
 __all__ = ["Driver", "check_node", "drive"]
 
+_Steps = Sequence[Mapping[str, Any]]
 _UNBOUNDED = Queue(1 << 30)
 _ALLOWED_GROWTH = 256 << 10
 
@@ -51,7 +53,7 @@ class Driver:
     @property
     def ended(self) -> bool:
         """Whether the node has finished."""
-        return self._runner.ended
+        return self._runner.state is NodeState.ENDED
 
     def feed(self, stamp: Stamp | None = None, /, **messages: Any) -> None:
         """Deliver one message to each named input, all with one stamp, by default a new one."""
@@ -59,15 +61,15 @@ class Driver:
         self._fed += 1
         for port, value in messages.items():
             _look_up(self._inputs, port, "input").put(stamp, pack(value).frozen())
-        self._settle()
+        self._runner.run_until_idle()
 
     def tick(self, times: int = 1) -> None:
         """Fire every timer, without waiting for its period."""
         for _ in range(times):
-            for timer in self._runner.timers:
-                if not self._runner.finishing:
+            for timer in self._runner.dispatcher.timers:
+                if not self._runner.outputs.is_finishing:
                     timer.tick()
-        self._settle()
+        self._runner.run_until_idle()
 
     def set(self, **parameters: Any) -> None:
         """Change live parameters, with the checks of `Run.set`."""
@@ -80,12 +82,8 @@ class Driver:
 
     def finish(self) -> None:
         """End the node, as the end of its inputs would: `flush()`, then `teardown()`."""
-        self._runner.finishing = True
-        self._settle()
-
-    def _settle(self) -> None:
-        while not self.ended and self._runner.step(with_timers=False):
-            pass
+        self._runner.outputs.is_finishing = True
+        self._runner.run_until_idle()
 
 
 def _look_up(ports: dict[str, Inbox], name: str, side: str) -> Inbox:
@@ -113,10 +111,9 @@ def drive(node: Node) -> Iterator[Driver]:
         driver._runner.end("stopped")
 
 
-Step = Mapping[str, Any]
-
-
-def check_node(node: Node, steps: Sequence[Step], *, ignore: Iterable[str] = ()) -> None:
+def check_node(
+    node: Node, steps: Sequence[Mapping[str, Any]], *, ignore: Iterable[str] = ()
+) -> None:
     """Raise AssertionError unless the node keeps the rules that the engines rely on.
 
     Each step maps input names to messages; an empty step fires the timers. The node must:
@@ -150,7 +147,7 @@ def check_node(node: Node, steps: Sequence[Step], *, ignore: Iterable[str] = ())
     assert growth <= _ALLOWED_GROWTH, f"it grew by {growth} bytes in {len(steps) - half} steps"
 
 
-def _play(driver: Driver, steps: Sequence[Step], span: range, ports: list[str]) -> list[Any]:
+def _play(driver: Driver, steps: _Steps, span: range, ports: list[str]) -> list[Any]:
     """What each step sent, in a form that compares by value."""
     sent = []
     for number in span:
@@ -168,7 +165,7 @@ def _by_value(value: object) -> object:
     return repr(parcel.tree), [(a.shape, a.dtype, a.tobytes()) for a in parcel.arrays]
 
 
-def _growth(node: Node, steps: Sequence[Step], half: int) -> int:
+def _growth(node: Node, steps: _Steps, half: int) -> int:
     with drive(node) as driver:
         tracemalloc.start()
         try:

@@ -6,7 +6,7 @@ import itertools
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..base.errors import GraphError, NodeError
 from ..base.notices import Notice, warn
@@ -14,16 +14,13 @@ from ..engines.handle import Engine, Handle, in_thread
 from ..model.plan import Endpoint, Plan
 from ..runtime.reports import Life
 from ..runtime.tap import Tap
-from ..runtime.worker import Orders
-
-if TYPE_CHECKING:
-    from ..recording.files import Files
+from ..runtime.worker import OpenJournal, Orders
 
 _HOLD_TIMEOUT = 3.5
 
 
 class Crew:
-    def __init__(self, plan: Plan, engine: Engine, files: "Files | None") -> None:
+    def __init__(self, plan: Plan, engine: Engine, open_journal: OpenJournal | None) -> None:
         self.parts = engine.parts
         self.handles: dict[str, Handle] = {}
         """The processes that are linked and not known to be dead, by name."""
@@ -31,7 +28,7 @@ class Crew:
         self.live: set[str] = set()
         self._engine = engine
         self._holds: set[str] = set()
-        self._files = files
+        self._open_journal = open_journal
         self._taps: list[tuple[Endpoint, Tap[Any]]] = []
         self._numbers = itertools.count(1)
         self._unreleased: set[Handle] = set()
@@ -133,7 +130,7 @@ class Crew:
 
     def _open(self, part: str) -> Handle:
         lives = {name: self.lives[name] for name in self.parts[part].nodes}
-        handle = self._engine.open(part, Orders(next(self._numbers), lives, self._files))
+        handle = self._engine.open(part, Orders(next(self._numbers), lives, self._open_journal))
         self._unreleased.add(handle)
         if self._is_closed:
             handle.close()

@@ -16,6 +16,7 @@ from ..base.stamp import now
 from ..engines.handle import Engine, InlineEngine
 from ..model.description import GraphDescription, describe
 from ..model.graph import Graph
+from ..model.graph_found import GraphFound
 from ..model.parameters import require_positive
 from ..model.plan import Endpoint, Plan
 from ..model.policies import Latest
@@ -36,15 +37,6 @@ _NO_HANDLERS = (
 )
 before_start: ContextVar[Callable[[], object]] = ContextVar("before_start", default=lambda: None)
 """Called just before the sources start. From then on, a command must get the `Run` to account."""
-
-
-class GraphFound(BaseException):
-    """Raised by `launch` in place of launching, while a replay looks for a script's graph."""
-
-    is_wanted = False
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
 
 
 def launch(
@@ -82,7 +74,7 @@ def launch(
         from ..recording.recorder import Recorder
 
         recorder = Recorder(record, plan, engine)
-    crew = Crew(plan, hosts, recorder.folder if recorder else None)
+    crew = Crew(plan, hosts, recorder.open_journal if recorder else None)
     relay = _SignalRelay(crew)
     try:
         is_handled = signals.subscribe(relay)

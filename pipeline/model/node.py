@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from contextlib import ExitStack
 from types import MappingProxyType
 from typing import Any, ClassVar, dataclass_transform
@@ -101,26 +102,24 @@ class Node(Component):
 
     def finish(self) -> None:
         """End this node's streams when the running handler returns."""
-        self._running.finish()
+        self._ranvier_context.outputs.is_finishing = True
 
     @property
     def stamp(self) -> Stamp:
         """The stamp of the message or tick in hand."""
-        return self._running.stamp_in_hand()
+        return self._ranvier_context.outputs.stamp_in_hand()
 
     def new_stamp(self, time: float | None = None) -> Stamp:
         """Mint this node's next stamp, acquired now or at a given `time.perf_counter()`."""
-        return self._running.mint(time)
+        return self._ranvier_context.outputs.mint(time)
 
-    @property
-    def _running(self) -> NodeContext:
-        runner: NodeContext | None = self.__dict__.get("_runner")
-        if runner is None:
-            raise GraphError(
-                f"this {type(self).__name__} is not running: launch its graph, or use "
-                "ranvier.pipeline.testing.drive"
-            )
-        return runner
+    @functools.cached_property
+    def _ranvier_context(self) -> NodeContext:
+        """The runtime assigns it, so reading it costs a running node no call."""
+        raise GraphError(
+            f"this {type(self).__name__} is not running: launch its graph, or use "
+            "ranvier.pipeline.testing.drive"
+        )
 
     def _set(self, name: str, changes: dict[str, Any]) -> None:
         """Apply all of the changes or, if one is refused, none."""
@@ -138,7 +137,7 @@ class Node(Component):
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self).items()
-        return {k: v for k, v in state if k != "_runner" and not isinstance(v, Port)}
+        return {k: v for k, v in state if k != "_ranvier_context" and not isinstance(v, Port)}
 
 
 # These are functions, since each member of Node is a name that no parameter or port can have.
@@ -151,12 +150,12 @@ def resources_of(node: Node) -> ExitStack:
     `resources_of(self).callback(device.close)`. They are released after `teardown()`, the last
     first, on every way out: also if `setup()` fails halfway, and before a restart.
     """
-    return node._running.resources
+    return node._ranvier_context.resources
 
 
 def context_of(node: Node) -> NodeContext:
     """A node's place in the run. Raises GraphError if it is not running."""
-    return node._running
+    return node._ranvier_context
 
 
 def layout_of(node: Component | type[Component]) -> Layout:

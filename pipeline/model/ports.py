@@ -7,16 +7,14 @@ import operator
 import types
 import typing
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..base.errors import GraphError
 from ..base.stamp import Stamp
-
-if TYPE_CHECKING:
-    from .node import Node
+from .context import Sending
 
 T = TypeVar("T")
 
@@ -25,7 +23,8 @@ class Port:
     """Declared on a node class. Read from a node, it is a copy that is bound to that node."""
 
     _name = ""
-    _node: Node
+    _node: Any
+    """The node to which it is bound."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -39,7 +38,7 @@ class Port:
             bound._node = node
         return bound
 
-    def __set__(self, node: Node, value: object) -> None:
+    def __set__(self, node: object, value: object) -> None:
         raise GraphError(
             f"{type(node).__name__}.{self._name} is a port; give the attribute another name"
         )
@@ -66,7 +65,7 @@ class Input(Port, Generic[T]):
         held back until number n + lag is next, and the node then waits for it. So a learner's
         updates land on the same frames in every run.
         """
-        self._node._running.expect(self._name, lag)
+        self._node._ranvier_context.expect(self._name, lag)
 
 
 class Output(Port, Generic[T]):
@@ -80,7 +79,7 @@ class Output(Port, Generic[T]):
 
         Never blocks. Raises PayloadError for a value that cannot travel.
         """
-        self._node._running.send(self._name, value, stamp)
+        self._node._ranvier_context.outputs.send(self._name, value, stamp)
 
     def buffer(self, shape: int | Iterable[int], dtype: DTypeLike) -> NDArray[Any]:
         """An array to fill and then send on this output, alone or in a message, without a copy.
@@ -92,13 +91,12 @@ class Output(Port, Generic[T]):
         Never blocks. Raises PayloadError for a dtype that cannot travel.
         """
         sizes = shape if isinstance(shape, Iterable) else [shape]
-        return self._node._running.buffer(
-            self._name, tuple(map(operator.index, sizes)), np.dtype(dtype)
-        )
+        outputs: Sending = self._node._ranvier_context.outputs
+        return outputs.buffer(self._name, tuple(map(operator.index, sizes)), np.dtype(dtype))
 
     def mark(self, stamp: Stamp | None = None) -> None:
         """Promise that nothing more follows for this stamp or earlier ones. Not a message."""
-        self._node._running.mark(self._name, stamp)
+        self._node._ranvier_context.outputs.mark(self._name, stamp)
 
     def drop(self, reason: str, count: int = 1) -> None:
         """Count messages that never reached this output as sent and dropped on each of its edges.
@@ -108,7 +106,7 @@ class Output(Port, Generic[T]):
         if count < 0:
             raise GraphError(f"drop() needs a count of zero or more, not {count}")
         if count:
-            self._node._running.drop(self._name, reason, int(count))
+            self._node._ranvier_context.outputs.drop(self._name, reason, int(count))
 
 
 def type_of(port: Port) -> object:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from ..base.errors import GraphError, InputError
 from ..base.stamp import Stamp
 from .handlers import every, on
-from .node import Node
+from .node import Node, context_of
 from .plan import Edge, Endpoint, Placed, Plan
 from .policies import Queue
 from .ports import Input, Output
@@ -55,19 +55,23 @@ class Split(Node):
     def route(self, message: Any) -> None:
         number = self._choose(message)
         self._issued += 1
-        self._running.send(f"to{number}", ((self._running.life, self._issued), message), None)
+        self._send_ticket(number, message)
 
     @every(_ROLL_CALL)
     def call_the_roll(self) -> None:
         """Once every copy has answered, the merger knows that what is missing was lost."""
         for number in range(self.count):
-            self._running.send(f"to{number}", ((self._running.life, self._issued),), None)
+            self._send_ticket(number)
 
     def snapshot(self) -> dict[Hashable, int]:
         return self._homes
 
     def restore(self, state: dict[Hashable, int]) -> None:
         self._homes = state
+
+    def _send_ticket(self, number: int, *message: Any) -> None:
+        context = context_of(self)
+        context.outputs.send(f"to{number}", ((context.life, self._issued), *message), None)
 
     def _choose(self, message: Any) -> int:
         if self.key is None:
@@ -118,11 +122,11 @@ class Merge(Node):
         self._next = max(self._next, (life, number + 1))
         for kind, port, stamp, value in acts:
             if kind == "send":
-                self._running.send(port, value, stamp)
+                context_of(self).outputs.send(port, value, stamp)
             elif kind == "mark":
-                self._running.mark(port, stamp)
+                context_of(self).outputs.mark(port, stamp)
             else:
-                self._running.drop(port, *value)
+                context_of(self).outputs.drop(port, *value)
 
 
 def replicate(plan: Plan, name: str, count: int, key: Key | None) -> Plan:

@@ -48,7 +48,7 @@ def _time() -> float:
 
 class Journal(Observer):
     def __init__(
-        self, runner: Runner, plan: Plan, files: Files, report: Callable[[Failure], None]
+        self, files: Files, runner: Runner, plan: Plan, report: Callable[[Failure], None]
     ) -> None:
         self._runner = runner
         self._files = files
@@ -64,8 +64,7 @@ class Journal(Observer):
         self._pending: list[_Unwritten] = []
         self._stacks: dict[str, dict[Any, Stack]] = {}
         self._drops_noted: dict[object, Counter[str]] = {}
-        outputs = runner.node._layout.outputs.items()
-        self._kept_at = {name: now() for name, port in outputs if port._retain}
+        self._kept_at = dict.fromkeys(runner.outputs.retaining, now())
         self._last_turn = 0.0
         self._period = 0.0
         self._name = ""

@@ -1,5 +1,6 @@
 """The launching process's part of a recording: its folder, its start and its end."""
 
+import functools
 import json
 import os
 import shutil
@@ -16,7 +17,7 @@ from ..stats.metrics import Stats
 from ..stats.stored import stats_to_plain
 from . import events
 from .files import Folder, Write
-from .journal import cannot_write
+from .journal import Journal, cannot_write
 from .manifest import describe_run
 from .notice_file import NoticeFile
 from .syncing import Syncer, sync_folder
@@ -31,6 +32,7 @@ class Recorder:
     def __init__(self, where: str | os.PathLike[str], plan: Plan, engine: str) -> None:
         path = Path(where).absolute()
         self.folder = Folder(path)
+        self.open_journal = functools.partial(Journal, self.folder)
         self._delivered = Folder(path)
         self.failure: Future[RecordingError] = Future()
         """Settled, from any thread, if the launching process cannot write its part."""

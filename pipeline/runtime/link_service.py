@@ -6,36 +6,37 @@ import threading
 from collections.abc import Callable
 
 from ..base.stamp import now
+from .caller import LONG_HANDLER, Caller
 from .inbox import Inbox
-from .runner import LONG_HANDLER, Runner
 
 _LONGEST_REST = 0.5
 _MESSAGES_A_REST = 4
 """Half of those that may be on their way unacknowledged, on an edge that never pushes back."""
 
 
-class StandIn:
-    """A thread that sleeps all it can, since each look takes the interpreter from the nodes.
+class LinkService:
+    """Serves the links to other processes, from a thread of its own, while a handler runs.
 
-    A node whose handlers have lately been long wakes it as each begins. In case another's is long,
-    it looks as often as the fastest of `inboxes` needs.
+    It sleeps all it can, since each look takes the interpreter from the nodes. A node whose
+    handlers have lately been long wakes it as each begins. In case another's is long, it looks as
+    often as the fastest of `inboxes` needs.
     """
 
     def __init__(
         self,
-        runners: list[Runner],
+        callers: list[Caller],
         inboxes: list[Inbox],
         serve: Callable[[], None],
         closing: threading.Event,
     ) -> None:
-        self._runners = runners
+        self._callers = callers
         self._inboxes = inboxes
         self._serve = serve
         self._closing = closing
         self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._counted = now(), [0] * len(inboxes)
-        for runner in runners:
-            runner.alarms = self._alarms
+        for caller in callers:
+            caller.alarms = self._alarms
 
     def watch(self) -> None:
         """Returns once the process is closing."""
@@ -49,9 +50,9 @@ class StandIn:
             rest = max(min(2 * rest, self._longest_safe_rest()), LONG_HANDLER)
 
     def _see_handler_out(self) -> None:
-        for runner in self._runners:
-            began = runner.busy_since
-            while began is not None and runner.busy_since == began:
+        for caller in self._callers:
+            began = caller.busy_since
+            while began is not None and caller.busy_since == began:
                 if now() - began > LONG_HANDLER:
                     self._serve()
                 if self._closing.wait(LONG_HANDLER):

@@ -15,7 +15,7 @@ class Outlet(ABC):
         self.edge = edge
         self.counts = EdgeStats()
         self.pushes_back = edge.pushes_back
-        self.is_heralded = False
+        self.wakes_receiver = False
         self.follows_live = False
         """Whether a live source feeds it. Waiting out a restart would then cost every branch."""
         self._leaves_process = leaves_process
@@ -32,7 +32,7 @@ class Outlet(ABC):
         else:
             self._carry(stamp, parcel)
 
-    def herald(self) -> None:  # noqa: B027
+    def wake_receiver(self) -> None:  # noqa: B027
         """A message is about to be packed, and a receiver that sleeps can wake meanwhile."""
 
     def lease(self, size: int) -> Blank | None:

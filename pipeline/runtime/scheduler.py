@@ -12,8 +12,9 @@ from typing import Any, Protocol, TypeVar
 
 from ..base.errors import GraphError
 from ..base.stamp import now
+from ..stats.metrics import NodeState
 from .inbox import Inbox
-from .link_service import StandIn
+from .link_service import LinkService
 from .observer import Observer
 from .reactor import Reactor
 from .reports import Failure
@@ -22,6 +23,7 @@ from .sampler import Sampler
 from .snapshots import Snapshots
 
 T = TypeVar("T")
+_RUNNING, _ENDED = NodeState.RUNNING, NodeState.ENDED  # a global is quicker to read
 
 
 class Link(Protocol):
@@ -77,10 +79,11 @@ class Scheduler:
         """`unpaced` are the edges from other processes that never push back."""
         self.started = True
         if self.links:
-            stand_in = StandIn([*self.runners.values()], unpaced, self._serve_links, self._closing)
+            callers = [runner.caller for runner in self.runners.values()]
+            service = LinkService(callers, unpaced, self._serve_links, self._closing)
             threading.Thread(
                 target=self._report_failure_of,
-                args=[stand_in.watch],
+                args=[service.watch],
                 name="ranvier-links",
                 daemon=True,
             ).start()
@@ -109,7 +112,7 @@ class Scheduler:
         with self.lock:
             self._hang_up_if_leaving()
             for name, runner in self.runners.items():
-                if name in self.external and runner.busy_since is None:
+                if name in self.external and runner.caller.busy_since is None:
                     self.guarded(runner, functools.partial(runner.end, "stopped"))
 
     def guarded(self, runner: Runner, action: Callable[[], object]) -> bool:
@@ -117,14 +120,11 @@ class Scheduler:
         try:
             return bool(action())
         except BaseException as error:  # sys.exit() in a node must reach the caller too
-            if runner.journal:
-                runner.journal.failed(error)
+            if journal := runner.outputs.journal:
+                journal.failed(error)
             has_begun = self.started or runner.life > 0
-            if (
-                runner.life < runner.restarts
-                and has_begun
-                and not (runner.ended or self._is_ending)
-            ):
+            is_over = runner.state is _ENDED or self._is_ending
+            if runner.life < runner.restarts and has_begun and not is_over:
                 try:
                     runner.suspend()
                 except BaseException as second:
@@ -132,7 +132,7 @@ class Scheduler:
                 failure = Failure.of(runner.name, error)
                 self.events.put(dataclasses.replace(failure, awaits_restart=True))
             else:
-                runner.stats.state = "failed"
+                runner.has_failed = True
                 self.events.put(Failure.of(runner.name, error))
                 self.guarded(runner, lambda: runner.end("stopped"))
             return True
@@ -167,11 +167,11 @@ class Scheduler:
         worked, running = False, not self.started
         if self.started:
             for runner in self.runners.values():
-                if not (runner.ended or runner.is_down):
-                    worked |= self.guarded(runner, runner.step)
-                    if runner.ended and runner.restarts:
+                if runner.state is _RUNNING:
+                    worked |= self.guarded(runner, runner.dispatcher.step)
+                    if runner.state is _ENDED and runner.restarts:
                         self.events.put(None)  # or it would run again if the process died
-                running |= not runner.ended
+                running |= runner.state is not _ENDED
         if worked and self.spin:
             self._spins_until = now() + self.spin
         if self._commands:
@@ -204,8 +204,8 @@ class Scheduler:
         due = math.inf
         if self.started:
             for runner in self.runners.values():
-                if not runner.ended:
-                    due = min(due, runner.next_due())
+                if runner.state is _RUNNING:
+                    due = min(due, runner.dispatcher.next_due())
             if self.snapshots:
                 due = min(due, self.snapshots.next_due())
         for journal in self.journals:

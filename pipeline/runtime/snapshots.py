@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from ..base.stamp import now
 from ..model.node import Node
+from ..stats.metrics import NodeState
 from .reports import Snapshot
 from .runner import Runner
 
@@ -19,8 +20,7 @@ _SHARE_OF_TIME, _SHARE_WHEN_PUBLISHING = 0.02, 0.05
 
 
 def has_state(runner: Runner) -> bool:
-    retains = any(port._retain for port in runner.node._layout.outputs.values())
-    return retains or type(runner.node).snapshot is not Node.snapshot
+    return bool(runner.outputs.retaining) or type(runner.node).snapshot is not Node.snapshot
 
 
 class Snapshots:
@@ -56,9 +56,9 @@ class Snapshots:
         if is_urgent or (time >= self._due + (0 if is_idle else _GRACE) and self._has_changed()):
             self._calls = self._count_calls()
             for runner in self._runners:
-                if not (runner.ended or runner.is_down):
+                if runner.state is NodeState.RUNNING:
                     self._guarded(runner, functools.partial(self._take, runner))
-                runner.has_published = False
+                runner.outputs.has_published = False
             cost = now() - time
             self._earliest = time + max(_SHORTEST_GAP, cost / _SHARE_WHEN_PUBLISHING)
             self._due = time + max(PERIOD, cost / _SHARE_OF_TIME)
@@ -99,10 +99,10 @@ class Snapshots:
                 self._shipping.wait()
 
     def _has_published(self) -> bool:
-        return any(runner.has_published for runner in self._runners)
+        return any(runner.outputs.has_published for runner in self._runners)
 
     def _has_changed(self) -> bool:
         return self._count_calls() != self._calls
 
     def _count_calls(self) -> int:
-        return sum(runner.stats.busy.count for runner in self._runners)
+        return sum(runner.caller.busy.count for runner in self._runners)

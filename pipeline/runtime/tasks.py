@@ -1,28 +1,24 @@
 """The things that give a node a turn: an edge, a join or a timer."""
 
-from __future__ import annotations
-
+import functools
 import inspect
-from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
 
 from ..base.stamp import now
 from ..model.handlers import OnTimer
+from .caller import Caller
 from .inbox import Inbox
 from .join import Join
-
-if TYPE_CHECKING:
-    from .runner import Runner
 
 _EXHAUSTED = object()
 
 
 class EdgeTask:
-    def __init__(self, runner: Runner, method: str, inbox: Inbox) -> None:
+    """Gives a handler the next message of one edge."""
+
+    def __init__(self, caller: Caller, method: str, inbox: Inbox) -> None:
         self.inbox = inbox
-        self._runner = runner
-        self._method = method
-        self._handler = getattr(runner.node, method)
+        self._caller, self._journal = caller, caller.outputs.journal
+        self._method, self._handler = method, getattr(caller.node, method)
 
     def run(self) -> bool:
         stamp = self.inbox.peek()
@@ -30,40 +26,42 @@ class EdgeTask:
             return False
         value = self.inbox.take()
         self.inbox.counts.delivered += 1
-        if journal := self._runner.journal:
+        if journal := self._journal:
             journal.handling(self._method, stamp, [(self.inbox.edge.name, self.inbox.last_taken)])
-        self._runner.handle(stamp, self._handler, value)
+        self._caller.handle(stamp, self._handler, value)
         return True
 
 
 class JoinTask:
-    def __init__(self, runner: Runner, method: str, join: Join) -> None:
-        self.join = join
-        self._runner = runner
-        self._method = method
-        self._handler = getattr(runner.node, method)
+    """Gives a handler the next set of messages that a join has matched."""
+
+    def __init__(self, caller: Caller, method: str, join: Join) -> None:
+        self._join = join
+        self._caller, self._journal = caller, caller.outputs.journal
+        self._method, self._handler = method, getattr(caller.node, method)
 
     def run(self) -> bool:
-        match = self.join.next_match()
+        match = self._join.next_match()
         if match is not None:
-            if journal := self._runner.journal:
-                journal.handling(self._method, match.stamp, match.causes)
-            self._runner.handle(match.stamp, self._handler, *match.values)
+            if self._journal:
+                self._journal.handling(self._method, match.stamp, match.causes)
+            self._caller.handle(match.stamp, self._handler, *match.values)
         return match is not None
 
 
 class TimerTask:
-    def __init__(self, runner: Runner, method: str, cue: OnTimer) -> None:
+    """Calls an `@every` method when it is due, or advances it if it is a generator."""
+
+    def __init__(self, caller: Caller, method: str, cue: OnTimer, number: int) -> None:
         self.due = 0.0
-        self.method = method
-        self._runner = runner
-        self._number = len(runner.timers)
-        self._handler = handler = getattr(runner.node, method)
-        self._seconds = cue.seconds
-        self._items: Generator[Any, None, None] | None = None
-        if inspect.isgeneratorfunction(handler):
-            self._items = handler()
-            self._into = cue.into._name if cue.into else next(iter(runner.node._layout.outputs))
+        self._caller, self._outputs = caller, caller.outputs
+        self._method, self._number, self._seconds = method, number, cue.seconds
+        self._handler = handler = getattr(caller.node, method)
+        self._items = handler() if inspect.isgeneratorfunction(handler) else None
+        if self._items is not None:
+            self._into = cue.into._name if cue.into else next(iter(self._outputs.outlets))
+            # Under the generator's name, which is the one to report if it hangs.
+            self._handler = functools.wraps(handler)(functools.partial(self._advance))
 
     def run(self) -> bool:
         if now() < self.due:
@@ -72,36 +70,35 @@ class TimerTask:
         return True
 
     def tick(self) -> None:
-        runner = self._runner
-        period = self._seconds(runner.node) if callable(self._seconds) else self._seconds
+        period = self._seconds(self._caller.node) if callable(self._seconds) else self._seconds
         started = now()
         due = self.due or started
         acquired = None
-        if runner.is_live and period:
+        if self._outputs.is_live and period:
             # Like a camera, it keeps its own time: a late tick is an old frame, not a lost one.
             acquired, self.due = min(due, started), due + period
         else:
             self.due = due + period if due + period > started else started + period
         if acquired is None and self._items is None:
             acquired = started
-        if runner.journal:
-            runner.journal.ticking(self.method, self._number, acquired)
+        if journal := self._outputs.journal:
+            journal.ticking(self._method, self._number, acquired)
         self.fire(acquired)
 
     def fire(self, acquired: float | None) -> None:
-        self._runner.tick(acquired, self._handler if self._items is None else self._advance)
+        self._caller.tick(acquired, self._handler)
 
     def close(self) -> None:
         if self._items is not None:
-            self._items.close()
+            self._caller.call(functools.wraps(self._handler)(functools.partial(self._items.close)))
 
     def _advance(self) -> None:
         assert self._items is not None
         item = next(self._items, _EXHAUSTED)
         if item is _EXHAUSTED:
-            self._runner.finishing = True
+            self._outputs.is_finishing = True
         else:
-            self._runner.send(self._into, item, None)
+            self._outputs.send(self._into, item, None)
 
 
 Task = EdgeTask | JoinTask | TimerTask

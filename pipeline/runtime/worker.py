@@ -8,36 +8,39 @@ import queue
 import threading
 from collections.abc import Callable, Set
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ..base.errors import GraphError
 from ..base.interlock import Interlock
 from ..base.stamp import now
 from ..model.plan import Edge, Plan
-from ..stats.metrics import EdgeStats
+from ..stats.metrics import EdgeStats, NodeState
 from .inbox import Inbox
+from .observer import Observer
 from .outlet import LocalOutlet, Outlet
-from .replica_runner import make_runner
 from .reports import Failure, Life, News, Report, Share
 from .runner import Runner
 from .sampler import Sampler
 from .scheduler import Scheduler
 from .snapshots import Snapshots, has_state
 
-if TYPE_CHECKING:
-    from ..recording.files import Files
-
 T = TypeVar("T")
+OpenJournal = Callable[[Runner, Plan, Callable[[Failure], None]], Observer]
+"""Makes a node's journal, given what to call if that cannot write."""
 HUNG_AFTER = 30.0
 _PULSE, _SHIPPING_PULSE = 1.0, 0.1
 
 
 @dataclass(frozen=True)
 class Orders:
+    """What a worker is told at its start, besides its plan."""
+
     process: int
+    """A number that no other process of the run has had."""
     lives: dict[str, Life]
-    files: "Files | None" = None
-    """Where the recording goes, if there is one."""
+    open_journal: OpenJournal | None = None
+    take_writes: Callable[[], list[tuple[str, int, bytes]]] | None = None
+    """What the journals have written, on a host that does not have the recording's folder."""
 
 
 class Worker:
@@ -48,13 +51,13 @@ class Worker:
         self._orders = orders
         self._scheduler = scheduler = Scheduler()
         self._runners = {
-            name: make_runner(name, placed.node, scheduler.lock, placed.split)
+            name: Runner(name, placed.node, scheduler.lock, placed.split)
             for name, placed in plan.nodes.items()
         }
         self._inboxes = {e.name: Inbox(e) for e in plan.edges if e.target.node in plan.nodes}
         self._outlets: dict[str, Outlet] = {}
         self._out_of_reach: set[int] = set()
-        self._take_writes: Callable[[], Any] | None = getattr(orders.files, "take", None)
+        self._take_writes = orders.take_writes
         self._hung_since: set[tuple[str, float | None]] = set()
         self._interlock = Interlock()
         self._signal_name: str | None = None
@@ -83,16 +86,16 @@ class Worker:
     def forget_questions(self, names: Set[str]) -> None:
         """Wait for no answer that a restart may have lost. Does not block."""
         for name in self._runners.keys() & names:
-            self._scheduler.submit(self._runners[name].forget_questions)
+            self._scheduler.submit(self._runners[name].dispatcher.forget_questions)
 
     def set(self, name: str, changes: dict[str, Any]) -> Exception | bool:
         """False while the node is down. A refusal is returned, so as to keep its type on Ray."""
 
         def apply() -> bool:
             runner = self._runners[name]
-            if runner.ended:
+            if runner.state is NodeState.ENDED:
                 raise GraphError(f"'{name}' has ended, so its parameters cannot change")
-            is_running = runner.stats.state == "running"
+            is_running = runner.state is NodeState.RUNNING and not runner.has_failed
             if is_running:
                 runner.set(changes)
             return is_running
@@ -110,7 +113,7 @@ class Worker:
     def stop(self) -> None:
         """End the sources, and let the rest drain. Does not block."""
         for runner in self._runners.values():
-            self._scheduler.submit(runner.stop)
+            self._scheduler.submit(runner.dispatcher.stop_if_source)
 
     def hold(self, reason: str, by_launcher: bool = True) -> None:
         """Make the actuators safe whatever the handlers do, and keep them so until `release`."""
@@ -166,11 +169,11 @@ class Worker:
         return Report(
             process,
             now(),
-            {name: runner.stats.copy() for name, runner in runners},
+            {name: runner.stats() for name, runner in runners},
             self._shares(),
             self._unanswered(),
-            {name: busy for name, runner in runners if (busy := runner.busy_with())},
-            {name for name, runner in runners if runner.is_live},
+            {name: busy for name, runner in runners if (busy := runner.caller.busy_with())},
+            {name for name, runner in runners if runner.outputs.is_live},
             is_done,
             [raised for _, runner in runners for raised in runner.notices.all()],
         )
@@ -190,20 +193,20 @@ class Worker:
         return self._scheduler.submit(command).result()
 
     def _fail_run(self, runner: Runner, error: Exception) -> None:
-        runner.stats.state, runner.restarts = "failed", 0
+        runner.has_failed, runner.restarts = True, 0
         self._scheduler.events.put(Failure.of(runner.name, error))
 
     def _add_tap(self, outlet: Outlet) -> None:
         runner = self._runners[outlet.edge.source.node]
         if outlet.edge.interval:
-            outlet = Sampler(outlet, runner.node._layout.outputs[outlet.edge.source.port]._retain)
+            outlet = Sampler(outlet, outlet.edge.source.port in runner.outputs.retaining)
             self._scheduler.samplers.append(outlet)
         runner.add_outlet(outlet)
 
     def _is_newly_hung(self) -> bool:
         before, self._hung_since = self._hung_since, set()
         for name, runner in self._runners.items():
-            if (began := runner.busy_since) is not None and now() - began > HUNG_AFTER:
+            if (began := runner.caller.busy_since) is not None and now() - began > HUNG_AFTER:
                 self._hung_since.add((name, began))
         return bool(self._hung_since - before)
 
@@ -216,12 +219,9 @@ class Worker:
             runner.interlock = self._interlock
             runner.notices.announce = lambda _: scheduler.events.put(None)
             runner.fail_run = functools.partial(self._fail_run, runner)
-            if self._orders.files:
-                from ..recording.journal import Journal
-
-                journal = Journal(runner, plan, self._orders.files, scheduler.events.put)
-                runner.journal = journal
-                scheduler.journals.append(journal)
+            if open_journal := self._orders.open_journal:
+                runner.outputs.journal = open_journal(runner, plan, scheduler.events.put)
+                scheduler.journals.append(runner.outputs.journal)
         for inbox in self._inboxes.values():
             self._runners[inbox.edge.target.node].add_inbox(inbox)
             inbox.is_down = lives[inbox.edge.target.node].number > 0
@@ -231,7 +231,7 @@ class Worker:
             for runner in kept:
                 if snapshot := lives[runner.name].snapshot:
                     scheduler.snapshots.inherit(runner.name, snapshot)
-                    runner.inherit_retained(snapshot)
+                    runner.outputs.retained |= snapshot.retained.open()
         for edge in plan.edges:
             if sender := self._runners.get(edge.source.node):
                 self._outlets[edge.name] = outlet = self._open_outlet(edge)
@@ -246,7 +246,6 @@ class Worker:
             elif life.number:
                 self._revive(name, life.number)
             else:
-                runner.begin_life(0)
                 setup = functools.partial(runner.setup, self._plan.capacity_upstream(name))
                 if self._scheduler.guarded(runner, setup):
                     return next(filter(None, iter(self._scheduler.events.get, ...)))
@@ -257,7 +256,7 @@ class Worker:
         snapshot = snapshots.latest.get(name) if snapshots else None
         capacity = self._plan.capacity_upstream(name)
         revive = functools.partial(runner.revive, life, snapshot, capacity)
-        return not runner.ended and not self._scheduler.guarded(runner, revive)
+        return runner.state is not NodeState.ENDED and not self._scheduler.guarded(runner, revive)
 
     def _open_outlet(self, edge: Edge) -> Outlet:
         return LocalOutlet(self._inboxes[edge.name], self._plan.leaves_process(edge))

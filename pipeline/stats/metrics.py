@@ -1,5 +1,6 @@
 """What a run counts and times."""
 
+import enum
 import math
 from collections import Counter
 from dataclasses import dataclass, field
@@ -98,6 +99,18 @@ class Fault(NamedTuple):
     """Seconds until the node ran again. None if it has not."""
 
 
+class NodeState(enum.StrEnum):
+    """Where a node is in its life."""
+
+    STARTING = "starting"
+    RUNNING = "running"
+    RESTARTING = "restarting"
+    """It has failed and been torn down, but its edges are open for the next copy."""
+    ENDED = "ended"
+    FAILED = "failed"
+    """It has failed for good, and has ended or is about to."""
+
+
 @dataclass
 class NodeStats:
     """How one node is doing."""
@@ -110,9 +123,6 @@ class NodeStats:
     """From a message's acquisition to the return of its handler."""
     faults: list[Fault] = field(default_factory=list)
     """One for each restart."""
-
-    def copy(self) -> "NodeStats":
-        return NodeStats(self.state, self.busy.copy(), self.latency.copy(), [*self.faults])
 
 
 @dataclass(frozen=True)

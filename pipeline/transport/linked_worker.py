@@ -155,7 +155,7 @@ class LinkedWorker(Worker):
             self._add_tap(tap)
         elif sender := self._senders.get(number):
             if not sender.backlog:
-                self._runners[edge.source.node].send_retained(sender)
+                self._runners[edge.source.node].outputs.send_retained(sender)
             sender.connect(open_line)
         else:
             if old := self._receivers.get(number):

@@ -31,7 +31,7 @@ _INLINE_BYTES = 4096
 class Sender(Outlet):
     def __init__(self, edge: Edge, on_break: Callable[[], None]) -> None:
         super().__init__(edge, leaves_process=True)
-        self.is_heralded = bool(edge.target.node)  # a tap is in no hurry
+        self.wakes_receiver = bool(edge.target.node)  # a tap is in no hurry
         self.witnessed = EdgeStats()
         """The receiver's counts, as it last told them."""
         self.unanswered = 0
@@ -87,7 +87,7 @@ class Sender(Outlet):
         if self._tallied != self.counts.sent:
             self._tally()
 
-    def herald(self) -> None:
+    def wake_receiver(self) -> None:
         if self._transmitted == self._taken and isinstance(self._wire, Wire):
             self._wire.knock()
 

@@ -22,8 +22,9 @@ from ranvier.pipeline import (
     launch,
     on,
 )
-from ranvier.pipeline.runtime.link_service import StandIn
-from ranvier.pipeline.runtime.runner import LONG_HANDLER, Runner
+from ranvier.pipeline.runtime.caller import LONG_HANDLER
+from ranvier.pipeline.runtime.link_service import LinkService
+from ranvier.pipeline.runtime.runner import Runner
 
 
 def test_a_queue_loses_nothing_from_the_first_message_on(engine):
@@ -250,7 +251,7 @@ def test_a_source_counts_what_its_hardware_skipped_on_every_edge(engine):
     assert counts == [(5, 2, {"gap": 3})] * 2
 
 
-def test_the_stand_in_rests_when_idle_and_serves_a_long_handler_that_nobody_expected():
+def test_the_link_service_rests_when_idle_and_serves_a_long_handler_that_nobody_expected():
     class Slow(Node):
         def setup(self):
             assert served.wait(PATIENCE)
@@ -258,13 +259,13 @@ def test_the_stand_in_rests_when_idle_and_serves_a_long_handler_that_nobody_expe
     lock, closing, served, rests = threading.Lock(), threading.Event(), threading.Event(), []
     runner = Runner("slow", Slow(), lock)
     inbox = SimpleNamespace(received=0)
-    stand_in = StandIn([runner], [inbox], served.set, closing)
-    rests.append(stand_in._longest_safe_rest())
+    service = LinkService([runner.caller], [inbox], served.set, closing)
+    rests.append(service._longest_safe_rest())
     inbox.received = 10**6
-    rests.append(stand_in._longest_safe_rest())
+    rests.append(service._longest_safe_rest())
     assert rests[1] < LONG_HANDLER < 0.1 < rests[0]
-    runner.alarms = None
-    thread = threading.Thread(target=stand_in.watch)
+    runner.caller.alarms = None
+    thread = threading.Thread(target=service.watch)
     thread.start()
     try:
         with lock:

@@ -29,7 +29,7 @@ from ranvier.pipeline import (
     launch,
     notice,
 )
-from ranvier.pipeline.control.run import GraphFound
+from ranvier.pipeline.model.graph_found import GraphFound
 from ranvier.pipeline.recording import Recording, journal, replay, syncing
 from ranvier.pipeline.recording.declaration import may_run
 from ranvier.sinks import CalciumResults, Clip, SerialTtl, ZmqSink, read_results

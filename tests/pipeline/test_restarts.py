@@ -31,6 +31,7 @@ from ranvier.pipeline import (
     on,
 )
 from ranvier.pipeline.codec.parcel import pack
+from ranvier.pipeline.model.node import context_of
 from ranvier.pipeline.recording import replay
 from ranvier.pipeline.runtime import snapshots, worker
 from ranvier.pipeline.runtime.saved_state import SavedState
@@ -87,7 +88,7 @@ class Summer(Fragile):
         self.total.send(0)
 
     def relay(self, message):
-        is_after = self._running.life > 0
+        is_after = context_of(self).life > 0
         if self.gain == 2 and self.sum > 40 and not is_after:
             die_once(self.how, self.flag)
         self.sum += 1
@@ -207,7 +208,7 @@ def test_an_edge_that_breaks_between_two_living_processes_restarts_one(monkeypat
     class Cutter(Relay):
         def relay(self, message):
             if message == 20:
-                self._running._outlets["out"][0]._wire._socket.shutdown(socket.SHUT_RDWR)
+                context_of(self).outputs.outlets["out"][0]._wire._socket.shutdown(socket.SHUT_RDWR)
             self.out.send(message)
 
     graph = Graph()

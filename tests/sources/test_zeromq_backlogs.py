@@ -200,7 +200,7 @@ def test_a_subscribers_losses_are_counted(peer, address):
         rig.send_json(END | {"number": 8})
         until(lambda: reader.waiting and b"end" in reader.waiting[-1].parts[0])
         assert [n for n, _ in stamped(source)] == [3, 6]
-    assert source._runner._outlets["values"][0].counts.reasons == {"overrun": 2, "missed": 3}
+    assert source._runner.outputs.outlets["values"][0].counts.reasons == {"overrun": 2, "missed": 3}
 
 
 def test_a_backlog_waits_for_room_but_not_for_ever(monkeypatch):

@@ -1,7 +1,7 @@
 """One Ray actor for each process of a plan. Ray places and watches them, but carries no message."""
 
 import concurrent.futures
-import dataclasses
+import functools
 import inspect
 import os
 import sys
@@ -58,10 +58,12 @@ class RayEngine:
         network = self._keys and Network(machine.ip, self._keys)
         if part not in self._pickles:
             return ThreadHandle(plan, orders.process, LinkedWorker(plan, orders, network))
-        if orders.files and not machine.is_here:
+        if orders.open_journal and not machine.is_here:
             from ...recording.files import Shipment
+            from ...recording.journal import Journal
 
-            orders = dataclasses.replace(orders, files=Shipment())
+            open_journal = functools.partial(Journal, shipment := Shipment())
+            orders = Orders(orders.process, orders.lives, open_journal, shipment.take)
         ours = {k: v for k, v in os.environ.items() if self._is_embedded and k[:4] != "RAY_"}
         if plan.placement.gpus:
             ours.pop("CUDA_VISIBLE_DEVICES", None)  # Ray's says which are this process's

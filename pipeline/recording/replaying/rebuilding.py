@@ -12,8 +12,8 @@ from typing import Any
 from ...base.errors import InputError, RecordingError, suggest
 from ...codec.plain import from_plain, is_plain_data
 from ...codec.type_names import is_ours, look_up
-from ...control.run import GraphFound
 from ...model.graph import Graph
+from ...model.graph_found import GraphFound
 from ...model.node import Node
 from ...model.plan import Edge, Endpoint
 from ...model.policies import Queue

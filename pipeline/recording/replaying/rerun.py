@@ -2,37 +2,26 @@
 
 import contextlib
 import os
-import sys
 import tempfile
-import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
 from ...base.notices import Notice, notice
-from ...base.stamp import Stamp
-from ...codec.parcel import Parcel, pack
 from ...codec.type_names import is_ours
 from ...model.graph import Graph
 from ...model.node import Node
 from ...model.plan import Edge, Placed, Plan
 from ...model.replicas import copies_of
 from ...model.sharing import streams
-from ...runtime.inbox import Sealed
 from ...runtime.outlet import LocalOutlet
-from ...runtime.replica_runner import make_runner
-from ...runtime.runner import Runner
-from .. import events
 from ..reader import Recording
 from .comparison import Difference
-from .players import ExactPlayer, FreePlayer, NodePlayer, Player, RecordedMessage
+from .exchange import Exchange, Listener
+from .players import ExactPlayer, FreePlayer, NodePlayer, Player
 from .rebuilding import class_to_run, make_edges, make_node, make_nodes, why_undeclared
-
-Listener = Callable[[str, Stamp, Any], object]
 
 
 @dataclass(frozen=True)
@@ -87,18 +76,17 @@ def replay(
         if (shared := _shared(changes, nodes, edges)) != changes:
             changes, nodes = shared, make_nodes(recording, graph, shared, out)
         out.mkdir(parents=True, exist_ok=True)
-        stage = Stage(recording, edges, nodes, changes, on_message)
-        stage.run()
+        exchange = _run(recording, edges, nodes, changes, on_message)
     played = {
         name: why
         for name in recording.graph["nodes"]
         if name not in nodes and (why := why_undeclared(recording, name))
     }
-    for raised in [_played(stage, name, why) for name, why in played.items()] + stage.notices:
+    for raised in [_played(exchange, name, why) for name, why in played.items()] + exchange.notices:
         notice(raised)
-    rerun = [name for name in nodes if name in stage.free]
-    counts = stage.compared, stage.difference, stage.sent
-    return Outcome(*counts, rerun, stage.cut_short, [*played])
+    rerun = [name for name in nodes if name in exchange.free]
+    counts = exchange.compared, exchange.difference, exchange.sent
+    return Outcome(*counts, rerun, exchange.cut_short, [*played])
 
 
 def recompute(recording: Recording, names: Iterable[str], listener: Listener) -> Outcome:
@@ -110,9 +98,8 @@ def recompute(recording: Recording, names: Iterable[str], listener: Listener) ->
             for name in names
             if is_ours(described[name]["class"]) and (kind := class_to_run(recording, name))
         }
-        stage = Stage(recording, make_edges(recording, None, nodes), nodes, {}, listener)
-        stage.run()
-    return Outcome(stage.compared, stage.difference, stage.sent, [], stage.cut_short)
+        exchange = _run(recording, make_edges(recording, None, nodes), nodes, {}, listener)
+    return Outcome(exchange.compared, exchange.difference, exchange.sent, [], exchange.cut_short)
 
 
 def _shared(
@@ -129,11 +116,13 @@ def _shared(
     return spread
 
 
-def _played(stage: "Stage", name: str, why: str) -> Notice:
+def _played(exchange: Exchange, name: str, why: str) -> Notice:
     text = "It may touch the world, so it was not run, and what it sent live was used."
-    if any(e.target.node == name and e.source.node in stage.free for e in stage.edges.values()):
+    if any(
+        e.target.node == name and e.source.node in exchange.free for e in exchange.edges.values()
+    ):
         text += " The changed parameters therefore have no effect through it."
-    if lacking := stage.lacking[name]:
+    if lacking := exchange.lacking[name]:
         text += (
             f" The recording lacks {lacking} of its messages (Ranvier 0.1 kept none with over 64 "
             "KiB of arrays), so the nodes that need them stop at the first."
@@ -141,151 +130,44 @@ def _played(stage: "Stage", name: str, why: str) -> Notice:
     return Notice(f"{text} {why}", name)
 
 
-class Stage:
-    """Takes the nodes through their logs in the order of time, and holds messages between them."""
+def _run(
+    recording: Recording,
+    edges: dict[str, Edge],
+    nodes: dict[str, Node],
+    changes: Mapping[str, Mapping[str, Any]],
+    listener: Listener | None,
+) -> Exchange:
+    """Take the nodes through their logs in the order of time."""
+    exchange = Exchange(recording, edges, nodes, changes, listener)
+    running: dict[str, NodePlayer] = {
+        name: FreePlayer(exchange, name, node, changes.get(name, {}))
+        if name in exchange.free
+        else ExactPlayer(exchange, name, node)
+        for name, node in nodes.items()
+    }
+    players = {n: running.get(n) or Player(exchange, n) for n in recording.graph["nodes"]}
+    exchange.senders = players
 
-    def __init__(
-        self,
-        recording: Recording,
-        edges: dict[str, Edge],
-        nodes: dict[str, Node],
-        changes: Mapping[str, Mapping[str, Any]],
-        listener: Listener | None,
-    ) -> None:
-        self.recording = recording
-        self.edges = edges
-        self.compared = 0
-        self.difference: Difference | None = None
-        self.sent = Counter[str]()
-        self.cut_short: list[str] = []
-        self.lacking = Counter[str]()
-        """How many messages of each node that is not run were not kept whole."""
-        self.notices: list[Notice] = []
-        self.unsettled: set[str] = set()
-        inner = Plan({}, [edge for edge in edges.values() if edge.target.node in nodes])
-        self.free = inner.downstream(changes, with_feedback=True)
-        self.running: dict[str, NodePlayer] = {
-            name: FreePlayer(self, name, node, changes.get(name, {}))
-            if name in self.free
-            else ExactPlayer(self, name, node)
-            for name, node in nodes.items()
-        }
-        self._players = {
-            n: self.running.get(n) or Player(self, n) for n in recording.graph["nodes"]
-        }
-        self._listener = listener
-        self._held: dict[tuple[str, str, int], tuple[Stamp, Sealed]] = {}
-        self._wanted = Counter(
-            (*edges[cause[0]].source, cause[1])
-            for name in nodes
-            for event in recording._events(name)
-            if isinstance(event, events.Handled)
-            for cause in event.causes
-            if cause and not self.is_direct(cause[0])
-        )
-        self._threads: int | None = None
-        self._pools = ThreadpoolController()
-        self._limits = contextlib.ExitStack()
-
-    def run(self) -> None:
-        with contextlib.ExitStack() as stack:
-            stack.callback(self.restore_threads)
-            for player in self.running.values():
-                stack.callback(player.retire)
-            self._run()
-
-    def _run(self) -> None:
-        while pending := [
-            (p.upcoming.turn.time, n) for n, p in self._players.items() if p.upcoming
-        ]:
-            self._players[min(pending)[1]].advance()
-            if self.unsettled:
-                self._settle(self.free)
-        # What was killed never flushed, and may have results to give yet.
-        survivors = {name for name, player in self.running.items() if player.runner}
-        for name, edge in self.edges.items():
-            if edge.target.node in survivors:
-                inbox = self.running[edge.target.node].inboxes[name]
-                sender = self.running[edge.source.node] if edge.source.node in survivors else None
-                if not (sender and sender.runner):
-                    inbox.sender_ended = True
-                elif not self.is_direct(name):
-                    sender.runner.add_outlet(LocalOutlet(inbox), is_new_edge=False)
-        self._settle(survivors)
-
-    def new_runner(self, name: str, node: Node, lock: threading.Lock) -> Runner:
-        runner = make_runner(name, node, lock, self.recording.graph["nodes"][name]["split"])
-        for key, edge in self.edges.items():
-            if edge.source.node == name and self.is_direct(key):
-                runner.add_outlet(LocalOutlet(self.running[edge.target.node].inboxes[key]))
-        return runner
-
-    def is_direct(self, edge: str) -> bool:
-        return {self.edges[edge].source.node, self.edges[edge].target.node} <= self.free
-
-    def is_awaited(self, name: str, runner: Runner | None) -> bool:
-        """Whether some node went on to handle the next message of one of this runner's outputs."""
-        serials = runner.serials if runner else {}
-        return any((name, port, serial) in self._wanted for port, serial in serials.items())
-
-    def play(self, name: str, sent: events.Sent) -> None:
-        if sent.value is None:
-            self.lacking[name] += 1
-            self._wanted.pop((name, sent.port, sent.serial), None)
-        else:
-            self.publish(name, sent.port, sent.stamp, RecordedMessage(self, sent))
-
-    def publish(self, name: str, port: str, stamp: Stamp, message: Sealed) -> None:
-        self.sent[f"{name}.{port}"] += 1
-        if (name, port, message.serial) in self._wanted:
-            self._held[name, port, message.serial] = stamp, message
-        if self._listener:
-            self._listener(f"{name}.{port}", stamp, message.unpack())
-
-    def fetch(self, edge: str, serial: int) -> tuple[Stamp, Sealed] | None:
-        """A message that the live run delivered. Its sender is run ahead if need be."""
-        source = self.edges[edge].source
-        if serial < 0:
-            initial: Parcel = pack(self.edges[edge].initial[0]).frozen()
-            return Stamp(source.node, -1, self.recording.start_time, sender=source.node), initial
-        key, sender = (*source, serial), self._players[source.node]
-        while key not in self._held:
-            if sender.upcoming is None or sender.is_playing or key not in self._wanted:
-                return None
-            sender.advance(is_needed=True)
-        self._wanted[key] -= 1
-        if self._wanted[key]:
-            return self._held[key]
-        del self._wanted[key]
-        return self._held.pop(key)
-
-    def differ(self, time: float, node: str, stamp: Stamp | None, what: str) -> None:
-        if self.difference is None:
-            self.difference = Difference(time - self.recording.start_time, node, stamp, what)
-
-    def use_threads(self, name: str) -> None:
-        """Sums that are split among threads round differently, so use as many as the node had."""
-        threads = self.recording.graph["nodes"][name]["threads"]
-        if threads == self._threads or self.recording.graph["engine"] == "inline":
-            return
-        self.restore_threads()
-        self._threads = threads
-        self._limits.enter_context(self._pools.limit(limits=threads))
-        if torch := sys.modules.get("torch"):
-            self._limits.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(threads)
-
-    def note_libraries(self) -> None:
-        """A `setup()` may have loaded more of them."""
-        self.restore_threads()
-        self._pools = ThreadpoolController()
-
-    def restore_threads(self) -> None:
-        self._limits.close()
-        self._threads = None
-
-    def _settle(self, names: set[str]) -> None:
-        players = [player for name, player in self.running.items() if name in names]
-        while sum(player.settle() for player in players):
+    def settle(names: Container[str]) -> None:
+        while sum(player.settle() for name, player in running.items() if name in names):
             pass
-        self.unsettled.clear()
+        exchange.is_settled = True
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(exchange.restore_threads)
+        for player in running.values():
+            stack.callback(player.tear_down)
+        while pending := [(p.upcoming.turn.time, n) for n, p in players.items() if p.upcoming]:
+            players[min(pending)[1]].advance()
+            if not exchange.is_settled:
+                settle(exchange.free)
+        # What was killed never flushed, and may have results to give yet.
+        survivors = {name: player.runner for name, player in running.items() if player.runner}
+        for name, inbox in exchange.inboxes.items():
+            if inbox.edge.target.node in survivors:
+                if not (sender := survivors.get(inbox.edge.source.node)):
+                    inbox.sender_ended = True
+                elif not exchange.is_direct(name):
+                    sender.add_outlet(LocalOutlet(inbox), is_new_edge=False)
+        settle(survivors)
+    return exchange
