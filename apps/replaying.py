@@ -17,8 +17,8 @@ from ranvier.pipeline.model.parameters import Parameter
 from ranvier.pipeline.model.replicas import copies_of
 from ranvier.pipeline.recording import Outcome, Recording, events, replay
 from ranvier.pipeline.recording.manifest import installed_versions
+from ranvier.pipeline.recording.replaying.exchange import Listener
 from ranvier.pipeline.recording.replaying.rebuilding import class_to_run, graph_of_script
-from ranvier.pipeline.recording.replaying.rerun import Listener
 from ranvier.sinks.actuators.log import as_text
 from ranvier.sinks.view.playback import Playback
 

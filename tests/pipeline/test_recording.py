@@ -347,7 +347,7 @@ def test_damage_and_newer_formats_are_named(recorded, tmp_path):
     with pytest.raises(RecordingError, match=r"meter\.0\.log is damaged"):
         replay(run)
     manifest = json.loads((run / "run.json").read_text())
-    (run / "run.json").write_text(json.dumps(manifest | {"format_version": 2}))
+    (run / "run.json").write_text(json.dumps(manifest | {"format_version": 99}))
     with pytest.raises(RecordingError, match="newer Ranvier"):
         Recording(run)
     with pytest.raises(RecordingError, match=r"no run\.json"):
