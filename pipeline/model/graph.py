@@ -102,7 +102,7 @@ class Graph:
             return node
         if (mate := self._in_a_subgraph(process)) and (threads, gpus, host) == (1, 0, None):
             threads, gpus, host = mate.threads, mate.gpus, mate.host
-        process_name = f"<{name}>" if process is None else process
+        process_name = f"<{name}>" if process is None else str(process)
         added = Placed(node, process_name, threads, gpus, host, restarts, spin)
         _check_placement(name, added, replicas)
         if replicas > 1 and process is not None:

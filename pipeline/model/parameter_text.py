@@ -24,7 +24,8 @@ def split_setting(setting: str) -> tuple[str, str, str]:
     node, _, parameter = target.strip().rpartition(".")
     if not (equals and node and parameter):
         raise InputError("write it as NODE.PARAMETER=VALUE")
-    return node, parameter, text.strip()
+    # An unset shell variable must not mean None, which would take the end off a laser's pulse.
+    return node, parameter, text.strip() or '""'
 
 
 def parse_value(
@@ -39,10 +40,13 @@ def parse_value(
     if takes_many and not isinstance(readings[0], tuple | list | str):
         readings.append(readings[:1] if text.strip() else [])
     for reading in readings:
-        with contextlib.suppress(InputError):
+        with contextlib.suppress(TypeError, ValueError):
             if accepts(annotation, value := convert(reading, annotation, folder, out)):
                 return value
-    return convert(readings[0], annotation, folder, out)
+    try:
+        return convert(readings[0], annotation, folder, out)
+    except (TypeError, ValueError) as error:  # also from NumPy, or from a dataclass of the user's
+        raise InputError(str(error)) from None
 
 
 def _readings(text: str) -> list[object]:

@@ -383,3 +383,14 @@ def test_add_calcium_has_the_parameters_of_the_subgraph():
     options = inspect.signature(add_calcium).parameters
     defaults = {k: v.default for k, v in options.items() if k not in ("graph", "frames", "prefix")}
     assert defaults == {key: value for key, value in vars(Calcium()).items() if key[0] != "_"}
+
+
+def test_an_empty_setting_is_empty_text_and_cannot_lift_a_limit(file):
+    assert read_graph(file, ["bright.label="]).placed["bright"].node.label == ""
+    with pytest.raises(GraphError, match=r"node 'laser', key 'duration': it must be .*, not ''"):
+        read_graph(file, ["laser.duration="])
+
+
+def test_a_process_may_have_a_number_for_a_name(file):
+    file.write_text(GRAPH.replace('"loop"', "1"))
+    assert ranvier("check", file) == 0

@@ -70,6 +70,7 @@ def test_text_names_a_file_only_where_a_folder_is_given(tmp_path):
     [
         ("1, 2, 3", tuple[int, int], "takes 2 values"),
         ("rst", Literal["rts", "dtr"], "Did you mean 'rts'"),
+        ("[[1], [2, 3]]", NDArray, "inhomogeneous"),
         ("b.npy", NDArray, "b.npy is neither"),
         ('"b.npy"', NDArray, "b.npy is neither"),
     ],
