@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import statistics
 import time
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
@@ -50,8 +51,13 @@ class FrameInput(StreamOptions):
             return "socket"
         return "camera" if self.name == DEMO or self.name.lower().endswith(".cfg") else "movie"
 
-    def node(self, plane: int, fps: float | None) -> Movie | MicroManagerCamera | ZmqSource:
-        """`fps` is a movie's rate or pace, and sets a camera's exposure unless that is given."""
+    def node(
+        self, plane: int, fps: float | None, planes: Sequence[int] = ()
+    ) -> Movie | MicroManagerCamera | ZmqSource:
+        """`fps` is a movie's rate or pace, and sets a camera's exposure unless that is given.
+
+        `planes` are all that the graph takes, each with a node of its own.
+        """
         if self.kind() == "socket":
             return ZmqSource(
                 self.name,
@@ -60,6 +66,7 @@ class FrameInput(StreamOptions):
                 plane=plane,
                 idle=self.idle,
                 allow_remote=self.allow_remote,
+                others=tuple((self.channel, other) for other in planes if other != plane),
             )
         if self.kind() == "camera":
             if plane:
@@ -97,12 +104,18 @@ class FrameInput(StreamOptions):
             return _describe("ZeroMQ stream", frames, channels, planes, notes)
         return _describe("Micro-Manager camera", _watch(node), 1, 1, [])
 
-    def await_planes(self) -> int:
-        """The number of planes of a movie that may not have begun yet."""
-        watch = Watch(self.idle)
+    def await_planes(self) -> tuple[int, float | None]:
+        """The number of planes of a movie that may not have begun yet.
+
+        With it comes the last `time.time()` at which no frame was there, if there was one.
+        """
+        watch, absent_at = Watch(self.idle), None
         while True:
+            looked = time.time()
             with contextlib.suppress(NotYet):
-                return open_stack(Path(self.name), self.axes, self.dataset, watch).planes
+                return open_stack(Path(self.name), self.axes, self.dataset, watch).planes, absent_at
+            if not watch.awaited:  # or frames are there, though too few to tell the layout
+                absent_at = looked
             time.sleep(0.1)
 
     def _properties(self) -> dict[str, str | float]:

@@ -16,6 +16,7 @@ from ranvier.operators.devices import Device, choose_device
 from ranvier.pipeline import Graph, InputError, Run, Stats, notice
 from ranvier.sinks.calcium.results import RESULTS, STORE, describe, write_results
 from ranvier.sinks.calcium.store import Store
+from ranvier.sources.movie import Movie, follow_since
 
 from ..frame_input import FrameInput
 from ..options import Launch
@@ -68,16 +69,20 @@ def analyse(
     with Session("calcium", how.out, *_PRODUCTS, view=how.view) as session:
         session.summary |= {"input": source.name, "fps": fps, **settings}
         session.summary |= {"live": source.kind() != "movie", "notes": session.notes.texts}
+        absent_at = None
         if not chosen:
             print(f"Waiting for {source.name}, to count its planes.", file=sys.stderr)
-            chosen = list(range(source.await_planes()))
+            count, absent_at = source.await_planes()
+            chosen = list(range(count))
             _check_planes(source, chosen, fps, masks)
         branches = [_Branch(n, f"plane{n} ", session.folder / f"plane{n}") for n in chosen]
         if len(chosen) == 1:
             branches = [_Branch(chosen[0], "", session.folder)]
         graph = Graph()
         for branch in branches:
-            node = source.node(branch.plane, given_fps)
+            node = source.node(branch.plane, given_fps, chosen)
+            if absent_at and isinstance(node, Movie):
+                follow_since(node, absent_at)
             graph.add(f"{branch.prefix}source", node, process="source")
             added = add_calcium(
                 graph,

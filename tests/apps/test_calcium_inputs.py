@@ -2,7 +2,9 @@
 
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from command_kit import ranvier
 from graph_kit import until
 from movie_kit import publishing, write_pages
 
+from ranvier.apps import frame_input
 from ranvier.sources.virtual.tissue import VirtualTissue
 
 FRAMES = 200
@@ -71,12 +74,30 @@ def test_following_begins_before_the_scan_and_takes_the_rate_from_its_frames(tmp
     assert (summary["fps"], summary["frames_out"]) == (20, FRAMES)
 
 
+@pytest.mark.parametrize("was_there", [False, True])
+def test_frames_are_old_only_if_they_came_before_the_wait_for_the_planes(
+    was_there, tmp_path, volumes, monkeypatch
+):
+    def scan(*_):
+        if not (tmp_path / "live.tif").exists():
+            write_pages(tmp_path / "live.tif", volumes[:3].reshape(-1, 48, 48))
+        time.sleep(0.1)
+
+    monkeypatch.setattr(frame_input, "time", SimpleNamespace(time=time.time, sleep=scan))
+    if was_there:
+        scan()
+    options = "--follow", "--idle", 0.2, "--axes", "TZ2", "--plane", "all"
+    assert "it has 3 usable frames" in calcium(tmp_path / "live.tif", tmp_path / "o", *options)
+    assert ("a day old" in (tmp_path / "o/summary.json").read_text()) == was_there
+
+
 def test_two_planes_from_a_socket(tmp_path, volumes):
     with publishing(volumes, subscribers=2, period=0.005) as address:
         summary = calcium(address, tmp_path, "--plane", "0,1")
     assert summary["live"] and summary["frames_in"] == 2 * FRAMES
     assert summary["frames_out"] + summary["dropped"] == 2 * FRAMES
     assert traces(tmp_path / "plane1").shape[1] == summary["planes"]["1"]["frames_out"]
+    assert not [each for each in summary["notices"] if each["node"].endswith("source")]
 
 
 def test_a_sockets_frames_may_state_their_rate_and_are_kept(tmp_path, volumes):

@@ -36,6 +36,16 @@ def test_the_web_libraries_load_only_in_the_pages_process():
     assert "ranvier.sinks.view" in loaded and not {"aiohttp", "prometheus_client"} & set(loaded)
 
 
+def test_help_finds_the_fields_commands_without_loading_a_field_or_numpy():
+    script = (
+        "import atexit, sys, ranvier.apps.cli as c"
+        "; atexit.register(lambda: print(*sys.modules)); c.main()"
+    )
+    said = subprocess.check_output([sys.executable, "-c", script, "--help"], text=True).split()
+    assert {"agents", "demo", "run", "train-point-segmenter"} <= set(said)
+    assert "ranvier.apps.cli" in said and not {"numpy", "ranvier.apps.calcium"} & set(said)
+
+
 def test_a_command_prints_its_address_and_stops_from_the_page(tmp_path):
     (tmp_path / "g.toml").write_text('version = 1\n[nodes.scope]\ntype = "VirtualMicroscope"\n')
     command = [sys.executable, *"-m ranvier.apps run g.toml --view --engine inline --out o".split()]
