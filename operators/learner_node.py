@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from ranvier.pipeline import InputError, Node
+from ranvier.pipeline.base.files import require_unused
 from ranvier.pipeline.model.node import context_of
 
 from .devices import Device
@@ -25,15 +26,6 @@ class LearnerNode(Node):
     def flush(self) -> None:
         self._save()
 
-    def _save(self) -> None:
-        if self._file is not None:
-            self._require_own_file(self._file)  # another run may have taken the name meanwhile
-            self._write(self._file)
-            self._owns_file, self._saved_at = True, time.monotonic()
-
-    def _write(self, path: Path) -> None:
-        raise NotImplementedError
-
     def _prepare(self, device: Device, save: Path | str | None) -> None:
         """Refuse now what would fail only after the training."""
         # Imported here, so that a process which only names such a node never loads Torch.
@@ -41,10 +33,10 @@ class LearnerNode(Node):
 
         self._file = None if save is None else Path(save)
         self._owns_file = context_of(self).life > 0
-        if self._file is not None:
+        if self._file is not None and not self._owns_file:
             if self._file.is_dir() or not os.access(self._file.parent, os.W_OK):
                 raise InputError(f"{save} cannot be written; name a file in a folder that exists")
-            self._require_own_file(self._file)
+            require_unused(self._file)
         prepare_to_learn(device)
         self._saved_at = time.monotonic()
 
@@ -52,9 +44,12 @@ class LearnerNode(Node):
         if time.monotonic() - self._saved_at > _SAVE_EVERY:
             self._save()
 
-    def _require_own_file(self, path: Path) -> None:
-        if not self._owns_file and path.exists():
-            raise InputError(
-                f"{path} is there already; choose another file for save. To carry on from this "
-                "one, give it as start"
-            )
+    def _save(self) -> None:
+        if self._file is not None:
+            if not self._owns_file:  # another run may have taken the name meanwhile
+                require_unused(self._file)
+            self._write(self._file)
+            self._owns_file, self._saved_at = True, time.monotonic()
+
+    def _write(self, path: Path) -> None:
+        raise NotImplementedError

@@ -46,7 +46,7 @@ class TeamLearner(LearnerNode):
         require_extra("agents", "torch")
         if (self.seconds is None) == (self.updates is None):
             raise InputError("give the learner one budget: seconds or updates")
-        require_positive(**{"the budget": self.seconds or self.updates or 0})
+        require_positive(seconds=self.seconds, updates=self.updates)
         self._recipe()
 
     def setup(self) -> None:

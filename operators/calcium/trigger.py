@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ranvier.pipeline import Activity, Input, InputError, Node, Output, Stimulus, live, on
-from ranvier.pipeline.model.parameters import shared
+from ranvier.pipeline.model.parameters import require_positive, shared
 from ranvier.pipeline.payloads.calcium import CellsUsed
 from ranvier.pipeline.payloads.frame_clock import FrameClock
 
@@ -66,8 +66,7 @@ class Trigger(Node):
             raise InputError("cells needs at least one id, and ids are whole numbers from 0")
         if not 0 <= self.refractory < math.inf:
             raise InputError(f"refractory must be zero or more seconds, not {self.refractory}")
-        if self.fps is not None and not 0 < self.fps < math.inf:
-            raise InputError(f"fps must be a positive number, not {self.fps}")
+        require_positive(fps=self.fps)
 
     def setup(self) -> None:
         self._crossed, self._obstacles = Threshold(), Obstacles()

@@ -49,8 +49,7 @@ class FrameEncoder(Node):
     steps = Output[Step](retain=True)
 
     def __post_init__(self) -> None:
-        if self.lag is not None:
-            require_positive(lag=self.lag)
+        require_positive(lag=self.lag)
 
     def setup(self) -> None:
         self._device = find_device(self.device)

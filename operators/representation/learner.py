@@ -58,7 +58,7 @@ class EncoderLearner(LearnerNode):
             learning_rate=self.learning_rate,
             memory_mb=self.memory_mb,
             publish_every=self.publish_every,
-            train_every=1 if self.train_every is None else self.train_every,
+            train_every=self.train_every,
         )
         if self.batch < 2:
             raise InputError(f"batch must be at least 2, to have a negative, not {self.batch}")

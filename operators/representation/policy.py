@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline import Input, InputError, Node, Output, Step, live, on
+from ranvier.pipeline import Input, InputError, Node, Output, Step, live, notice, on
 from ranvier.pipeline.model.parameters import require_positive
 from ranvier.pipeline.payloads.learning import PolicyProgress
 
@@ -63,7 +63,7 @@ class Policy(Node):
     decisions = Output[Decision]()
 
     def __post_init__(self) -> None:
-        require_positive(choices=self.choices, lag=1 if self.lag is None else self.lag)
+        require_positive(choices=self.choices, lag=self.lag)
 
     def setup(self) -> None:
         self._device = find_device(self.device)
@@ -170,7 +170,9 @@ class PolicyLearner(LearnerNode):
         self.weights.mark()
 
     def _write(self, path: Path) -> None:
-        if self._ppo is not None:
+        if self._ppo is None:
+            notice(f"No decision came to learn from, so {path} was not written.")
+        else:
             weight_files.save(path, "policy", self._ppo.state())
 
     def snapshot(self) -> Any:

@@ -35,8 +35,7 @@ class ObjectTracker:
     """
 
     def __init__(self, max_distance: float | None = None, memory: int = 3) -> None:
-        if max_distance is not None:
-            require_positive(max_distance=max_distance)
+        require_positive(max_distance=max_distance)
         if memory < 0:
             raise InputError(f"memory is a number of frames, 0 or more, not {memory!r}")
         self.max_distance, self.memory = max_distance, memory

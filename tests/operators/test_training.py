@@ -114,3 +114,12 @@ def test_a_loss_that_is_not_finite_leaves_the_weights_alone():
     with pytest.raises(InputError, match="no longer finite"):
         Optimiser(layer, [layer.weight]).descend(layer(torch.full((2,), torch.nan)).sum(), 1, 1)
     assert torch.equal(layer.weight, before)
+
+
+def test_a_policy_learner_that_heard_nothing_says_why_there_is_no_file(tmp_path):
+    with (
+        pytest.warns(match="p.npz was not written"),
+        drive(PolicyLearner(3, save=tmp_path / "p.npz")),
+    ):
+        pass
+    assert not list(tmp_path.iterdir())

@@ -11,7 +11,7 @@ from ...numba_tools.cuda import Mirror
 from ...numba_tools.kernels import Floats, Ints
 from ...numba_tools.threads import share_out
 from ..kernels.filters import gaussian_taps
-from ..kernels.frame_operations import LEVEL_STRIDE, DeviceImage, FrameOps
+from ..kernels.frame_operations import DeviceImage, FrameOps
 from . import frame_kernels as kernels
 
 _BUSY_BLOCKS = 512  # few boxes are cut into parts, to give a large GPU this much to do
@@ -24,7 +24,7 @@ class CudaFrameOps(FrameOps):
         self._mirrors: dict[tuple[str, tuple[int, ...]], Mirror] = {}
         self._images: dict[tuple[str, tuple[int, ...]], DeviceImage] = {}
 
-    def take(self, pixels: NDArray[Any]) -> tuple[DeviceImage, float, float]:
+    def _as_image(self, pixels: NDArray[Any]) -> DeviceImage:
         is_narrow = pixels.dtype.kind in "iu" and pixels.dtype.itemsize <= 2
         if is_narrow:
             mirror = self._mirror("counts", pixels.shape, np.uint16)
@@ -36,11 +36,7 @@ class CudaFrameOps(FrameOps):
             counts, image = image, self._image("frame", pixels.shape)
             wrap = 1 << (15 if pixels.dtype.kind == "i" else 16)
             kernels.widen.blocks(len(pixels))(counts, wrap, image)
-        level, noise = self._level_and_noise(image, self.stride(pixels))
-        return image, level, noise if math.isfinite(level + noise) else math.nan
-
-    def level(self, image: DeviceImage) -> float:
-        return self._level_and_noise(image, LEVEL_STRIDE)[0]
+        return image
 
     def zeros(self, shape: tuple[int, ...]) -> DeviceImage:
         return cuda.to_device(np.zeros(shape, np.float32))

@@ -12,7 +12,7 @@ from . import filters, motion_kernels, warp_kernels
 
 DeviceImage = Any
 """An image where the operations work: a NumPy array on the CPU, or an array on the GPU."""
-LEVEL_STRIDE = 4
+_LEVEL_STRIDE = 4
 _SAMPLE = 1 << 15  # pixels that are enough to tell a frame's level and noise
 
 
@@ -24,17 +24,20 @@ class FrameOps:
 
         The noise is NaN if a pixel is not finite.
         """
-        image = np.ascontiguousarray(pixels, np.uint16 if pixels.dtype == np.uint16 else np.float32)
-        level, noise = motion_kernels.level_and_noise(image, self.stride(pixels))
+        image = self._as_image(pixels)
+        # Whole numbers cannot be NaN, so some of their rows will do.
+        stride = 1 if pixels.dtype.kind == "f" else max(pixels.size // _SAMPLE, 1)
+        level, noise = self._level_and_noise(image, stride)
         return image, level, noise if math.isfinite(level + noise) else math.nan
 
-    @staticmethod
-    def stride(pixels: NDArray[Any]) -> int:
-        """Whole numbers cannot be NaN, so some of their rows will do."""
-        return 1 if pixels.dtype.kind == "f" else max(pixels.size // _SAMPLE, 1)
-
     def level(self, image: DeviceImage) -> float:
-        return motion_kernels.level_and_noise(image, LEVEL_STRIDE)[0]
+        return self._level_and_noise(image, _LEVEL_STRIDE)[0]
+
+    def _as_image(self, pixels: NDArray[Any]) -> DeviceImage:
+        return np.ascontiguousarray(pixels, np.uint16 if pixels.dtype == np.uint16 else np.float32)
+
+    def _level_and_noise(self, image: DeviceImage, stride: int) -> tuple[float, float]:
+        return motion_kernels.level_and_noise(image, stride)
 
     def zeros(self, shape: tuple[int, ...]) -> DeviceImage:
         return np.zeros(shape, np.float32)
