@@ -14,6 +14,7 @@ from ranvier.pipeline.codec.parcel import pack
 from ranvier.pipeline.model.node import layout_of
 from ranvier.pipeline.model.parameter_text import parse_value, split_setting
 from ranvier.pipeline.model.parameters import Parameter
+from ranvier.pipeline.model.private_edges import is_private
 from ranvier.pipeline.model.replicas import copies_of
 from ranvier.pipeline.recording import Outcome, Recording, events, replay
 from ranvier.pipeline.recording.manifest import installed_versions
@@ -148,7 +149,8 @@ def _tell(recording: Recording, outcome: Outcome, recorded: Counter[str]) -> Non
     if outcome.cut_short:
         print(f"Stopped early, for want of a message: {', '.join(outcome.cut_short)}")
     for name in recording.outputs:
-        if name.rpartition(".")[0] in outcome.rerun:
+        node, _, port = name.rpartition(".")
+        if node in outcome.rerun and not is_private(port):
             print(
                 f"{name}: {outcome.sent[name]} messages, against {recorded[name]} in the live run"
             )

@@ -22,6 +22,8 @@ from ranvier.pipeline.model.plan import Edge
 _WINDOW = 5.0
 _STRAINED = 0.8
 _MOST_LATENCIES = 4
+_OLDEST_ARRIVAL = 3  # periods; an older frame has waited in a queue
+_FEWEST_FRAMES = 5  # a camera's first is younger than the rest
 
 
 class Timed(NamedTuple):
@@ -104,6 +106,7 @@ class Monitor:
             self.timed = _where_to_time(graph, live)
         self._edges = {edge.name: edge for edge in graph.edges}
         self._rates = {name: _stated_rate(graph.nodes[name]) for name in live}
+        self._arrivals: dict[str, float] = {}
         edges = {name: EdgeStats() for name in self._edges}
         self._start = began, Stats(edges, {name: NodeStats() for name in graph.nodes})
         self._past = deque([self._start])
@@ -133,9 +136,10 @@ class Monitor:
         for name, node in stats.nodes.items():
             busy = node.busy.since(before.nodes[name].busy)
             nodes[name] = NodeHealth(node, busy.percentile(50), min(busy.total / seconds, 1))
+        self._note_arrivals(stats, before)
         latencies = []
         for name, what, actuator, source in self.timed:
-            deadline = deadlines[actuator] if actuator else self._next_frame(source, stats, edges)
+            deadline = deadlines[actuator] if actuator else self._next_frame(source, edges)
             ever = stats.nodes[name].latency
             unknown = _count_over(ever, UNKNOWN_AGE / 2)
             late = max(_count_over(ever, deadline or math.inf) - unknown, 0)
@@ -147,20 +151,25 @@ class Monitor:
             latencies = sorted(worst[:_MOST_LATENCIES], key=lambda each: each.node)
         return Health(nodes, edges, latencies, *self._bottleneck(nodes, edges))
 
-    def _next_frame(
-        self, source: str | None, stats: Stats, edges: dict[str, EdgeHealth]
-    ) -> float | None:
+    def _note_arrivals(self, stats: Stats, before: Stats) -> None:
+        """How old frames are as they come from a source that dates them itself.
+
+        A camera's count from the exposure's start. Only the best spell is kept, or a source that
+        falls behind would excuse its own backlog.
+        """
+        for edge in self._edges.values():
+            source, taker = edge.source.node, stats.nodes[edge.target.node]
+            if source in self._rates and not stats.nodes[source].latency.count:
+                recent = taker.latency.since(before.nodes[edge.target.node].latency)
+                age = _percentile(recent, 50) - taker.busy.percentile(50)
+                if recent.count >= _FEWEST_FRAMES and age < self._arrivals.get(source, math.inf):
+                    self._arrivals[source] = max(age, 0)
+
+    def _next_frame(self, source: str | None, edges: dict[str, EdgeHealth]) -> float | None:
         """How old a frame is when the next one comes."""
         if not (source and (rate := self._rates[source] or _rate_of(source, edges))):
             return None
-        if stats.nodes[source].latency.count:
-            return 1 / rate
-        # It dates its frames itself, as a camera does from the exposure's start, so they come
-        # aged. Only the youngest count, or a source that falls behind would excuse its backlog.
-        takers = {edge.target.node for edge in self._edges.values() if edge.source.node == source}
-        nodes = (stats.nodes[name] for name in takers)
-        ages = (_percentile(node.latency, 1) - node.busy.percentile(50) for node in nodes)
-        return 1 / rate + max(min((age for age in ages if not math.isnan(age)), default=0), 0)
+        return 1 / rate + min(self._arrivals.get(source, 0), _OLDEST_ARRIVAL / rate)
 
     def _bottleneck(
         self, nodes: dict[str, NodeHealth], edges: dict[str, EdgeHealth]

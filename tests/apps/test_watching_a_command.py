@@ -63,7 +63,9 @@ def test_a_command_prints_its_address_and_stops_from_the_page(tmp_path):
         ask(address, "/")
 
 
-def test_a_replay_shows_its_panels_and_parameters_and_takes_only_stop(tmp_path, monkeypatch):
+def test_a_replay_shows_its_panels_and_parameters_and_takes_only_stop(
+    tmp_path, monkeypatch, capsys
+):
     graph = Graph()
     rig, trigger = graph.add("rig", Rig()), graph.add("trigger", Trigger(0, 0.9))
     graph.connect(rig.activities, trigger.activity)
@@ -77,11 +79,14 @@ def test_a_replay_shows_its_panels_and_parameters_and_takes_only_stop(tmp_path, 
         monkeypatch.setattr(session, "View", lambda: contextlib.nullcontext(view))
         options = "--view", "--set", "trigger.threshold=0.3", "--out", tmp_path / "out"
         assert ranvier("replay", tmp_path / "rec", *options) == 0
+        said = capsys.readouterr().out
+        assert "trigger.stimuli: " in said and "_used" not in said
         view._feed.finish(PATIENCE)
         news = await_news(view.address, lambda news: news["health"]["state"] == "ended")
         frames, traces = news["panels"].values()
         assert frames["caption"].startswith(f"frame {sent - 1} ") and len(frames["cells"]) == 3
         assert len(traces["seconds"]) == sent and traces["stimuli"]
+        assert set(traces["thresholds"]) == {"trigger"}
         shown = {control["name"]: control["text"] for control in news["controls"]}
         assert (shown["threshold"], shown["refractory"]) == ("0.3", "0.1")
         order = {"node": "trigger", "name": "threshold", "text": "1"}

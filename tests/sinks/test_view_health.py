@@ -113,10 +113,13 @@ def test_replicas_are_shown_one_by_one():
 
 def test_a_frame_that_comes_aged_is_late_only_once_the_next_has_come():
     books = Books(chain()[0])
-    [latency] = books.after(6, latency=0.07, untimed=["camera"], a=0.002).latencies
-    assert (latency.deadline, latency.late) == (pytest.approx(0.088, 0.01), 0)
+    books.after(1, rate=2, latency=0.02, untimed=["camera"], a=0.002)  # the first are younger
+    [latency] = books.after(6, latency=0.05, untimed=["camera"], a=0.002).latencies
+    assert (latency.deadline, latency.late) == (pytest.approx(0.068, 0.01), 0)
     [latency] = books.after(60, latency=0.1, untimed=["camera"], a=0.002).latencies
     assert latency.late == 60 * 50, "a backlog does not move the deadline"
+    [latency] = Books(chain()[0]).after(1, latency=1.0, untimed=["camera"]).latencies
+    assert latency.late == 50, "nor does one that was there from the start"
 
 
 def test_frames_of_unknown_age_are_counted_apart():
