@@ -7,8 +7,10 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from ranvier.operators.agents import TeamWeights
-from ranvier.operators.agents.model import layer_shapes
+from ranvier.operators.agents.model import MESSAGE, layer_shapes
+from ranvier.pipeline.agents import Message, Observation
 from ranvier.sources.agents import open_worlds
+from ranvier.sources.agents.tasks import Secret
 
 
 def random_weights(task, seed=0):
@@ -58,3 +60,18 @@ class Shifts(ParallelEnv):
 
 
 parallel_env = Shifts
+
+
+def short_secret(copies):
+    worlds = Secret(copies)
+    worlds.steps = 3
+    return worlds
+
+
+def observation(step, joined=0):
+    return Observation("agent_0", step, np.eye(20, dtype=np.float32)[step % 20], 0.0, joined)
+
+
+def message(sender, step):
+    content = np.random.default_rng(step).normal(size=MESSAGE).astype(np.float32)
+    return Message(f"agent_{sender}", step, content)

@@ -6,7 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from ranvier.operators.calcium import MotionCorrector, OnlineNMF
+from ranvier.operators.calcium import (
+    Demix,
+    InferSpikes,
+    LearnCells,
+    MotionCorrector,
+    OnlineNMF,
+    Register,
+)
+from ranvier.pipeline import Activity, Frame
+from ranvier.pipeline.testing import drive
 from ranvier.sources import VirtualTissue
 
 FPS = 15
@@ -56,3 +65,37 @@ def correlations(true, found):
     return np.array(
         [np.corrcoef(t[k], f[k])[0, 1] for t, f, k in zip(true, found, known, strict=True)]
     )
+
+
+def activity(index, ids):
+    values = np.full(ids, index, np.float32)
+    signals = values, values / 10, values + 100, values + 200
+    return Activity(2 * index, *signals, 2, np.zeros((ids, 2)), (index, -1.0), 0.5, index == 3)
+
+
+@functools.cache
+def node_inputs():
+    """What each node gets in a short run."""
+    fed = {name: [] for name in ("motion", "demix", "learner", "spikes", "trigger")}
+    with (
+        drive(Register()) as motion,
+        drive(Demix(FPS)) as demix,
+        drive(LearnCells()) as learner,
+        drive(InferSpikes(FPS)) as spikes,
+    ):
+
+        def feed(name, driver, port, values):
+            for value in values:
+                fed[name].append({port: value})
+                driver.feed(**{port: value})
+
+        for index, pixels in enumerate(film().frames[:240]):
+            feed("motion", motion, "frames", [Frame(pixels * (index != 200), index)])
+            feed("demix", demix, "footprints", learner.take("footprints"))
+            feed("demix", demix, "registered", motion.take("registered"))
+            feed("learner", learner, "bins", demix.take("bins"))
+            feed("spikes", spikes, "traces", demix.take("traces"))
+            fed["trigger"] += [{"activity": value} for value in spikes.take("activity")]
+    frames = iter(fed["motion"])
+    fed["extract"] = [step if "footprints" in step else next(frames) for step in fed["demix"]]
+    return fed

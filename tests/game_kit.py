@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import torch
 
+from ranvier.operators.representation.policy import Decision
 from ranvier.pipeline import Frame, Step
 
 SIDE = 48
@@ -53,3 +54,27 @@ class Cue(gymnasium.Env):
     def _show(self):
         self.cue = self.np_random.integers(3)
         return np.eye(3, dtype=np.float32)[self.cue]
+
+
+def coded(count, seed=0):
+    """Features from which "shown" can be read, and "hidden" cannot."""
+    rng = np.random.default_rng(seed)
+    shown, hidden = rng.integers(4, size=(2, count)).astype(np.uint8)
+    features = np.eye(6)[shown] + 0.1 * rng.normal(size=(count, 6))
+    return features.astype(np.float32), {"shown": 60 * shown, "hidden": hidden}
+
+
+def steps_of(features, labels):
+    rows = np.arange(len(features)).reshape(-1, 4)
+    return [
+        {"steps": make_step(n, features[at], labels={k: v[at] for k, v in labels.items()})}
+        for n, at in enumerate(rows)
+    ]
+
+
+def decisions(count, applied):
+    rng = np.random.default_rng(0)
+    for index in range(count):
+        inputs = rng.random((2, 5), np.float32)
+        step = make_step(index, inputs, actions=np.full(2, applied), rewards=inputs[:, 0])
+        yield {"decisions": Decision(step, np.ones(2, np.int64), np.full(2, -1, np.float32))}

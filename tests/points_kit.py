@@ -5,6 +5,8 @@ import struct
 
 import numpy as np
 
+from ranvier.pipeline import Cloud
+
 
 def flat(x, y):
     return 0 * x
@@ -44,3 +46,7 @@ def free_port():
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def scans():
+    return [Cloud(street(car_at=n / 2, reach=5)[0][::3].copy(), index=n) for n in range(4)]

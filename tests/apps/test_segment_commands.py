@@ -27,7 +27,7 @@ from ranvier.operators.segmentation import (
     measure_objects,
 )
 from ranvier.pipeline import Frame, InputError, Measurements, Notice, Segmentation
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline.testing import drive
 from ranvier.sinks import SegmentationResults
 from ranvier.sinks.segmentation.overlay import Overlay
 from ranvier.sinks.segmentation.writer import PRODUCTS
@@ -141,7 +141,6 @@ def test_pages_of_different_sizes_and_one_colour_of_them():
         driver.tick(3)
     first, second = driver.take("frames")
     assert np.array_equal(first.pixels, STAIN[..., 2]) and second.pixels.shape == (40, 112)
-    check_node(Pictures("a.tif"), [{}, {}])
 
 
 def test_the_mean_gives_masks_for_online_nmf(no_overlay):

@@ -1,4 +1,4 @@
-"""The conformance check passes sound nodes, and catches each fault that it names."""
+"""The conformance check catches each fault that it names."""
 
 import random
 
@@ -10,11 +10,6 @@ from ranvier.pipeline import Histogram, Items, Map
 from ranvier.pipeline.testing import check_node, drive
 
 STEPS = [{"inp": np.full(10_000, n)} for n in range(20)]
-
-
-def test_the_short_forms_conform():
-    check_node(Map(np.sum), STEPS)
-    check_node(Items(range(30)), [{}] * 20)
 
 
 class Unseeded(Relay):

@@ -27,7 +27,7 @@ from ranvier.pipeline import (
 )
 from ranvier.pipeline.base.stamp import now
 from ranvier.pipeline.base.text import from_cell
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline.testing import drive
 from ranvier.sinks import Actuator, SerialTtl
 from ranvier.sinks.actuators import serial_ttl
 from ranvier.sinks.actuators.limits import DutyMeter
@@ -199,7 +199,6 @@ def test_a_serial_pulse(board):
         until(lambda: listen() == b"\0\xff\0")
         with pytest.raises(InputError, match="serial port"), drive(SerialTtl(port=port)):
             pass
-    check_node(SerialTtl(port=port), [{"commands": True}] * 40, ignore=["outcomes"])
 
 
 @needs_pty

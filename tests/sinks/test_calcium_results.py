@@ -5,22 +5,17 @@ import time
 
 import numpy as np
 import pytest
+from calcium_kit import activity
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from ranvier.pipeline import Activity, Cells, InputError, Stamp
+from ranvier.pipeline import Cells, InputError, Stamp
 from ranvier.pipeline.payloads.calcium import CellsUsed
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline.testing import drive
 from ranvier.sinks import CalciumResults, read_results
 from ranvier.sinks.calcium.store import Store
 
 NAN = np.nan
-
-
-def activity(index, ids):
-    values = np.full(ids, index, np.float32)
-    signals = values, values / 10, values + 100, values + 200
-    return Activity(2 * index, *signals, 2, np.zeros((ids, 2)), (index, -1.0), 0.5, index == 3)
 
 
 def fill(driver):
@@ -74,15 +69,6 @@ def test_earlier_results_and_later_formats_are_refused(tmp_path):
     (tmp_path / "store" / "store.json").write_text('{"format_version": 2}')
     with pytest.raises(InputError, match="later Ranvier"):
         read_results(tmp_path)
-
-
-def test_conformance(tmp_path):
-    class InNewFolder(CalciumResults):
-        def setup(self):
-            self.folder = tmp_path / str(len(list(tmp_path.iterdir())))
-            super().setup()
-
-    check_node(InNewFolder(tmp_path, 30), [{"activity": activity(n, 400)} for n in range(200)])
 
 
 def cells_of(*ids):

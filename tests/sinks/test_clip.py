@@ -3,7 +3,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 from ranvier.pipeline import Frame, Graph, InputError, Items, Notice, launch
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline.testing import drive
 from ranvier.sinks import Clip
 
 PICTURES = 60 * np.random.default_rng(0).integers(4, size=(15, 6, 8, 3), dtype=np.uint8)
@@ -27,15 +27,6 @@ def test_frames_past_the_limit_get_a_notice(tmp_path, monkeypatch):
     with pytest.warns(Notice, match="only the first 2"), drive(Clip(tmp_path / "a.gif")) as driver:
         for index in range(3):
             driver.feed(frames=Frame(PICTURES[index], index))
-
-
-def test_it_keeps_the_rules(tmp_path):
-    class InNewFile(Clip):
-        def setup(self):
-            self.path = tmp_path / f"{len([*tmp_path.iterdir()])}.gif"
-            super().setup()
-
-    check_node(InNewFile(tmp_path), [{"frames": Frame(p[..., 0])} for p in PICTURES])
 
 
 def test_it_replaces_no_file_but_the_one_from_before_its_restart(tmp_path):

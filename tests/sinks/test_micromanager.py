@@ -13,7 +13,7 @@ from graph_kit import PATIENCE, Relay, balanced, until
 
 from ranvier.pipeline import Graph, InputError, Notice, Queue, Stimulus, launch
 from ranvier.pipeline.external.micromanager import shared_core
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline.testing import drive
 from ranvier.sinks import MicroManagerDac, MicroManagerGalvo, MicroManagerShutter, MicroManagerStage
 from ranvier.sinks.actuators.log import read_log
 from ranvier.sources import MicroManagerCamera
@@ -266,17 +266,6 @@ def test_a_stamp_is_never_later_than_the_exposure(monkeypatch, step, stall):
         errors.append(began - clock.began(index, wall(arrived).isoformat(), 7 + began))
     assert min(errors) > -0.002 and errors[20] < 0.025
     assert errors[-1] < 0.025
-
-
-def test_the_nodes_keep_the_rules(core):
-    check_node(MicroManagerCamera("demo", count=2), [{}] * 4, ignore=["frames"])
-    for node, command in [
-        (MicroManagerStage(device="XY"), (1.0, 1.0)),
-        (MicroManagerShutter(device="LED Shutter"), True),
-        (MicroManagerDac(device="DAC", max_volts=5), 1.0),
-        (MicroManagerGalvo(device="Galvo", calibration=HUNDREDTHS), Stimulus(((1.0, 1.0),))),
-    ]:
-        check_node(node, [{"commands": command}] * 20, ignore=["outcomes"])
 
 
 def test_loading_a_core_leaves_the_log_level_alone():

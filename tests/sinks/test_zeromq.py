@@ -15,7 +15,7 @@ from graph_kit import PATIENCE, Relay, balanced, until
 
 from ranvier.pipeline import Frame, Graph, InputError, Notice, Stamp, Stimulus, launch
 from ranvier.pipeline.base.stamp import now
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline.testing import drive
 from ranvier.sinks import ZmqActuator, ZmqSink
 from ranvier.sources import ZmqSource
 
@@ -212,10 +212,3 @@ def test_a_port_in_use_is_named(peer, address):
     peer(zmq.PUB).bind(address)
     with pytest.raises(InputError, match="in use"), drive(ZmqSink(address)):
         pass
-
-
-@pytest.mark.filterwarnings("ignore:.*no listener")
-def test_the_nodes_keep_the_rules(peer, address):
-    check_node(ZmqSource(address, bind=True), [{}] * 10, ignore=["frames", "values"])
-    check_node(ZmqSink(address), [{"inp": Frame(PIXELS)}] * 20)
-    check_node(ZmqActuator(address=address), [{"commands": 1}] * 20, ignore=["outcomes"])

@@ -5,7 +5,7 @@ import pytest
 
 from ranvier.pipeline import InputError
 from ranvier.pipeline.agents import Action
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline.testing import drive
 from ranvier.sources.agents import TeamEnvironment, open_env, open_worlds
 from ranvier.sources.agents.tasks import LEVELS, Junction, Secret
 
@@ -127,13 +127,6 @@ def test_in_real_time_the_newest_action_is_held_and_a_missing_one_is_late():
         driver.tick(6)
         (episode,) = driver.take("episodes")
     assert (episode.actions, episode.late, episode.scores) == (8, 7, {"reward": 6})
-
-
-def test_the_node_keeps_the_rules_and_resumes_in_mid_episode():
-    due = [(step, "host") for step in range(21) if step % 7 < 6]
-    due += [(step, "late-guest") for step in range(21) if step % 7 in (2, 3)]
-    steps = [{}, *({"actions": Action(agent, step, step % 2)} for step, agent in sorted(due))]
-    check_node(TeamEnvironment("agents_kit"), steps)
 
 
 def test_an_action_that_the_task_cannot_take_names_the_agent():

@@ -9,7 +9,7 @@ from rosbags.typesys import Stores, get_typestore
 from scipy.spatial import cKDTree
 
 from ranvier.pipeline import Graph, InputError, Map, Notice
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline.testing import drive
 from ranvier.sinks import Actuator
 from ranvier.sources import CloudFiles, read_clouds
 
@@ -174,7 +174,6 @@ def test_a_folder_plays_in_natural_order(tmp_path):
     for name in ("scan10.bin", "scan2.bin", "scan1.bin", "scan3.bin", "._scan1.bin", "a.label"):
         write_kitti(tmp_path / name, XYZ)
     assert [c.name for c in read_clouds(tmp_path)] == ["scan1", "scan2", "scan3", "scan10"]
-    check_node(CloudFiles(tmp_path), [{}] * 4)
     with pytest.raises(InputError, match="are for bags"):
         next(read_clouds(tmp_path, topic="/points"))
     write_pcd(tmp_path / "scan2.pcd", XYZ)

@@ -3,12 +3,12 @@ import time
 import gymnasium
 import numpy as np
 import pytest
-from game_kit import Cue, make_step
+from game_kit import Cue
 from graph_kit import run_to_end
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from ranvier.pipeline import Graph, InputError, Map, Notice, Stamp
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline.testing import drive
 from ranvier.sources.games import Environment, RandomAgent
 
 
@@ -145,13 +145,6 @@ def test_mistakes_are_named(node, action, message):
     with pytest.raises(InputError, match=message), drive(node) as driver:
         driver.tick()
         driver.feed(actions=action)
-
-
-def test_atari_resumes_exactly_and_the_nodes_keep_the_rules():
-    moves = np.random.default_rng(0).integers(4, size=(90, 1))
-    check_node(Environment("Atari/breakout"), [{}, *({"actions": move} for move in moves)])
-    steps = [{"steps": make_step(index, np.zeros((2, 1)))} for index in range(20)]
-    check_node(RandomAgent([1, 2, 3]), steps)
 
 
 def test_an_environment_that_cannot_resume_opens_new_episodes():

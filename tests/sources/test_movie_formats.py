@@ -19,7 +19,6 @@ from movie_kit import (
 )
 
 from ranvier.pipeline import Graph, InputError
-from ranvier.pipeline.testing import check_node
 from ranvier.sources import Movie, MovieWarning, inspect_movie, read_frames
 
 
@@ -344,8 +343,3 @@ def test_the_node_counts_what_the_microscope_lost(tmp_path):
     stats, frames = run_to_end(graph, "inline", relay.out)
     assert [frame.index for frame in frames] == [0, 1, 4, 5]
     assert stats.edges["movie.frames->relay.inp"].reasons == {"missed": 2}
-
-
-def test_the_node_keeps_the_rules(tmp_path):
-    write_pages(tmp_path / "a.tif", stack(40))
-    check_node(Movie(tmp_path / "a.tif"), [{}] * 30)

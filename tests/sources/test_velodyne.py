@@ -8,7 +8,7 @@ from points_kit import free_port, vlp16_packets
 
 from ranvier.pipeline import InputError, Notice
 from ranvier.pipeline.base.stamp import now
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline.testing import drive
 from ranvier.sources import Velodyne, read_clouds
 from ranvier.sources.points import bags, datagrams
 
@@ -90,10 +90,6 @@ def test_it_holds_a_loopback_port_and_ends_when_idle():
             driver.tick()
             time.sleep(0.005)
         assert [len(cloud) for cloud in driver.take("clouds")] == [384]
-
-
-def test_it_conforms_while_the_sensor_is_silent():
-    check_node(Velodyne(port=free_port()), [{}] * 4, ignore=["clouds", "packets"])
 
 
 def test_returns_from_beyond_200_metres_are_kept():

@@ -5,14 +5,8 @@ import pytest
 
 from ranvier.pipeline import InputError, Stimulus
 from ranvier.pipeline.base.stamp import now
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline.testing import drive
 from ranvier.sources import VirtualMicroscope, VirtualTissue
-
-
-def test_conformance():
-    steps = [{}] * 8 + [{"stimuli": Stimulus()}] + [{}] * 9
-    scope = VirtualMicroscope(size=64, cells=5, warp=1.0, dendrites=2)
-    check_node(scope, steps, ignore=["deliveries"])
 
 
 def test_a_stimulus_brightens_only_the_cell_that_it_hits():

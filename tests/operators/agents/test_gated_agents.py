@@ -3,26 +3,23 @@ import functools
 import numpy as np
 import pytest
 import torch
-from agents_kit import Shifts, random_weights
+from agents_kit import Shifts, message, observation, random_weights, short_secret
 
 from ranvier.operators import weight_files
 from ranvier.operators.agents import (
     Channel,
-    GatedAgent,
     RealTimeAgent,
     TeamLearner,
     TeamWeights,
     evaluate,
 )
-from ranvier.operators.agents.agent import Turn
-from ranvier.operators.agents.model import KIND, MESSAGE, TeamPolicy, who_hears
+from ranvier.operators.agents.model import KIND, TeamPolicy, who_hears
 from ranvier.operators.agents.network import TeamNetwork
 from ranvier.operators.agents.recipe import Recipe
 from ranvier.operators.agents.rollout import advantages, explore
 from ranvier.operators.agents.trainer import TeamTrainer
 from ranvier.pipeline import InputError
-from ranvier.pipeline.agents import Message, Observation, Scene
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline.testing import drive
 from ranvier.sources.agents import open_worlds
 from ranvier.sources.agents.tasks import Secret
 
@@ -33,12 +30,6 @@ def one_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
-
-
-def short_secret(copies):
-    worlds = Secret(copies)
-    worlds.steps = 3
-    return worlds
 
 
 def test_a_team_learns_to_pass_the_secret_on_and_then_to_keep_quiet():
@@ -95,15 +86,6 @@ def test_one_agent_alone_computes_the_bits_that_it_does_in_a_batch():
         worlds.step(logits.argmax(2))
 
 
-def observation(step, joined=0):
-    return Observation("agent_0", step, np.eye(20, dtype=np.float32)[step % 20], 0.0, joined)
-
-
-def message(sender, step):
-    content = np.random.default_rng(step).normal(size=MESSAGE).astype(np.float32)
-    return Message(f"agent_{sender}", step, content)
-
-
 def test_in_real_time_an_agent_acts_on_what_has_arrived():
     with drive(RealTimeAgent("agent_0", random_weights("secret"))) as driver:
         driver.feed(heard=message(4, step=4))  # from before it joined
@@ -120,27 +102,8 @@ def test_in_real_time_an_agent_acts_on_what_has_arrived():
     assert heard == {5: ("agent_1",), 6: ("agent_2", "agent_3"), 7: ()}
 
 
-def test_the_agents_keep_the_rules():
-    weights, scene = random_weights("secret"), Scene(0, 0, ("agent_0",), ("agent_0",))
-    percept = TeamPolicy(weights, only=0).perceive(
-        np.ones((1, 1, 20), np.float32), *np.ones((2, 1, 1), bool)
-    )
-    lock_step, real_time = [], []
-    for step in range(20):
-        lock_step.append({"scenes": scene, "observations": observation(step)})
-        lock_step.append({"turn": Turn(step, percept), "from_agent_1": message(1, step)})
-        real_time += [{"observations": observation(step)}, {"heard": message(1, step)}, {}, {}]
-    swap = {"weights": random_weights("secret", seed=1)}
-    agent = GatedAgent("agent_0", weights, peers=("agent_1",), delay=1, loss=0.2)
-    check_node(agent, [swap, *lock_step])
-    check_node(
-        RealTimeAgent("agent_0", weights, chance=0.5), [swap, *real_time, {}, {}, {}, {}, {}]
-    )
-
-
-def test_the_learner_keeps_the_rules_saves_and_carries_on_from_a_file(tmp_path):
+def test_the_learner_saves_and_carries_on_from_a_file(tmp_path):
     worlds, path = functools.partial(short_secret, 4), tmp_path / "team.npz"
-    check_node(TeamLearner(worlds, updates=6), [{}] * 6)
     with drive(TeamLearner(worlds, updates=2, save=path)) as driver:
         driver.tick(5)
         assert driver.ended

@@ -3,61 +3,20 @@ import pickle
 
 import numpy as np
 import pytest
-from calcium_kit import FPS, film
+from calcium_kit import FPS, node_inputs
 
 from ranvier.operators.calcium import (
-    Demix,
     ExtractActivity,
-    InferSpikes,
     LearnCells,
-    Register,
     Trigger,
 )
-from ranvier.pipeline import Activity, Frame, InputError, Stamp, Stimulus
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline import Activity, InputError, Stamp, Stimulus
+from ranvier.pipeline.testing import drive
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def steps():
-    """What each node gets in a short run."""
-    fed = {name: [] for name in ("motion", "demix", "learner", "spikes", "trigger")}
-    with (
-        drive(Register()) as motion,
-        drive(Demix(FPS)) as demix,
-        drive(LearnCells()) as learner,
-        drive(InferSpikes(FPS)) as spikes,
-    ):
-
-        def feed(name, driver, port, values):
-            for value in values:
-                fed[name].append({port: value})
-                driver.feed(**{port: value})
-
-        for index, pixels in enumerate(film().frames[:240]):
-            feed("motion", motion, "frames", [Frame(pixels * (index != 200), index)])
-            feed("demix", demix, "footprints", learner.take("footprints"))
-            feed("demix", demix, "registered", motion.take("registered"))
-            feed("learner", learner, "bins", demix.take("bins"))
-            feed("spikes", spikes, "traces", demix.take("traces"))
-            fed["trigger"] += [{"activity": value} for value in spikes.take("activity")]
-    frames = iter(fed["motion"])
-    fed["extract"] = [step if "footprints" in step else next(frames) for step in fed["demix"]]
-    return fed
-
-
-@pytest.mark.parametrize(
-    ("name", "node"),
-    [
-        ("motion", Register()),
-        ("demix", Demix(FPS)),
-        ("learner", LearnCells()),
-        ("spikes", InferSpikes(FPS)),
-        ("extract", ExtractActivity(FPS, piecewise=True)),
-        ("trigger", Trigger(threshold=0.1, fps=FPS)),
-    ],
-)
-def test_conformance(steps, name, node):
-    check_node(node, steps[name])
+    return node_inputs()
 
 
 def test_one_node_gives_what_the_three_give(steps):

@@ -1,28 +1,21 @@
 import numpy as np
 import pytest
-from points_kit import street
 
 from ranvier.operators.points import (
     Crop,
     FindClusters,
     FindGround,
     SegmentPoints,
-    TrackBoxes,
     VoxelGrid,
-    fit_boxes,
     segmenter,
 )
 from ranvier.operators.points.segmenter import PointSegmenter
 from ranvier.operators.points.training import class_ious, true_labels
-from ranvier.pipeline import Cloud, InputError, Notice
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline import Cloud, InputError
+from ranvier.pipeline.testing import drive
 from ranvier.sources import read_clouds
 
 NODES = [Crop(max_range=5.0), VoxelGrid(), FindGround(), FindClusters(), SegmentPoints()]
-
-
-def scans():
-    return [Cloud(street(car_at=n / 2, reach=5)[0][::3].copy(), index=n) for n in range(4)]
 
 
 def through(node, cloud):
@@ -32,17 +25,9 @@ def through(node, cloud):
 
 
 @pytest.mark.parametrize("node", NODES, ids=lambda node: type(node).__name__)
-def test_nodes_conform_and_pass_empty_scans(node):
-    check_node(node, [{"clouds": cloud} for cloud in scans()])
+def test_nodes_pass_empty_scans(node):
     for xyz in (np.empty((0, 3)), np.full((2, 3), np.nan), [[1, 2, 3]]):
         assert len(through(node, Cloud.from_xyz(xyz, {"intensity": np.ones(len(xyz))}))) <= len(xyz)
-
-
-def test_the_tracking_node_conforms():
-    steps = [{"boxes": fit_boxes(cloud, (cloud.points[:, 2] > 0.2) - 1)} for cloud in scans()]
-    check_node(TrackBoxes(10), steps)
-    with pytest.warns(Notice, match="assume 10 a second"):
-        check_node(TrackBoxes(), steps)
 
 
 def test_fields_follow_their_points():

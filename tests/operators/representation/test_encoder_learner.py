@@ -11,7 +11,7 @@ from graph_kit import run_to_end, until
 from ranvier.operators.representation import Encoder, EncoderLearner, FrameEncoder, Trainer
 from ranvier.operators.representation.replay import TRAINING, PairMemory
 from ranvier.pipeline import Frame, Graph, InputError, Items, Queue, Stamp, launch
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline.testing import drive
 
 
 def small_learner(**changes):
@@ -38,13 +38,6 @@ def test_the_memory_is_bounded_and_never_pairs_its_newest_frame_with_its_oldest(
         before, after = memory.sample(memory.pairs[TRAINING], TRAINING, np.random.default_rng(0))
         assert np.array_equal(before + 1, after)
         assert sorted(after.ravel()) == list(range(max(number - 8, 1), number + 1))
-
-
-def test_the_nodes_keep_the_rules():
-    check_node(small_learner(objective="hybrid"), frame_messages(32))
-    steps = frame_messages(12)
-    steps[3] = {"weights": Trainer((SIDE, SIDE), seed=5).encoder.export()}
-    check_node(FrameEncoder(), steps)
 
 
 def test_a_free_learner_takes_waiting_frames_before_it_trains():

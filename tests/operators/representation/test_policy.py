@@ -2,14 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from game_kit import Cue, make_step
+from game_kit import Cue, decisions, make_step
 from graph_kit import run_to_end
 
 from ranvier.operators.representation import Policy, PolicyLearner
-from ranvier.operators.representation.policy import Decision
 from ranvier.operators.representation.ppo import Rollout, advantages
 from ranvier.pipeline import Graph, InputError, Queue
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline.testing import drive
 from ranvier.sources.games import Environment
 
 
@@ -55,14 +54,6 @@ def test_an_episode_that_is_cut_short_is_not_learned_as_ended():
     assert (row.terminated.tolist(), row.follows.tolist()) == ([True, False], [True, False])
 
 
-def decisions(count, applied):
-    rng = np.random.default_rng(0)
-    for index in range(count):
-        inputs = rng.random((2, 5), np.float32)
-        step = make_step(index, inputs, actions=np.full(2, applied), rewards=inputs[:, 0])
-        yield {"decisions": Decision(step, np.ones(2, np.int64), np.full(2, -1, np.float32))}
-
-
 @pytest.mark.parametrize(("applied", "updates"), [(1, 2), (0, 0)])
 def test_an_action_that_was_not_applied_teaches_nothing(applied, updates):
     with drive(PolicyLearner(3, rollout=8)) as driver:
@@ -79,8 +70,3 @@ def test_the_policy_is_told_the_action_in_force_and_no_change_across_a_gap():
         assert seen[1:] == [[1, 1, 0, 1, 0], [3, 0, 1, 0, 0]]
         with pytest.raises(InputError, match="FrameEncoder"):
             driver.feed(steps=make_step(4, np.zeros((1, 8, 8))))
-
-
-def test_the_nodes_keep_the_rules():
-    check_node(PolicyLearner(3, rollout=8), list(decisions(22, 1)))
-    check_node(Policy(3), [{"steps": each["decisions"].step} for each in decisions(20, 1)])

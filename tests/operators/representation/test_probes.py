@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from game_kit import make_step
+from game_kit import coded, make_step, steps_of
 
 from ranvier.operators.representation import OnlineProbe
 from ranvier.operators.representation.online_probe import StreamingDiscriminant
@@ -8,15 +8,7 @@ from ranvier.operators.representation.probe_data import Split, split_by_episode,
 from ranvier.operators.representation.probe_kernels import adam_step, shift_to_peak, softmax_errors
 from ranvier.operators.representation.probe_scores import ProbeTask, weighted_f1
 from ranvier.pipeline import InputError
-from ranvier.pipeline.testing import check_node, drive
-
-
-def coded(count, seed=0):
-    """Features from which "shown" can be read, and "hidden" cannot."""
-    rng = np.random.default_rng(seed)
-    shown, hidden = rng.integers(4, size=(2, count)).astype(np.uint8)
-    features = np.eye(6)[shown] + 0.1 * rng.normal(size=(count, 6))
-    return features.astype(np.float32), {"shown": 60 * shown, "hidden": hidden}
+from ranvier.pipeline.testing import drive
 
 
 def test_the_split_keeps_episodes_whole_and_leaves_out_short_ones_and_duplicates():
@@ -92,14 +84,6 @@ def test_the_streaming_discriminant_agrees_with_the_textbook_one():
     assert np.mean(model.predict(features)[:, 0] == scores.argmax(1)) > 0.97
 
 
-def steps_of(features, labels):
-    rows = np.arange(len(features)).reshape(-1, 4)
-    return [
-        {"steps": make_step(n, features[at], labels={k: v[at] for k, v in labels.items()})}
-        for n, at in enumerate(rows)
-    ]
-
-
 def test_the_online_probe_is_scored_before_it_learns():
     features, labels = coded(240)
     # Each frame has a feature and a value of its own, so only a peek could decode it.
@@ -123,7 +107,6 @@ def test_the_online_probe_follows_an_encoder_that_changes():
     assert states[-1].accuracy["hidden"] < 0.35
 
 
-def test_the_online_probe_keeps_the_rules_and_names_missing_labels():
-    check_node(OnlineProbe(), steps_of(*coded(400)))
+def test_the_online_probe_names_missing_labels():
     with pytest.raises(InputError, match="labels"), drive(OnlineProbe()) as driver:
         driver.feed(steps=make_step(0, np.zeros((1, 4))))

@@ -7,12 +7,11 @@ from ranvier.operators.segmentation import (
     MeasureObjects,
     ObjectTracker,
     Segment,
-    TrackObjects,
     measure_objects,
 )
 from ranvier.operators.segmentation.measuring import _FURTHER
-from ranvier.pipeline import Frame, InputError, Segmentation
-from ranvier.pipeline.testing import check_node, drive
+from ranvier.pipeline import Frame, InputError
+from ranvier.pipeline.testing import drive
 
 SHAPE = 160, 200
 PLACES = np.array([(30, 30), (34, 52), (70, 41), (95, 90), (50, 110), (110, 25), (20, 84)])
@@ -72,16 +71,6 @@ def test_measurements():
     assert list(full) == list(empty) and not any(map(len, empty.values()))
     with pytest.raises(InputError, match="Did you mean 'solidity'"):
         MeasureObjects(("solidty",))
-
-
-def test_the_nodes_keep_the_rules():
-    fields = [field(offset=n) for n in range(4)]
-    objects = [Segmentation(Frame(image, n), labels) for n, (image, labels) in enumerate(fields)]
-    for node in (Segment(), MeanFrame()):
-        ignored = ["mean"]  # it sends only at the end
-        check_node(node, [{"frames": each.frame} for each in objects], ignore=ignored)
-    for node in (TrackObjects(), MeasureObjects()):
-        check_node(node, [{"objects": each} for each in objects])
 
 
 def test_the_mean_survives_a_restart():

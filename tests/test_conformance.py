@@ -1,0 +1,360 @@
+"""Every node of the package passes `check_node` on an example, or has a reason why it has none."""
+
+import contextlib
+import functools
+import importlib
+import os
+import pkgutil
+import socket
+import tempfile
+
+import numpy as np
+import pytest
+from agents_kit import message, observation, random_weights, short_secret
+from calcium_kit import FPS, activity, node_inputs
+from game_kit import SIDE, coded, decisions, frame_messages, make_step, steps_of
+from movie_kit import stack, write_pages
+from nuclei_kit import field
+from points_kit import free_port, scans, write_kitti
+
+from ranvier import sinks, sources
+from ranvier.apps.calcium.stopwatch import AfterStartup, Stopwatch
+from ranvier.operators import agents, calcium, points, representation, segmentation
+from ranvier.operators.agents.agent import Turn
+from ranvier.operators.agents.model import TeamPolicy
+from ranvier.pipeline import Frame, Items, Map, Measurements, Node, Notice, Segmentation, Stimulus
+from ranvier.pipeline.agents import Action, Scene
+from ranvier.pipeline.external.micromanager import shared_core
+from ranvier.pipeline.model.node import layout_of
+from ranvier.pipeline.testing import check_node
+from ranvier.sources.agents import TeamEnvironment
+from ranvier.sources.games import Environment, RandomAgent
+
+REASONS = {
+    "Actuator": "a base, which has no device",
+    "MicroManagerDevice": "a base, which has no device",
+    "_Agent": "a base, which cannot act",
+    "Split": "half of a replicated node, which tests/pipeline/test_replicas.py runs whole",
+    "Merge": "half of a replicated node, which tests/pipeline/test_replicas.py runs whole",
+}
+EXAMPLES = {}
+
+
+def find_nodes():
+    """A class without handlers is a base that does nothing by itself."""
+    for folder in "pipeline", "sources", "operators", "sinks", "apps":
+        top = importlib.import_module(f"ranvier.{folder}")
+        for found in pkgutil.walk_packages(top.__path__, f"{top.__name__}."):
+            if not found.name.endswith("__main__"):
+                for kind in vars(importlib.import_module(found.name)).values():
+                    is_node = isinstance(kind, type) and issubclass(kind, Node)
+                    if is_node and kind.__module__ == found.name and layout_of(kind).handlers:
+                        yield kind
+
+
+NODES = list(find_nodes())
+
+
+@pytest.mark.parametrize("kind", NODES, ids=lambda kind: kind.__name__)
+@pytest.mark.filterwarnings("ignore:.*no listener")
+def test_a_node_keeps_the_rules(kind, tmp_path, monkeypatch):
+    if kind.__name__ in REASONS:
+        assert kind not in EXAMPLES, "it has an example now; take it out of REASONS"
+        return
+    assert kind in EXAMPLES, f"give {kind.__name__} an @example in this file, or add it to REASONS"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTEST_RUNNING", "1")  # pymmcore-plus then keeps no log in the home folder
+    setup = sinks.Writer.setup
+
+    def set_up_in_a_new_folder(writer):
+        os.chdir(tempfile.mkdtemp(dir=tmp_path))
+        setup(writer)
+
+    monkeypatch.setattr(sinks.Writer, "setup", set_up_in_a_new_folder)
+    make, ignore = EXAMPLES[kind]
+    checked = set()
+    with contextlib.closing(make(kind)) as examples:
+        for node, steps in examples:
+            check_node(node, steps, ignore=ignore)
+            checked.add(type(node))
+    assert checked == {kind}
+
+
+def test_every_example_and_reason_is_of_one_node_that_was_found():
+    names = [kind.__name__ for kind in NODES]
+    assert set(EXAMPLES) <= set(NODES)
+    assert [name for name in REASONS if names.count(name) != 1] == []
+
+
+def example(*kinds, ignore=()):
+    """For a generator that is given one of these classes, and yields a node of it with its steps.
+
+    `ignore` is as for `check_node`.
+    """
+    return lambda make: EXAMPLES.update(dict.fromkeys(kinds, (make, ignore)))
+
+
+def feeding(port, messages):
+    return [{port: each} for each in messages]
+
+
+@example(Map)
+def _(kind):
+    yield kind(np.sum), feeding("inp", (np.full(10_000, n) for n in range(20)))
+
+
+@example(Items)
+def _(kind):
+    yield kind(range(30)), [{}] * 20
+
+
+# Microscopes and movies
+
+
+@example(sources.Movie, sources.Pictures)
+def _(kind):
+    write_pages("a.tif", stack(40))
+    yield kind("a.tif"), [{}] * 30
+
+
+@example(sources.VirtualMicroscope, ignore=["deliveries"])
+def _(kind):
+    steps = [{}] * 8 + [{"stimuli": Stimulus()}] + [{}] * 9
+    yield kind(size=64, cells=5, warp=1.0, dendrites=2), steps
+
+
+@example(sources.MicroManagerCamera, ignore=["frames"])
+def _(kind):
+    with shared_core("demo"):
+        yield kind("demo", count=2), [{}] * 4
+
+
+@example(sinks.Clip)
+def _(kind):
+    pictures = 60 * np.random.default_rng(0).integers(4, size=(15, 6, 8), dtype=np.uint8)
+    yield kind("a.gif"), feeding("frames", map(Frame, pictures))
+
+
+# Devices and sockets
+
+DEMO_DEVICES = {
+    sinks.MicroManagerStage: (["XY"], (1.0, 1.0)),
+    sinks.MicroManagerShutter: (["LED Shutter"], True),
+    sinks.MicroManagerDac: (["DAC", 5], 1.0),
+    sinks.MicroManagerGalvo: (["Galvo", ((0.01, 0, 0), (0, 0.01, 0))], Stimulus(((1.0, 1.0),))),
+}
+
+
+@example(*DEMO_DEVICES, ignore=["outcomes"])
+def _(kind):
+    arguments, command = DEMO_DEVICES[kind]
+    with shared_core("demo"):
+        yield kind(*arguments), [{"commands": command}] * 20
+
+
+@example(sinks.SerialTtl, ignore=["outcomes"])
+def _(kind):
+    if not hasattr(os, "openpty"):
+        pytest.skip("needs pseudo-terminals")
+    far, near = os.openpty()
+    with open(far), open(near):
+        yield kind(os.ttyname(near)), [{"commands": True}] * 40
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"tcp://127.0.0.1:{free.getsockname()[1]}"
+
+
+@example(sources.ZmqSource, ignore=["frames", "values"])
+def _(kind):
+    yield kind(free_address(), bind=True), [{}] * 10
+
+
+@example(sinks.ZmqSink)
+def _(kind):
+    yield kind(free_address()), [{"inp": Frame(np.eye(4))}] * 20
+
+
+@example(sinks.ZmqActuator, ignore=["outcomes"])
+def _(kind):
+    yield kind(address=free_address()), [{"commands": 1}] * 20
+
+
+# Calcium
+
+CALCIUM = {
+    "motion": calcium.Register(),
+    "demix": calcium.Demix(FPS),
+    "learner": calcium.LearnCells(),
+    "spikes": calcium.InferSpikes(FPS),
+    "extract": calcium.ExtractActivity(FPS, piecewise=True),
+    "trigger": calcium.Trigger(threshold=0.1, fps=FPS),
+}
+
+
+@example(*map(type, CALCIUM.values()))
+def _(kind):
+    yield from ((node, node_inputs()[name]) for name, node in CALCIUM.items() if type(node) is kind)
+
+
+@example(sinks.CalciumResults)
+def _(kind):
+    yield kind("out", 30), feeding("activity", (activity(n, 400) for n in range(200)))
+
+
+@example(AfterStartup)
+def _(kind):
+    yield kind(12), feeding("activity", (activity(n, 1) for n in range(20)))
+
+
+@example(Stopwatch)
+def _(kind):
+    yield kind(), [{"ticks": None}] * 20
+
+
+# Segmentation
+
+
+def segmented():
+    fields = [field(offset=n) for n in range(4)]
+    return [Segmentation(Frame(image, n), labels) for n, (image, labels) in enumerate(fields)]
+
+
+@example(segmentation.Segment, segmentation.MeanFrame, ignore=["mean"])  # which comes at the end
+def _(kind):
+    yield kind(), [{"frames": each.frame} for each in segmented()]
+
+
+@example(segmentation.TrackObjects, segmentation.MeasureObjects)
+def _(kind):
+    yield kind(), feeding("objects", segmented())
+
+
+@example(sinks.SegmentationResults)
+def _(kind):
+    def step(each):
+        columns = segmentation.measure_objects(each.labels, each.frame.pixels)
+        return {"objects": each, "measurements": Measurements(each.frame.index, None, columns)}
+
+    yield kind("out"), [step(each) for each in segmented()[:2]]
+
+
+# Points
+
+
+def boxes_of(cloud):
+    return points.fit_boxes(cloud, (cloud.points[:, 2] > 0.2) - 1)
+
+
+@example(sources.CloudFiles)
+def _(kind):
+    for cloud in scans():
+        write_kitti(f"scan{cloud.index}.bin", cloud.points)
+    yield kind("."), [{}] * 4
+
+
+@example(sources.Velodyne, ignore=["clouds", "packets"])
+def _(kind):
+    yield kind(port=free_port()), [{}] * 4
+
+
+@example(points.Crop)
+def _(kind):
+    yield kind(max_range=5.0), feeding("clouds", scans())
+
+
+@example(points.VoxelGrid, points.FindGround, points.FindClusters, points.SegmentPoints)
+def _(kind):
+    yield kind(), feeding("clouds", scans())
+
+
+@example(points.TrackBoxes)
+def _(kind):
+    steps = feeding("boxes", map(boxes_of, scans()))
+    yield kind(10), steps
+    with pytest.warns(Notice, match="assume 10 a second"):
+        yield kind(), steps
+
+
+@example(sinks.CloudResults)
+def _(kind):
+    track = points.BoxTracker()
+    yield kind("out", ()), [{"clouds": each, "tracks": track(boxes_of(each))} for each in scans()]
+
+
+# Games
+
+
+@example(Environment)
+def _(kind):
+    moves = np.random.default_rng(0).integers(4, size=(90, 1))
+    yield kind("Atari/breakout"), [{}, *feeding("actions", moves)]
+
+
+@example(RandomAgent)
+def _(kind):
+    yield kind([1, 2, 3]), feeding("steps", (make_step(n, np.zeros((2, 1))) for n in range(20)))
+
+
+@example(representation.EncoderLearner)
+def _(kind):
+    yield kind("hybrid", batch=8, train_every=2, publish_every=2, memory_mb=1), frame_messages(32)
+
+
+@example(representation.FrameEncoder)
+def _(kind):
+    steps = frame_messages(12)
+    steps[3] = {"weights": representation.Trainer((SIDE, SIDE), seed=5).encoder.export()}
+    yield kind(), steps
+
+
+@example(representation.OnlineProbe)
+def _(kind):
+    yield kind(), steps_of(*coded(400))
+
+
+@example(representation.PolicyLearner)
+def _(kind):
+    yield kind(3, rollout=8), list(decisions(22, 1))
+
+
+@example(representation.Policy)
+def _(kind):
+    yield kind(3), [{"steps": each["decisions"].step} for each in decisions(20, 1)]
+
+
+# Teams of agents
+
+
+@example(TeamEnvironment)
+def _(kind):
+    due = [(step, "host") for step in range(21) if step % 7 < 6]
+    due += [(step, "late-guest") for step in range(21) if step % 7 in (2, 3)]
+    actions = (Action(agent, step, step % 2) for step, agent in sorted(due))
+    yield kind("agents_kit"), [{}, *feeding("actions", actions)]
+
+
+@example(agents.GatedAgent)
+def _(kind):
+    weights, scene = random_weights("secret"), Scene(0, 0, ("agent_0",), ("agent_0",))
+    seen = np.ones((1, 1, 20), np.float32), *np.ones((2, 1, 1), bool)
+    percept = TeamPolicy(weights, only=0).perceive(*seen)
+    steps = [{"weights": random_weights("secret", seed=1)}]
+    for step in range(20):
+        steps.append({"scenes": scene, "observations": observation(step)})
+        steps.append({"turn": Turn(step, percept), "from_agent_1": message(1, step)})
+    yield kind("agent_0", weights, peers=("agent_1",), delay=1, loss=0.2), steps
+
+
+@example(agents.RealTimeAgent)
+def _(kind):
+    steps = [{"weights": random_weights("secret", seed=1)}]
+    for step in range(20):
+        steps += [{"observations": observation(step)}, {"heard": message(1, step)}, {}, {}]
+    yield kind("agent_0", random_weights("secret"), chance=0.5), steps + [{}] * 5
+
+
+@example(agents.TeamLearner)
+def _(kind):
+    yield kind(functools.partial(short_secret, 4), updates=6), [{}] * 6
