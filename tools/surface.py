@@ -40,12 +40,15 @@ MODULES = [
     "ranvier.apps.calcium",
     "ranvier.apps.agents",
     "ranvier.apps.graph_files",
+    "ranvier.apps.report",
+    "ranvier.apps.export",
 ]
 """Each one's `__all__` is public."""
 
 MEMBERS = {
     "AttentionUNet": {"load", "save"},
     "Encoder": {"encode", "load"},
+    "Experiment": {"folder", "losses", "outputs", "recording", "summary", "values"},
     "Segmenter": {"__call__"},
     "TeamWeights": {"load", "save"},
     "View": {"address", "close", "show", "was_stopped"},
@@ -57,6 +60,7 @@ MEMBERS = {
 MADE_BY_RANVIER = {
     *("Driver", "Histogram", "NodeError", "Run", "Tap"),
     *("Encoder", "PointSegmenter", "TeamWeights"),
+    *("Document", "Experiment"),
 }
 """Classes whose constructor is not public."""
 

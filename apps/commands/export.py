@@ -1,3 +1,4 @@
+import dataclasses
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,6 +14,7 @@ def _nwb(text: str, **options: Any) -> Any:
 
 
 def command(
+    context: typer.Context,
     folder: Annotated[
         Path, typer.Argument(metavar="DIR", help="A results folder, or a recording.")
     ],
@@ -46,19 +48,7 @@ def command(
     from ..export.nwb import Metadata
     from ..export.writing import export
 
-    options: dict[str, Any] = {
-        "subject": subject,
-        "species": species,
-        "sex": sex,
-        "age": age,
-        "indicator": indicator,
-        "location": location,
-        "microscope": microscope,
-        "excitation": excitation,
-        "emission": emission,
-        "description": description,
-        "start": start,
-    }
+    options = {field.name: context.params[field.name] for field in dataclasses.fields(Metadata)}
     given = {name: value for name, value in options.items() if value is not None}
     missing = ", ".join(f"--{name}" for name in _NEEDED if name not in given)
     if given and missing:

@@ -13,7 +13,7 @@ def command(
         typer.Option(metavar="FILE", help="The file to write.  [default: DIR/report.html]"),
     ] = None,
 ) -> None:
-    """Write one HTML file with a run's cells, traces, motion, latency, drops and stimuli."""
+    """Write one HTML file with a run's results, commands, latency and drops."""
     from ..report.writing import write_report
 
     typer.echo(f"Wrote {write_report(folder, out)}")

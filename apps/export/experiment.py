@@ -1,37 +1,94 @@
 """What there is to export or report: in a results folder, in a recording, or in both."""
 
-import datetime
+import contextlib
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 from ranvier.pipeline import EdgeStats, InputError, Notice, RecordingError, Stats
+from ranvier.pipeline.codec.type_names import is_ours, name_of
 from ranvier.pipeline.recording import Recording
 from ranvier.pipeline.stats.stored import stats_from_plain
-from ranvier.sinks.actuators.log import Command, read_log
-from ranvier.sinks.calcium.results import RESULTS, STORE
 
 from ..shell.folder import STATS, SUMMARY, SUMMARY_VERSION
-from . import recorded
-from .salvage import Losses, SalvagedRecording, open_store, read_versioned
-from .timeline import Clock, Timeline, date_of_zero, make_planes
+from .commands import LOGS, read_commands
+from .losses import Losses, read_versioned
+from .timeline import UNDATED, Clock, Timeline
 
-_LOGS = "*.commands.csv", "*.stimuli.csv"
-_SIGNS_OF_A_RUN = SUMMARY, STATS, ".running", STORE, f"*/{STORE}", *_LOGS, "run.json", "recording"
-_CUT_BY_THE_FIRST_RELEASE = 2000
+_SIGNS_OF_A_RUN = SUMMARY, STATS, ".running", *LOGS, "run.json", "recording"
+P = TypeVar("P", bound="Part")
 
 
-@dataclass
-class Experiment(Timeline):
-    commands: dict[str, list[Command]]
-    started: datetime.datetime | None
-    """The date of second 0."""
-    recording: SalvagedRecording | None
-    summary: dict[str, Any]
-    stats: Stats | None
-    """None if the run was killed, or is still going."""
-    losses: Losses
+class Experiment:
+    """What a finished or killed run has left, as an `Export` or a `ReportSection` is given it."""
+
+    def __init__(self, folder: Path, clock: Clock | None, scratch: Path) -> None:
+        if not folder.is_dir():
+            raise InputError(f"{folder}: there is no such folder")
+        self.folder = folder
+        """The one that the command was given: a results folder, or a recording."""
+        self.chosen_clock, self.scratch = clock, scratch
+        self.is_a_run = self.holds(_SIGNS_OF_A_RUN)
+        self.losses = Losses(folder)
+        """`losses.add(sentence)` tells the user of something that is missing or in doubt."""
+        self.recording = self._open_recording()
+        """The run's `Recording`, or None."""
+        unknown = "the run's own account is unknown"
+        self.summary = read_versioned(folder / SUMMARY, SUMMARY_VERSION, unknown, self.losses)
+        """The content of `summary.json`. Empty if there is none."""
+        if not self.holds([SUMMARY]) and self.holds([STATS, ".running"]):
+            self.losses.of(folder / SUMMARY, unknown)
+        self.commands = read_commands(folder, self.recording, self.summary, self.losses)
+        self.stats = self._read_stats()
+        if self.recording:
+            self.timeline = Timeline(self.recording.start_time, self.recording.started)
+        else:
+            times = [entries[0].time for entries in self.commands.values() if entries]
+            self.timeline = Timeline(min(times, default=0.0), None)
+
+    def values(self, output: str) -> Iterator[tuple[float, Any]]:
+        """Each value that a recorded output sent, after the second at which its data were taken.
+
+        Data of unknown age have the second at which they were sent. Values that the recording
+        lacks are left out, and counted in `losses`.
+        """
+        if not self.recording:
+            raise InputError(f"{self.folder} has no recording, so it has no messages of {output}")
+        lacking = 0
+        for time, stamp, value, is_kept in self.recording.messages(output):
+            lacking += not is_kept
+            if is_kept:
+                age = time - stamp.time
+                yield self.timeline.after_cause(time, age, stamp.seq) - age * (age < UNDATED), value
+        if lacking:
+            self.losses.add(f"The recording lacks {lacking} messages of {output}.")
+
+    def outputs(self, payload: type) -> list[str]:
+        """The recorded outputs of this type, as "node.port"."""
+        return self.recording.describe().outputs(payload) if self.recording else []
+
+    def holds(self, patterns: Iterable[str]) -> bool:
+        return any(any(self.folder.glob(pattern)) for pattern in patterns)
+
+    def parts(self, kinds: Iterable[type[P]]) -> list[P]:
+        """One of each kind whose payload this run has."""
+        made = []
+        for kind in kinds:
+            with self.guarding(kind):
+                if self.outputs(kind.payload) or self.holds(kind.files):
+                    made.append(kind(self))
+        return made
+
+    @contextlib.contextmanager
+    def guarding(self, kind: type) -> Iterator[None]:
+        """A fault in another package is a loss, so that it keeps nobody from their results."""
+        try:
+            yield
+        except Exception as error:
+            if is_ours(kind.__module__):
+                raise
+            self.losses.add(f"{name_of(kind)} failed, so its part is not whole: {error!r}.")
 
     @property
     def notices(self) -> list[Notice]:
@@ -53,107 +110,45 @@ class Experiment(Timeline):
             return "finished" if self.summary["completed"] else "interrupted"
         return "ended" if self.stats else "unknown"
 
-
-def open_experiment(folder: Path, clock: Clock | None, scratch: Path) -> Experiment | None:
-    """None if no run has written there. Stores may be made or mended in `scratch`."""
-    if not folder.is_dir():
-        raise InputError(f"{folder}: there is no such folder")
-    if not any(any(folder.glob(sign)) for sign in _SIGNS_OF_A_RUN):
+    def _open_recording(self) -> Recording | None:
+        if (self.folder / "run.json").is_file():
+            return Recording(self.folder, on_damage=self.losses.of)
+        if (self.folder / "recording").is_dir():
+            try:
+                return Recording(self.folder / "recording", on_damage=self.losses.of)
+            except RecordingError as error:
+                self.losses.add(f"The recording is left out: {error}.")
         return None
-    losses = Losses(folder)
-    recording = _open_recording(folder, losses)
-    summary = read_versioned(
-        folder / SUMMARY, SUMMARY_VERSION, "the run's own account is unknown", losses
-    )
-    if not (folder / SUMMARY).exists() and any((folder / n).exists() for n in (STATS, ".running")):
-        losses.of(folder / SUMMARY, "the run's own account is unknown")
-    stores = {}
-    for number, path in enumerate([*folder.glob(STORE), *sorted(folder.glob(f"*/{STORE}"))]):
-        if store := open_store(path, scratch / f"mended{number}", losses):
-            stores["" if path.parent == folder else path.parent.name] = store
-    if recording and not stores:
-        stores = recorded.fill_stores(recording, scratch / "recorded", losses)
-    for path in *folder.glob(RESULTS), *folder.glob(f"*/{RESULTS}"):
-        if not (path.parent / STORE).exists():
-            losses.of(path.parent / STORE, f"the traces of {RESULTS} cannot be read from it")
-    is_live = summary.get("live", recording._is_realtime() if recording else None)
-    planes = make_planes(stores, clock, is_live, recording.started if recording else None, losses)
-    commands = _read_commands(folder, recording, summary, losses)
-    times = [entries[0].time for entries in commands.values() if entries]
-    start_time = recording.start_time if recording else min(times, default=0.0)
-    started = date_of_zero(planes)
-    if recording and not any(plane.store.first_frame for plane in planes):
-        since = planes[0].arrivals[0] - planes[0].seconds[0] - start_time if planes else 0
-        started = recording.started + datetime.timedelta(seconds=float(since))
-    stats = _read_stats(folder, recording, summary, losses)
-    return Experiment(planes, start_time, commands, started, recording, summary, stats, losses)
 
-
-def _open_recording(folder: Path, losses: Losses) -> SalvagedRecording | None:
-    if (folder / "run.json").is_file():
-        return SalvagedRecording(folder, losses)
-    if (folder / "recording").is_dir():
+    def _read_stats(self) -> Stats | None:
+        """None if the run was killed. Without the histograms, the summary has the edges' counts."""
+        path, untimed = self.folder / STATS, "its times are left out"
         try:
-            return SalvagedRecording(folder / "recording", losses)
-        except RecordingError as error:
-            losses.add(f"The recording is left out: {error}.")
-    return None
+            if stored := read_versioned(path, SUMMARY_VERSION, untimed, self.losses):
+                return stats_from_plain(stored)
+            if self.recording and self.recording.stats:
+                return self.recording.stats
+            edges = {
+                name: EdgeStats(edge["sent"], edge["delivered"], Counter(edge["reasons"]))
+                for name, edge in self.summary.get("edges", {}).items()
+            }
+        except (LookupError, TypeError, AttributeError):
+            raise InputError(f"the counts in {self.folder} are not as the run wrote them") from None
+        if edges and not path.exists():
+            self.losses.of(path, untimed)
+        return Stats(edges, {}) if self.summary else None
 
 
-def _read_stats(
-    folder: Path, recording: Recording | None, summary: dict[str, Any], losses: Losses
-) -> Stats | None:
-    """Without the stored histograms, the summary still has the edges' counts."""
-    stored = read_versioned(folder / STATS, SUMMARY_VERSION, "its times are left out", losses)
-    try:
-        if stored:
-            return stats_from_plain(stored)
-        if recording and recording.stats:
-            return recording.stats
-        edges = {
-            name: EdgeStats(edge["sent"], edge["delivered"], Counter(edge["reasons"]))
-            for name, edge in summary.get("edges", {}).items()
-        }
-    except (LookupError, TypeError, AttributeError):
-        raise InputError(f"the counts in {folder} are not as the run wrote them") from None
-    if edges and not (folder / STATS).exists():
-        losses.of(folder / STATS, "its times are left out")
-    return Stats(edges, {}) if summary else None
+class Part:
+    """What one payload type adds to an export or to a report."""
 
+    payload: ClassVar[type]
+    """The class is used for a run whose recording has an output of this type."""
+    files: ClassVar[tuple[str, ...]] = ()
+    """It is also used for a results folder in which one of these glob patterns matches."""
 
-def _read_commands(
-    folder: Path, recording: Recording | None, summary: dict[str, Any], losses: Losses
-) -> dict[str, list[Command]]:
-    """By actuator: from its log or from the recording, whichever goes further."""
-    commands = recorded.read_commands(recording) if recording else {}
-    owners = {
-        Path(str(log["value"] if isinstance(log, dict) else log)).name: name
-        for name in commands
-        if recording and (log := recording.graph["nodes"][name]["parameters"].get("log"))
-    }
-    for path in sorted(path for pattern in _LOGS for path in folder.glob(pattern)):
-        name = owners.get(path.name, path.stem.removesuffix(".commands"))
-        entries = read_log(path)
-        with path.open("rb") as file:
-            file.seek(max(path.stat().st_size - 1, 0))
-            is_cut = file.read() != b"\n"
-        if is_cut:
-            losses.of(path, "its last commands may be missing or incomplete")
-        if len(entries) >= len(commands.get(name, ())) + (is_cut and name in commands):
-            commands[name] = entries
-    expected = summary.get("commands")
-    for name, tally in expected.items() if isinstance(expected, dict) else ():
-        if name not in commands and isinstance(tally, dict) and "log" in tally:
-            losses.add(f"The log of '{name}' is not in this folder, so its commands are left out.")
-    for name, entries in commands.items():
-        states = [entry for entry in entries if entry.result not in ("refused", "dry run")]
-        is_device = any(entry.result in ("safe", "not safe") for entry in states)
-        if is_device and states[-1].result != "safe":
-            losses.add(f"Nothing shows that '{name}' went safe at the end. It may have stayed on.")
-        elif is_device and states[-1].reason != "end":
-            losses.add(f"What is known of '{name}' stops before the end of the run.")
-        if any(len(entry.command) == _CUT_BY_THE_FIRST_RELEASE for entry in entries):
-            losses.add(
-                f"Commands of '{name}' have exactly 2,000 characters, where Ranvier 0.1 cut them."
-            )
-    return commands
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        """The `Experiment` to read from."""
+        self.outputs = experiment.outputs(self.payload)
+        """The recorded outputs of the type `payload`, as "node.port"."""

@@ -1,97 +1,108 @@
 """CSV files, each with one header line."""
 
+import itertools
 import json
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
-import numpy as np
-
-from ranvier.pipeline import Frame
+from ranvier.pipeline import Frame, InputError
 from ranvier.pipeline.base.text import CsvWriter
+from ranvier.pipeline.codec.parcel import pack
+from ranvier.pipeline.model.description import value_of
+from ranvier.pipeline.recording import Recording
 from ranvier.sinks.actuators.log import as_text
-from ranvier.sinks.calcium.results import columns
 
-from .experiment import Experiment
-from .recorded import actuators_outputs
-from .salvage import SalvagedRecording
-from .timeline import Plane
+from .commands import actuators
+from .experiment import Experiment, Part
+from .timeline import Timeline
 
-SIGNALS = "traces", "dff", "spikes"
-MARKS = "triggered", "targeted", "retired"
+Table = tuple[str, Sequence[str], Iterable[Iterable[object]]]
 
 
-def write_tables(experiment: Experiment, out: Path) -> None:
-    for plane in experiment.planes:
-        (out / plane.name).mkdir(exist_ok=True)
-        _write_plane(plane, out / plane.name)
-    recording = experiment.recording
+class Export(Part):
+    """The tables that one payload type adds to `ranvier export`.
+
+    A subclass sets `payload`, and is named by an entry point of the group `ranvier.exports`.
+    """
+
+    nwb_session = ""
+    """A sentence on what `add_to_nwb` adds, such as "Breathing.". Empty if it has nothing."""
+
+    def tables(self) -> Iterable[Table]:
+        """Override it to yield each file's name, such as "breaths.csv", its header and its rows."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method `tables`")
+
+    def add_to_nwb(self, file: Any, options: Any) -> None:
+        """Override it to add to the `pynwb.NWBFile`. The command's NWB options are attributes."""
+        raise NotImplementedError(f"{type(self).__name__} sets nwb_session, so needs `add_to_nwb`")
+
+
+def general_tables(experiment: Experiment) -> Iterator[Table]:
+    recording, timeline = experiment.recording, experiment.timeline
 
     def seconds(time: float) -> str:
-        return f"{experiment.seconds(time):.6f}"
+        return f"{timeline.seconds(time):.6f}"
 
     if experiment.commands:
         rows = (
             (f"{at:.6f}", actuator, c.result, c.reason, c.seq, c.command)
             for actuator, commands in experiment.commands.items()
-            for at, c in experiment.place(commands)
+            for at, c in timeline.place(commands)
         )
         header = "seconds", "actuator", "result", "reason", "seq", "command"
-        _write(out / "commands.csv", header, sorted(rows, key=lambda row: float(row[0])))
+        yield "commands.csv", header, sorted(rows, key=lambda row: float(row[0]))
     if recording:
-        drops = ((seconds(d.time), d.edge, d.reason, d.messages) for d in recording.drops())
-        _write(out / "drops.csv", ("seconds", "edge", "reason", "messages"), drops)
-        changes = (
-            (seconds(change.time), change.node, name, json.dumps(value))
-            for change in recording.changes()
-            for name, value in change.parameters.items()
-        )
-        _write(out / "changes.csv", ("seconds", "node", "parameter", "value"), changes)
-        events = _events(experiment, recording)
-        _write(out / "messages.csv", ("seconds", "output", "origin", "seq", "value"), events)
+        drops = ((seconds(time), *drop) for time, *drop in recording.drops())
+        yield "drops.csv", ("seconds", "edge", "reason", "messages"), drops
+        changed = ((seconds(time), *change) for time, *change in changes(recording))
+        yield "changes.csv", ("seconds", "node", "parameter", "value"), changed
+        messages = _messages(timeline, recording)
+        yield "messages.csv", ("seconds", "output", "origin", "seq", "value"), messages
 
 
-def _write_plane(plane: Plane, folder: Path) -> None:
-    about, ids = plane.about, plane.about["ids"]
-    when = [
-        (index, f"{at:.6f}") for index, at in zip(about["frame_index"], plane.seconds, strict=True)
-    ]
-    for name in SIGNALS:
-        rows = (
-            (*start, *("" if value != value else f"{value:.9g}" for value in values.tolist()))
-            for start, values in zip(when, columns(plane.store, name, ids), strict=True)
-        )
-        _write(folder / f"{name}.csv", ("frame", "seconds", *(f"cell_{n}" for n in ids)), rows)
-    first_frames = about["frame_index"][about["added_at"]]
-    areas = np.diff(about["footprint_indptr"])
-    marks = [1 * about[mark] for mark in MARKS]
-    cells = zip(ids, *about["centres"].T, areas, first_frames, *marks, strict=True)
-    _write(folder / "cells.csv", ("cell", "y", "x", "pixels", "first_frame", *MARKS), cells)
-    motion = zip(when, *about["shifts"].T, about["confidence"], 1 * about["flagged"], strict=True)
-    header = "frame", "seconds", "shift_y", "shift_x", "confidence", "flagged"
-    _write(folder / "frames.csv", header, ((*start, *rest) for start, *rest in motion))
+def changes(recording: Recording) -> Iterator[tuple[float, str, str, str]]:
+    """The time, the node, the parameter and its new value: as JSON, or else as Python shows it."""
+    for time, node, parameters in recording.changes():
+        for name, plain in parameters.items():
+            try:
+                text = json.dumps(value := value_of(plain), allow_nan=False, default=_for_json)
+            except (TypeError, ValueError):
+                text = as_text(value)
+            yield time, node, name, text
 
 
-def _events(experiment: Experiment, recording: SalvagedRecording) -> Iterable[tuple[Any, ...]]:
-    """The messages that hold no array, such as stimuli, and what frames say of themselves."""
-    logged = actuators_outputs(recording)
-    for output, kind in recording.outputs.items():
-        node, port = output.rsplit(".", 1)
-        is_listed = output not in logged and kind != "NoneType" and not port.startswith("_")
-        for sent in recording._sent(node, port) if is_listed else ():
-            if sent.value is None:
-                continue
-            at, value = sent.time, recording.without_pixels(sent.value)
+def _for_json(value: Any) -> object:
+    return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
+
+
+def _messages(timeline: Timeline, recording: Recording) -> Iterator[tuple[Any, ...]]:
+    """Those that hold no array, such as stimuli, and what frames say of themselves."""
+    graph = recording.describe()
+    unlisted = {*actuators(recording), *graph.outputs(NoneType)}
+    for output in graph.outputs():
+        if output in unlisted or output.rpartition(".")[2].startswith("_"):
+            continue
+        for at, stamp, value, is_kept in recording.messages(output, pixels=False):
             if isinstance(value, Frame):
-                at, value = sent.stamp.time, {"index": value.index, "time": value.time}
-            elif any(block.shape for block in sent.value.blocks):
+                at, value = stamp.time, {"index": value.index, "time": value.time}
+            elif not is_kept or any(array.ndim for array in pack(value).arrays):
                 continue
-            seconds = experiment.after_cause(at, at - sent.stamp.time, sent.stamp.seq)
-            yield f"{seconds:.6f}", output, sent.stamp.origin, sent.stamp.seq, as_text(value)
+            seconds = timeline.after_cause(at, at - stamp.time, stamp.seq)
+            yield f"{seconds:.6f}", output, stamp.origin, stamp.seq, as_text(value)
 
 
-def _write(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
-    with path.open("x", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        writer = CsvWriter(file)
-        writer.writerow(header)
-        writer.writerows(rows)
+def write_tables(tables: Iterable[Table], out: Path) -> None:
+    """A table that fails halfway is removed, since it would pass for a whole one."""
+    for name, header, rows in tables:
+        if not (path := out / name).resolve().is_relative_to(out.resolve()) or path.exists():
+            raise InputError(f"a table needs a name of its own within the export, not {name!r}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with path.open("x", encoding="utf-8", errors="backslashreplace", newline="") as file:
+                CsvWriter(file).writerows(itertools.chain([header], rows))
+        except Exception:
+            path.unlink(missing_ok=True)
+            raise

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from ranvier.pipeline import InputError, notice
+from ranvier.pipeline.base.plugins import registered
 
-from .experiment import Experiment, open_experiment
+from .experiment import Experiment
 from .nwb import Metadata, write_nwb
-from .tables import write_tables
+from .tables import Export, general_tables, write_tables
 from .timeline import Clock
 
 FORMAT_VERSION = 1
@@ -26,13 +27,17 @@ def export(folder: Path, out: Path, clock: Clock | None, metadata: Metadata | No
     with tempfile.TemporaryDirectory(prefix=".exporting-", dir=out.parent) as scratch:
         draft = Path(scratch, "draft")
         draft.mkdir()
-        experiment = open_experiment(folder, clock, Path(scratch, "stores"))
-        if not (experiment and (experiment.planes or experiment.commands or experiment.recording)):
-            why = "".join(f" {text}" for text in experiment.losses) if experiment else ""
-            raise InputError(f"{folder} holds neither calcium results nor a recording.{why}")
-        write_tables(experiment, draft)
+        experiment = Experiment(folder, clock, Path(scratch, "mended"))
+        exports = experiment.parts(registered(Export, "ranvier.exports", "ranvier.apps", "export"))
+        write_tables(general_tables(experiment), draft)
+        for each in exports:
+            with experiment.guarding(type(each)):
+                write_tables(each.tables(), draft)
+        if not any(draft.iterdir()):
+            why = "".join(f" {text}" for text in experiment.losses)
+            raise InputError(f"{folder} holds neither results to export nor a recording.{why}")
         if metadata:
-            write_nwb(experiment, metadata, draft / NWB_NAME)
+            write_nwb(experiment, exports, metadata, draft / NWB_NAME)
         text = json.dumps(_describe(experiment), indent=2)
         (draft / "export.json").write_text(text + "\n", encoding="utf-8")
         out.mkdir(exist_ok=True)
@@ -44,11 +49,12 @@ def export(folder: Path, out: Path, clock: Clock | None, metadata: Metadata | No
 
 
 def _describe(experiment: Experiment) -> dict[str, Any]:
+    streams, started = experiment.timeline.streams, experiment.timeline.started
     return {
         "format": "ranvier export",
         "format_version": FORMAT_VERSION,
-        "clock": experiment.planes[0].clock if experiment.planes else "arrival",
-        "started": experiment.started and experiment.started.isoformat(),
+        "clock": streams[0].clock if streams else "arrival",
+        "started": started and started.isoformat(),
         "ended": experiment.ended,
         "missing": [*experiment.losses],
         "notices": [{"node": raised.node, "text": raised.text} for raised in experiment.notices],

@@ -1,6 +1,5 @@
 """The parts of a report on latency, drops, restarts and changes."""
 
-import json
 from collections import Counter
 
 import numpy as np
@@ -11,8 +10,8 @@ from ranvier.pipeline import Histogram, Stats
 from ranvier.sinks.view.table import figure as three_digits
 
 from ..export.experiment import Experiment
-from .document import Document
-from .imaging import WIDTH, missing_frames
+from ..export.tables import changes
+from .document import WIDTH, Document
 
 _MOST_HISTOGRAMS = 12
 _BINS = 90
@@ -57,8 +56,8 @@ def add_latency(document: Document, stats: Stats, period: float | None) -> None:
 
 
 def _when(experiment: Experiment, time: float) -> str:
-    is_timed = experiment.planes or experiment.recording
-    return f"{experiment.seconds(time):.2f}" if is_timed else "–"
+    is_timed = experiment.timeline.streams or experiment.recording
+    return f"{experiment.timeline.seconds(time):.2f}" if is_timed else "–"
 
 
 def _spread(histogram: Histogram) -> list[str]:
@@ -83,9 +82,9 @@ def add_drops(document: Document, experiment: Experiment) -> None:
     if experiment.recording and (drops := experiment.recording.drops()):
         rows = ([_when(experiment, time), *rest] for time, *rest in drops)
         document.table(("seconds", "edge", "why", "messages"), rows)
-    for plane in experiment.planes:
-        if gaps := missing_frames(plane):
-            missing = f"frames missing from {plane.name or 'the traces'}"
+    for stream in experiment.timeline.streams:
+        if gaps := stream.gaps():
+            missing = f"frames missing from {stream.name or 'the results'}"
             document.table(("seconds", missing), ([f"{at:.2f}", count] for at, count in gaps))
 
 
@@ -117,17 +116,7 @@ def add_commands(document: Document, experiment: Experiment) -> None:
 
 
 def add_changes(document: Document, experiment: Experiment) -> None:
-    changes = experiment.recording.changes() if experiment.recording else []
-    if changes:
+    if experiment.recording and (found := [*changes(experiment.recording)]):
         document.heading("Changes")
-        rows = (
-            [_when(experiment, change.time), f"{change.node}.{name}", _as_typed(value)]
-            for change in changes
-            for name, value in change.parameters.items()
-        )
+        rows = ([_when(experiment, at), f"{node}.{name}", text] for at, node, name, text in found)
         document.table(("seconds", "parameter", "became"), rows)
-
-
-def _as_typed(value: object) -> str:
-    is_tagged = isinstance(value, dict) and value["$"] in ("tuple", "float", "path")
-    return json.dumps(value["value"] if isinstance(value, dict) and is_tagged else value)

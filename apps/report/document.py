@@ -1,4 +1,4 @@
-"""An HTML document that holds its own pictures, and in which all text stays text."""
+"""A report's page, and the base class of the sections that are written on it."""
 
 import base64
 import io
@@ -9,6 +9,9 @@ from matplotlib.figure import Figure
 
 from ranvier.pipeline.base.text import printable
 
+from ..export.experiment import Part
+
+WIDTH = 10.4  # inches
 OPENING = "<!doctype html>\n<!-- ranvier report -->\n"
 _MOST_ROWS, _OPEN_ROWS = 500, 30
 _STYLE = """
@@ -30,6 +33,8 @@ dd { margin: 0; font-size: 24px; font-weight: bold; }
 
 
 class Document:
+    """An HTML page that holds its own pictures, and in which all text stays text."""
+
     def __init__(self, title: str) -> None:
         self._root = Element("html", lang="en")
         head, self._body = SubElement(self._root, "head"), SubElement(self._root, "body")
@@ -39,13 +44,19 @@ class Document:
         SubElement(head, "style").text = _STYLE
         SubElement(self._body, "h1").text = title
         self._contents = SubElement(self._body, "nav")
+        self._top = SubElement(self._body, "header")
+
+    def go_to_top(self) -> None:
+        self._body = self._top
 
     def heading(self, text: str) -> None:
+        """Begin a part, which the list of contents links to."""
         anchor = f"part{len(self._contents)}"
         SubElement(self._contents, "a", href=f"#{anchor}").text = text
         SubElement(self._body, "h2", id=anchor).text = text
 
     def say(self, text: str, is_bad: bool = False) -> None:
+        """Add a paragraph, on red if it `is_bad`."""
         SubElement(self._body, "p", {"class": "bad"} if is_bad else {}).text = text
 
     def notices(self, texts: list[str]) -> None:
@@ -61,7 +72,7 @@ class Document:
             SubElement(pair, "dt").text, SubElement(pair, "dd").text = name, str(value)
 
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        """A long one is folded away, and a very long one cut."""
+        """Add a table. Over 30 rows it is folded away, and at 500 it is cut."""
         every, parent = list(rows), self._body
         if len(every) > _OPEN_ROWS:
             parent = SubElement(parent, "details")
@@ -74,6 +85,7 @@ class Document:
                 SubElement(line, tag).text = str(cell)
 
     def figure(self, figure: Figure, description: str) -> None:
+        """Add a Matplotlib figure. One that is 10.4 inches wide fills the page."""
         figure.savefig(png := io.BytesIO(), format="png", dpi=110)
         self.picture(png.getvalue(), description)
 
@@ -83,3 +95,21 @@ class Document:
 
     def __str__(self) -> str:
         return printable(OPENING + tostring(self._root, "unicode", method="html") + "\n")
+
+
+class ReportSection(Part):
+    """The part that one payload type adds to `ranvier report`.
+
+    A subclass sets `payload`, and is named by an entry point of `ranvier.report_sections`.
+    """
+
+    redraws: tuple[str, ...] = ()
+    """Pictures in the results folder that the section draws anew, so the report omits them."""
+
+    def write(self, document: Document) -> None:
+        """Override it to add headings, text, figures and tables."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method `write`")
+
+    def headlines(self) -> dict[str, object]:
+        """Override it to add figures, by name, to the top of the report. It follows `write`."""
+        return {}

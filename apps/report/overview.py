@@ -20,11 +20,11 @@ _CLOCKS = {
 }
 
 
-def add_overview(document: Document, experiment: Experiment) -> None:
-    planes, stats, recording = experiment.planes, experiment.stats, experiment.recording
-    if started := experiment.started or (planes and planes[0].store.started):
+def add_overview(document: Document, experiment: Experiment, headlines: dict[str, object]) -> None:
+    streams, stats, recording = experiment.timeline.streams, experiment.stats, experiment.recording
+    if started := experiment.timeline.started or (streams and streams[0].set_up):
         clock = (
-            f" Seconds count from the first frame, {_CLOCKS[planes[0].clock]}." if planes else ""
+            f" Seconds count from the first frame, {_CLOCKS[streams[0].clock]}." if streams else ""
         )
         document.say(f"It began on {started:%Y-%m-%d at %H:%M:%S %z}.{clock}")
     ended, error = experiment.ended, str(experiment.summary.get("error") or "")
@@ -39,16 +39,15 @@ def add_overview(document: Document, experiment: Experiment) -> None:
     if losses := [*experiment.losses]:
         document.say("\n".join(losses), is_bad=True)
     document.notices([str(raised) for raised in experiment.notices])
-    document.headlines(_figures(experiment))
+    document.headlines(headlines | _figures(experiment))
 
 
 def _figures(experiment: Experiment) -> dict[str, object]:
-    planes, stats = experiment.planes, experiment.stats
+    streams, stats = experiment.timeline.streams, experiment.stats
     figures: dict[str, object] = {}
-    if planes:
-        figures["cells"] = sum(len(plane.about["ids"]) for plane in planes)
-        figures["frames"] = sum(len(plane.seconds) for plane in planes)
-        figures["seconds"] = f"{max(plane.seconds[-1] for plane in planes):.1f}"
+    if streams:
+        figures["frames"] = sum(len(stream.seconds) for stream in streams)
+        figures["seconds"] = f"{max(stream.seconds[-1] for stream in streams):.1f}"
     if experiment.commands:
         results = [c.result for commands in experiment.commands.values() for c in commands]
         figures["commands sent"] = results.count("sent")

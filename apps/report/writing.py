@@ -8,19 +8,15 @@ from typing import Any
 
 from ranvier.pipeline import InputError, Stimulus, notice
 from ranvier.pipeline.base.files import atomic_write
-from ranvier.sinks.actuators.log import Command, as_text
+from ranvier.pipeline.base.plugins import registered
 
-from ..calcium import demo_picture, picture
-from ..export.experiment import Experiment, open_experiment
-from ..export.recorded import outputs_of
-from ..export.timeline import Plane
+from ..export.commands import Stimuli
+from ..export.experiment import Experiment
 from ..shell.folder import REPORT
-from . import accounts, imaging
-from .document import OPENING, Document
+from . import accounts
+from .document import OPENING, Document, ReportSection
 from .overview import add_overview
-from .responses import add_responses, find_trials
 
-_REDRAWN = picture.PICTURE, demo_picture.PICTURE
 _MOST_PICTURES = 8
 _END_OF_PNG = b"IEND\xaeB`\x82"
 _LONGEST_VALUE = 300
@@ -31,15 +27,18 @@ def write_report(folder: Path, out: Path | None) -> Path:
     path = out or folder
     path = path / REPORT if path.is_dir() else path
     with tempfile.TemporaryDirectory() as scratch:
-        experiment = open_experiment(folder, None, Path(scratch))
-        if experiment is None:
+        experiment = Experiment(folder, None, Path(scratch))
+        kinds = registered(ReportSection, "ranvier.report_sections", "ranvier.apps", "report")
+        if not ((sections := experiment.parts(kinds)) or experiment.is_a_run):
             raise InputError(f"{folder} holds neither a run's results nor a recording")
-        experiment.commands = experiment.commands or _stimuli(experiment)
+        if not experiment.commands:
+            stimuli = Stimuli(experiment.recording, experiment.outputs(Stimulus))
+            experiment.commands = stimuli.as_commands
         if path.exists():
             with path.open(encoding="utf-8", errors="replace") as file:
                 if file.read(len(OPENING)) != OPENING:
                     raise InputError(f"{path} is there already, and is no report; give --out")
-        text = str(_compose(folder, experiment))
+        text = str(_compose(experiment, sections))
     try:
         _write(path, text)
     except InputError:
@@ -61,46 +60,21 @@ def _write(path: Path, text: str) -> None:
         raise InputError(f"cannot write {path}: {error.strerror}; give another --out") from None
 
 
-def _stimuli(experiment: Experiment) -> dict[str, list[Command]]:
-    """For a graph with no actuator, whose stimuli went straight to the source."""
-    if not (recording := experiment.recording):
-        return {}
-    return {
-        output: [
-            Command(m.time, "sent", "", m.stamp.seq, as_text(m.value), m.time - m.stamp.time)
-            for m in recording.messages(output)
-        ]
-        for output in outputs_of(recording, Stimulus)
-    }
-
-
-def _read_pictures(folder: Path, experiment: Experiment) -> dict[str, bytes]:
-    paths = [path for path in sorted(folder.glob("*.png")) if path.name not in _REDRAWN]
-    pictures = {}
-    for path in paths[:_MOST_PICTURES]:
-        if (content := path.read_bytes()).endswith(_END_OF_PNG):
-            pictures[path.name] = content
-        else:
-            experiment.losses.of(path, "it is left out")
-    return pictures
-
-
-def _compose(folder: Path, experiment: Experiment) -> Document:
-    document = Document(f"Ranvier report: {folder.resolve().name}")
-    planes, stats = experiment.planes, experiment.stats
-    pictures = _read_pictures(folder, experiment)
-    add_overview(document, experiment)
-    for plane in planes:
-        _add_plane(document, experiment, plane)
+def _compose(experiment: Experiment, sections: list[ReportSection]) -> Document:
+    document = Document(f"Ranvier report: {experiment.folder.resolve().name}")
+    streams, stats = experiment.timeline.streams, experiment.stats
+    headlines: dict[str, object] = {}
+    for section in sections:
+        with experiment.guarding(type(section)):
+            section.write(document)
+            headlines |= section.headlines()
     if experiment.commands:
         document.heading("Commands")
         accounts.add_commands(document, experiment)
-    for name, content in pictures.items():
-        document.heading(name)
-        document.picture(content, name)
+    _add_pictures(document, experiment, {name for each in sections for name in each.redraws})
     if stats:
         document.heading("Latency")
-        accounts.add_latency(document, stats, 1 / planes[0].store.fps if planes else None)
+        accounts.add_latency(document, stats, 1 / streams[0].fps if streams else None)
     document.heading("Drops")
     accounts.add_drops(document, experiment)
     if stats and stats.nodes:
@@ -112,25 +86,19 @@ def _compose(folder: Path, experiment: Experiment) -> Document:
         shown = "edges", "nodes", "notices"
         kept = {key: value for key, value in experiment.summary.items() if key not in shown}
         document.table(("in summary.json", "value"), _flattened(kept))
+    document.go_to_top()  # last, so that it lists every loss that the parts have found
+    add_overview(document, experiment, headlines)
     return document
 
 
-def _add_plane(document: Document, experiment: Experiment, plane: Plane) -> None:
-    def heading(text: str) -> None:
-        document.heading(f"{text}, {plane.name}" if plane.name else text)
-
-    commands = [command for each in experiment.commands.values() for command in each]
-    trials = find_trials(plane, commands, are_aimed_here=len(experiment.planes) == 1)
-    heading("Cells")
-    imaging.add_cells(document, plane)
-    if len(plane.about["ids"]):
-        heading("Traces")
-        imaging.add_traces(document, plane, [float(plane.seconds[t.row]) for t in trials])
-        if trials:
-            heading("Stimuli")
-            add_responses(document, plane, trials)
-    heading("Motion")
-    imaging.add_motion(document, plane)
+def _add_pictures(document: Document, experiment: Experiment, redrawn: set[str]) -> None:
+    paths = [path for path in sorted(experiment.folder.glob("*.png")) if path.name not in redrawn]
+    for path in paths[:_MOST_PICTURES]:
+        if (content := path.read_bytes()).endswith(_END_OF_PNG):
+            document.heading(path.name)
+            document.picture(content, path.name)
+        else:
+            experiment.losses.of(path, "it is left out")
 
 
 def _flattened(content: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

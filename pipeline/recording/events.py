@@ -5,6 +5,7 @@ with the entry's name. Fields may be added at the end of an entry, with a defaul
 """
 
 import hashlib
+import math
 import os
 import struct
 import zlib
@@ -17,7 +18,7 @@ import numpy as np
 
 from ..base.errors import RecordingError
 from ..base.stamp import Stamp
-from ..codec.parcel import Array, Parcel, describe_dtype
+from ..codec.parcel import Array, Parcel, describe_dtype, read_dtype
 from ..codec.type_names import with_labels
 
 MAGIC = b"ranvier log 1\n"
@@ -31,46 +32,66 @@ class Block(msgspec.Struct, array_like=True):
     dtype: Any
     data: bytes | tuple[str, int]
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * int(read_dtype(self.dtype).itemsize)
+
 
 class Value(msgspec.Struct, array_like=True):
+    """A message's content: the tree of its parcel, with labels for classes, and its arrays."""
+
     tree: Any
     blocks: list[Block]
 
 
 class Entry(msgspec.Struct, array_like=True, tag=str.lower):
+    """Something that happened in a node. The name of its class is its tag on disk."""
+
     time: float
     """On the launching host's `perf_counter`."""
 
 
 class Handled(Entry):
+    """A call of a handler, with the edge and the serial number of each argument."""
+
     method: str
     stamp: Stamp
     causes: list[tuple[str, int] | None]
 
 
 class Ticked(Entry):
+    """A call of a timer, in a node that is not external."""
+
     method: str
     timer: int
     acquired: float | None
 
 
 class Changed(Entry):
+    """A change of live parameters, whose values are in the JSON form of `run.json`."""
+
     parameters: dict[str, Any]
 
 
 class Restored(Entry):
+    """A call of `restore` after a restart, with the state that it was given."""
+
     state: Value
 
 
 class Flushed(Entry):
-    pass
+    """A call of `flush`."""
 
 
 class Minted(Entry):
+    """A new stamp that a computing node made, which a replay must give it again."""
+
     stamp: Stamp
 
 
 class Sent(Entry):
+    """A message that left an output: its value, or only a digest if it was too large."""
+
     port: str
     serial: int
     stamp: Stamp
@@ -87,17 +108,21 @@ class Retained(Entry):
 
 
 class Dropped(Entry):
+    """Messages that an edge has dropped for one reason since the last such entry."""
+
     edge: str
     reason: str
     count: int
 
 
 class Failed(Entry):
+    """An exception that ended this life of the node."""
+
     reason: str
 
 
 class Ended(Entry):
-    pass
+    """The last entry of a node that stopped in order."""
 
 
 Turn = Handled | Ticked | Changed | Restored | Flushed | Ended

@@ -1,11 +1,11 @@
 """A recording's contents, read without running or importing any of the graph's code."""
 
 import datetime
+import functools
 import heapq
 import json
-import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,18 +23,17 @@ from .manifest import FORMAT, FORMAT_VERSION
 from .notice_file import read_notices
 
 E = TypeVar("E", bound=events.Entry)
-_FILES = "ranvier.sources:Movie", "ranvier.sources:Pictures"
 
 
 class Message(NamedTuple):
-    """One that an output sent."""
+    """A value that an output sent, with its stamp and its time."""
 
     time: float
     """When it was sent. Like every time here, it is on the clock of `Recording.start_time`."""
     stamp: Stamp
     value: Any
     is_kept: bool
-    """False for a large message that `replay` can compute again. Its value is None here."""
+    """False, with the value None, if it was lost, or is large and `replay` can compute it."""
 
 
 class Call(NamedTuple):
@@ -67,10 +66,19 @@ class Drop(NamedTuple):
 
 
 class Recording:
-    """Opens a finished run, a killed one, or one that is still going. Raises RecordingError."""
+    """The record of a finished run, a killed one, or one that is still going.
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder)
+    Damage raises RecordingError. With `on_damage`, only a damaged `run.json` does: every file is
+    checked at once, `on_damage(path, consequence)` is told of each loss, and the rest is read.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        on_damage: Callable[[Path, str], object] | None = None,
+    ) -> None:
+        self.folder, self._on_damage = Path(folder), on_damage
         if not (self.folder / "run.json").is_file():
             raise RecordingError(f"{folder} is not a recording: it has no run.json")
         self.graph: dict[str, Any] = self._read_json("run.json")
@@ -100,22 +108,42 @@ class Recording:
         ]
         """The node and the reason of each failure that stopped the run."""
         self._classes = Classes()
+        if on_damage:
+            for node in self.graph["nodes"]:
+                self._check(node, on_damage)
 
     def describe(self) -> GraphDescription:
         """The graph that ran, as frozen data."""
-        stored = version1.described(self.graph) if self._is_version_1 else self.graph
-        return GraphDescription.from_stored(stored)
+        return self._description
 
-    def messages(self, output: str) -> Iterator[Message]:
-        """What an output such as "scope.frames" sent, in order, read as it is asked for."""
-        if output not in self.outputs:
-            raise RecordingError(f"there is no output '{output}'. {suggest(output, self.outputs)}")
-        return self._messages(*output.rsplit(".", 1))
+    def messages(self, output: str, *, pixels: bool = True) -> Iterator[Message]:
+        """What an output such as "scope.frames" sent, in order, read as it is asked for.
+
+        Without `pixels`, no TIFF file is read, and the arrays that lie in one come back empty.
+        """
+        _require("output", output, self.outputs)
+        return (self._message(sent, pixels) for sent in self._sent(*output.rsplit(".", 1)))
+
+    def received(self, port: str) -> Iterator[Message]:
+        """What an input such as "laser.commands" was handed, with each call's time and stamp."""
+        nodes, edges = self.describe().nodes, self.describe().edges
+        _require("input", port, [f"{name}.{key}" for name in nodes for key in nodes[name].inputs])
+        sent = {
+            edge.name: {each.serial: each for each in self._sent(*edge.source)}
+            for edge in edges
+            if str(edge.target) == port
+        }
+        for event in self._events(port.rpartition(".")[0]):
+            if isinstance(event, events.Handled):
+                for edge, serial in filter(None, event.causes):
+                    if found := sent.get(edge, {}).get(serial):
+                        yield self._message(found)._replace(time=event.time, stamp=event.stamp)
+                    elif edge in sent:
+                        yield Message(event.time, event.stamp, None, False)
 
     def calls(self, node: str) -> Iterator[Call]:
         """A node's handler calls in order. The timers of external nodes are not among them."""
-        if node not in self.graph["nodes"]:
-            raise RecordingError(f"there is no node '{node}'. {suggest(node, self.graph['nodes'])}")
+        _require("node", node, self.graph["nodes"])
         for event in self._events(node):
             if isinstance(event, events.Handled):
                 edges = tuple(cause[0] if cause else None for cause in event.causes)
@@ -136,22 +164,19 @@ class Recording:
         final = self.stats.notices if self.stats else []
         return [*dict.fromkeys([*final, *read_notices(self.folder)])]
 
-    def _upstream(self, node: str) -> list[str]:
-        """The node and all that feeds it, the nearest first."""
-        found = [node]
-        for receiver in found:
-            for edge in self.graph["edges"].values():
-                if edge["target"][0] == receiver and edge["source"][0] not in found:
-                    found.append(edge["source"][0])
-        return found
-
-    def _is_realtime(self, nodes: list[str] | None = None) -> bool:
-        """Whether these nodes' data were stamped as they were taken. Not every run has said."""
-        described = self.graph["nodes"]
-        told = [node["parameters"].get("realtime") for node in described.values()]
+    def is_realtime(self, node: str | None = None) -> bool:
+        """Whether the data that reached this node, or all data, were stamped as they were taken."""
+        graph = self.describe()
+        told = [each["parameters"].get("realtime") for each in self.graph["nodes"].values()]
         if len(stated := {answer for answer in told if isinstance(answer, bool)}) == 1:
             return stated.pop()
-        return not any(described[name]["class"] in _FILES for name in nodes or described)
+        sources = filter(graph.is_source, graph.upstream(node) if node else graph.nodes)
+        return all(graph.nodes[source].is_realtime for source in sources)
+
+    @functools.cached_property
+    def _description(self) -> GraphDescription:
+        stored = version1.described(self.graph) if self._is_version_1 else self.graph
+        return GraphDescription.from_stored(stored)
 
     def _all(self, kind: type[E]) -> Iterator[tuple[str, E]]:
         found = [
@@ -159,9 +184,6 @@ class Recording:
             for node in self.graph["nodes"]
         ]
         return heapq.merge(*found, key=lambda pair: pair[1].time)
-
-    def _messages(self, node: str, port: str) -> Iterator[Message]:
-        return map(self._message, self._sent(node, port))
 
     def _sent(self, node: str, port: str) -> Iterator[events.Sent]:
         held: events.Sent | None = None  # its value may yet come, as the output's retained one
@@ -175,9 +197,18 @@ class Recording:
         if held:
             yield held
 
-    def _message(self, sent: events.Sent) -> Message:
-        value = None if sent.value is None else self._open(sent.value)
-        return Message(sent.time, sent.stamp, value, sent.value is not None)
+    def _message(self, sent: events.Sent, pixels: bool = True) -> Message:
+        if sent.value is None or (pixels and self._on_damage and any(self._lacking(sent.value))):
+            return Message(sent.time, sent.stamp, None, False)
+        return Message(sent.time, sent.stamp, self._open(sent.value, pixels), True)
+
+    def _lacking(self, value: events.Value) -> Iterator[Path]:
+        """The TIFF files that are too short to hold this value's arrays."""
+        for block in value.blocks:
+            if not isinstance(block.data, bytes):
+                path = self.folder / Path(block.data[0]).name
+                if not path.is_file() or path.stat().st_size < block.data[1] + block.size:
+                    yield path
 
     def _lives(self, node: str) -> list[tuple[int, Path]]:
         logs = self.folder.glob(f"logs/{node}.*.log")
@@ -185,38 +216,69 @@ class Recording:
 
     def _events(self, node: str) -> Iterator[events.Event]:
         for _, log in self._lives(node):
-            yield from self._read_log(log)
+            try:
+                yield from self._read_log(log)
+            except RecordingError:
+                if not self._on_damage:
+                    raise
+                self._on_damage(log, f"the rest of what '{node}' did is left out")
+
+    def _check(self, node: str, tell: Callable[[Path, str], object]) -> None:
+        has_ended, lacking = False, set[Path]()
+        for event in self._events(node):
+            has_ended |= isinstance(event, events.Ended)
+            if isinstance(event, events.Sent) and event.value:
+                lacking.update(self._lacking(event.value))
+        for path in sorted(lacking):
+            tell(path, "the recording lacks raw frames")
+        if not (lives := self._lives(node)):
+            tell(self.folder / events.log_name(node, 0), f"nothing is known of '{node}'")
+        elif self.stats and not has_ended:
+            tell(lives[-1][1], f"the last of what '{node}' did is left out")
 
     def _read_log(self, log: Path) -> Iterator[events.Event]:
         read = events.read_log(log)
         return map(version1.upgrade_event, read) if self._is_version_1 else read
 
-    def _open(self, value: events.Value) -> Any:
-        return rebuild(value.tree, [self._array(block) for block in value.blocks], self._classes)
+    def _open(self, value: events.Value, pixels: bool = True) -> Any:
+        arrays = [self._array(block, pixels) for block in value.blocks]
+        return rebuild(value.tree, arrays, self._classes)
 
-    def _array(self, block: events.Block) -> Array:
+    def _array(self, block: events.Block, pixels: bool) -> Array:
         dtype, data = read_dtype(block.dtype), block.data
         if dtype.hasobject:
             raise RecordingError(f"{self.folder} is damaged: it names an array of objects")
         if not isinstance(data, bytes):
-            path, size = self.folder / Path(data[0]).name, math.prod(block.shape) * dtype.itemsize
-            if not path.is_file():
+            if not pixels:
+                return np.empty((0, 0), dtype)
+            if not (path := self.folder / Path(data[0]).name).is_file():
                 raise RecordingError(f"{path} is missing from the recording")
             with path.open("rb") as file:
                 file.seek(data[1])
-                data = file.read(size)
-            if len(data) < size:
+                data = file.read(block.size)
+            if len(data) < block.size:
                 raise RecordingError(f"{path} has been cut short; was it copied in full?")
         return np.ndarray(block.shape, dtype, data)
 
     def _read_ending(self) -> dict[str, Any] | None:
-        return self._read_json("end.json") if (self.folder / "end.json").exists() else None
+        try:
+            return self._read_json("end.json") if (self.folder / "end.json").exists() else None
+        except RecordingError:
+            if not self._on_damage:
+                raise
+            self._on_damage(self.folder / "end.json", "the recording's final counts are unknown")
+            return None
 
     def _read_json(self, name: str) -> dict[str, Any]:
         try:
             content = json.loads((self.folder / name).read_bytes())
-        except ValueError as error:
+        except (OSError, ValueError) as error:
             raise RecordingError(f"{self.folder / name} is damaged: {error}") from None
         if not isinstance(content, dict):
             raise RecordingError(f"{self.folder / name} is damaged: it holds no JSON object")
         return content
+
+
+def _require(kind: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise RecordingError(f"there is no {kind} '{name}'. {suggest(name, known)}")

@@ -75,7 +75,7 @@ def _payload(title: str) -> str:
     """Version 1 gave a port's type without its module."""
     agents = [f"ranvier.pipeline.agents:{n}" for n in agents_payloads.__all__]  # they never moved
     ours = [name for name in [*agents, *new_names().values()] if ".recording:" not in name]
-    plain = f"builtins:{title}" if hasattr(builtins, title) else title
+    plain = f"builtins:{title}" if hasattr(builtins, title) or title == "NoneType" else title
     return next((name for name in ours if name.endswith(f":{title}")), plain)
 
 

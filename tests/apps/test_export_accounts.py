@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pynwb
@@ -29,6 +30,7 @@ from ranvier.pipeline import (
     Stamp,
     every,
     launch,
+    live,
     notice,
     on,
 )
@@ -273,3 +275,25 @@ def test_a_disk_that_filled_at_once_leaves_a_report(whole, tmp_path):
         os.truncate(path, 0)
     assert ranvier("report", folder) == 0
     assert "store/activity.bin is empty" in (folder / "report.html").read_text(encoding="utf-8")
+
+
+class Knob(Node):
+    value: object = live(None)
+
+    @every(0.01)
+    def idle(self):
+        pass
+
+
+def test_a_changed_value_is_readable_in_the_export_and_the_report(tmp_path):
+    values = (1, (2, 3)), np.arange(2), {"a": (0.5,)}, Path("b"), "=c", np.inf, {4}, len
+    texts = "[1, [2, 3]]", "[0, 1]", '{"a": [0.5]}', '"b"', '"=c"', "inf", "{4}", '"builtins:len"'
+    graph = Graph()
+    graph.add("knob", Knob())
+    with launch(graph, engine="inline", record=tmp_path) as run:
+        for value in values:
+            run.set("knob", value=value)
+    assert ranvier("export", tmp_path) == ranvier("report", tmp_path) == 0
+    assert [row["value"] for row in table(tmp_path / "export/changes.csv")] == [*texts]
+    report = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert all(f"<td>{text}</td>" in report for text in texts)

@@ -95,8 +95,8 @@ def test_what_was_too_large_to_record_is_computed_again(run, tmp_path, monkeypat
     assert ranvier("export", run / "recording", "--out", tmp_path / "kept") == 0
     whole = Recording._message
 
-    def lossy(recording, sent):
-        message = whole(recording, sent)
+    def lossy(recording, sent, pixels=True):
+        message = whole(recording, sent, pixels)
         is_lost = sent.port == "activity" and sent.stamp.seq > 200
         return message._replace(value=None, is_kept=False) if is_lost else message
 
@@ -109,7 +109,7 @@ def test_what_was_too_large_to_record_is_computed_again(run, tmp_path, monkeypat
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ((), "neither calcium results nor a recording"),
+        ((), "neither results to export nor a recording"),
         (ANIMAL[:4], "also needs --sex, --age"),
         ((*ANIMAL, "--age", "90 days"), "--age is an ISO 8601 duration"),
         ((*ANIMAL, "--species", "mouse"), "Latin name"),

@@ -1,17 +1,33 @@
 import json
 import re
 import shutil
+from dataclasses import dataclass
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 from command_kit import ranvier
+from conftest import ROOT
 from graph_kit import PATIENCE
-from view_kit import activity, cells
+from view_kit import CENTRES, activity, cells
 
+from ranvier.apps.export.commands import Stimuli, read_commands
+from ranvier.apps.export.losses import Losses
 from ranvier.apps.shell.folder import write_summary
 from ranvier.operators.calcium import Trigger
-from ranvier.pipeline import Activity, Cells, Graph, Input, Node, Output, every, launch, on
+from ranvier.pipeline import (
+    Activity,
+    Cells,
+    Graph,
+    Input,
+    Node,
+    Output,
+    Stimulus,
+    every,
+    launch,
+    on,
+)
+from ranvier.pipeline.recording import Recording
 from ranvier.sinks import CalciumResults, SerialTtl
 
 MARKUP = "<script>alert(1)</script>"
@@ -120,3 +136,62 @@ def test_bad_input_is_named_and_nothing_is_overwritten(folders, tmp_path):
     assert "a later Ranvier" in ranvier("report", tmp_path)
     assert "is no report" in ranvier("report", folders / "results", "--out", summary)
     assert json.loads(summary.read_text()) == {"format_version": 2}
+
+
+@dataclass(frozen=True, repr=False)
+class Terse(Stimulus):
+    def __repr__(self):
+        return "zap"
+
+
+class Aim(Node):
+    stimulus: object
+    activities = Input[Activity]()
+    stimuli = Output[Stimulus]()
+
+    @on(activities)
+    def take(self, taken):
+        if taken.index == CAUSES[0]:
+            self.stimuli.send(self.stimulus)
+
+
+PLACE = tuple((CENTRES[2] - SHIFT).tolist())
+
+
+@pytest.mark.parametrize(
+    ("stimulus", "recorded", "logged"),
+    [
+        (Stimulus((PLACE,)), "2", "2"),
+        (Stimulus(np.array([PLACE])), "2", "–"),
+        (Terse((PLACE,)), "2", "–"),
+        (Stimulus(((*PLACE, 0.0),)), "–", "–"),
+        (Stimulus((7,)), "–", "–"),
+    ],
+)
+def test_targets_are_those_of_the_message_and_else_of_the_log(tmp_path, stimulus, recorded, logged):
+    graph, log = Graph(), tmp_path / "laser.commands.csv"
+    tissue, aim = graph.add("tissue", Tissue()), graph.add("aim", Aim(stimulus))
+    results = graph.add("results", CalciumResults(tmp_path, 10))
+    laser = graph.add("laser", SerialTtl("none", dry_run=True, deadline=PATIENCE, log=log))
+    graph.connect(tissue.found, results.cells), graph.connect(tissue.activities, results.activity)
+    graph.connect(tissue.activities, aim.activities), graph.connect(aim.stimuli, laser.commands)
+    with launch(graph, engine="inline", record=tmp_path / "recording") as run:
+        run.wait(PATIENCE)
+    assert targets_reported(tmp_path, tmp_path / "report.html") == [recorded]
+    shutil.rmtree(tmp_path / "recording")
+    assert targets_reported(tmp_path, tmp_path / "report.html") == [logged]
+
+
+def targets_reported(folder, path):
+    assert ranvier("report", folder, "--out", path) == 0
+    return [row[5] for row in Report(path).rows if len(row) == 8 and row[4] == "dry run"]
+
+
+def test_version_1_gives_its_targets_from_a_log_and_from_a_recording(tmp_path):
+    samples = ROOT / "tests/samples/v1"
+    assert targets_reported(samples / "results", tmp_path / "results.html") == ["1"]
+    recording = Recording(samples / "recording")
+    stimuli = Stimuli(recording, ["trigger.stimuli"])
+    commands = read_commands(recording.folder, recording, {}, Losses(samples))["laser"]
+    assert [stimuli.targets(c) for c in commands if c.result == "dry run"] == [[[2, 3]]] * 3
+    assert len(targets_reported(recording.folder, tmp_path / "recording.html")) >= 3

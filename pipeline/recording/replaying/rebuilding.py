@@ -142,7 +142,7 @@ def make_node(
             raise _needs_script(recording, name, error) from None
         for key, parameter in kind._layout.parameters.items():
             if parameter.asks_realtime and key not in parameters:  # it is newer than the recording
-                parameters[key] = recording._is_realtime(recording._upstream(name))
+                parameters[key] = recording.is_realtime(name)
     parameters |= _moved_paths(recording, description, parameters, out) | dict(changed)
     try:
         Node.__init__(node, **parameters)

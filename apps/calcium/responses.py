@@ -1,6 +1,5 @@
 """What the cells did around each stimulus."""
 
-import re
 from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,17 +14,18 @@ from numpy.typing import NDArray
 from ranvier.sinks.actuators.log import MAY_HAVE_FIRED, Command
 from ranvier.sinks.calcium.results import columns
 
-from ..calcium.picture import draw_contours
-from ..export.timeline import Plane
-from .document import Document
-from .imaging import WIDTH
+from ..export.commands import Stimuli
+from ..report.document import WIDTH, Document
+from .picture import draw_contours
+from .planes import Plane
 
 _BEFORE, _AFTER, _COMPARED = 1.0, 2.0, 0.5
-_PLACE = re.compile(r"\((-?[\d.]+(?:e[-+]\d+)?), (-?[\d.]+(?:e[-+]\d+)?)\)")
 Floats = NDArray[np.floating[Any]]
 
 
 class Trial(NamedTuple):
+    """A stimulus, placed among one plane's frames and cells."""
+
     command: Command
     row: int
     """That of the frame which caused it, or else of the last one before it."""
@@ -34,6 +34,8 @@ class Trial(NamedTuple):
 
 
 class Response(NamedTuple):
+    """How ΔF/F changed around one stimulus."""
+
     of_targets: Floats
     of_others: Floats
     """Each is the mean ΔF/F over the window, less its mean just before the stimulus."""
@@ -41,17 +43,19 @@ class Response(NamedTuple):
     """Each cell's."""
 
 
-def find_trials(plane: Plane, commands: list[Command], are_aimed_here: bool) -> list[Trial]:
-    """The commands that were carried out, may have been or, in a dry run, would have been."""
+def find_trials(plane: Plane, commands: list[Command], stimuli: Stimuli | None) -> list[Trial]:
+    """The commands that were carried out, may have been or, in a dry run, would have been.
+
+    Without `stimuli`, no cell is singled out as a target.
+    """
     about, trials = plane.about, []
     radius = np.sqrt(np.diff(about["footprint_indptr"]) / np.pi)
     for command in commands:
         row = plane.row_at(command.time - (command.age or 0))
         if command.result in ("sent", "failed", "dry run") and row >= 0:
-            is_aimed = are_aimed_here and command.command.startswith("Stimulus(") and len(radius)
             targets = set()
-            for place in _PLACE.findall(command.command) if is_aimed else ():
-                registered = np.array(place, float) + about["shifts"][row]
+            for place in stimuli.targets(command) if stimuli and len(radius) else ():
+                registered = place + about["shifts"][row]
                 distances = np.linalg.norm(about["centres"] - registered, axis=1)
                 if distances.min() <= radius[nearest := int(distances.argmin())]:
                     targets.add(nearest)
@@ -61,7 +65,7 @@ def find_trials(plane: Plane, commands: list[Command], are_aimed_here: bool) -> 
 
 def window_of(plane: Plane) -> NDArray[np.int64]:
     """In frames from the one that caused the stimulus."""
-    fps = plane.store.fps
+    fps = plane.fps
     return np.arange(-max(round(_BEFORE * fps), 1), max(round(_AFTER * fps), 1) + 1)
 
 
@@ -69,10 +73,10 @@ def measure(plane: Plane, trials: list[Trial]) -> Iterator[Response]:
     """In one pass over the store, which holds no more than a window of it."""
     ids, window = plane.about["ids"], window_of(plane)
     # A pause counts as the frames that would have filled it.
-    numbered, timed = np.diff(plane.about["frame_index"]), np.diff(plane.seconds) * plane.store.fps
-    is_pause = timed - numbered > _COMPARED * plane.store.fps
+    numbered, timed = np.diff(plane.numbers), np.diff(plane.seconds) * plane.fps
+    is_pause = timed - numbered > _COMPARED * plane.fps
     index = np.cumsum([0, *np.where(is_pause, np.rint(timed).astype(int), numbered)])
-    reach = max(round(_COMPARED * plane.store.fps), 1)
+    reach = max(round(_COMPARED * plane.fps), 1)
     before, after = (window <= 0) & (window > -reach), (window > 0) & (window <= reach)
     recent: deque[tuple[int, Floats]] = deque(maxlen=len(window))
     waiting = deque(trials)
@@ -113,7 +117,7 @@ def add_responses(document: Document, plane: Plane, trials: list[Trial]) -> None
         document.say(f"{dry} of these {len(trials)} were in a dry run, and reached no device.")
     figure = Figure(figsize=(WIDTH, 5.6), layout="constrained")
     axes = figure.subplot_mosaic("AC;BC", width_ratios=[1, 1.1])
-    seconds = window_of(plane) / plane.store.fps
+    seconds = window_of(plane) / plane.fps
     for (name, traces), colour in zip(groups.items(), ("tab:red", "0.4"), strict=False):
         label = f"{name}, {np.isfinite(traces).any(axis=1).sum()} stimuli"
         axes["A"].plot(seconds, _mean(traces, 0), color=colour, label=label)
@@ -122,7 +126,7 @@ def add_responses(document: Document, plane: Plane, trials: list[Trial]) -> None
     axes["A"].legend(frameon=False)
 
     name, traces = next(iter(groups.items()))
-    shades, half = colormaps["RdBu_r"].with_extremes(bad="0.75"), 0.5 / plane.store.fps
+    shades, half = colormaps["RdBu_r"].with_extremes(bad="0.75"), 0.5 / plane.fps
     extent = seconds[0] - half, seconds[-1] + half, len(trials) + 0.5, 0.5
     image = axes["B"].imshow(traces, shades, _about_zero(traces), aspect="auto", extent=extent)
     image.set_interpolation("nearest")
@@ -158,7 +162,7 @@ def _row(plane: Plane, number: int, trial: Trial, rises: Floats) -> list[object]
     return [
         number,
         f"{plane.seconds[row]:.2f}",
-        plane.about["frame_index"][row],
+        plane.numbers[row],
         "–" if command.age is None else f"{1e3 * command.age:.1f}",
         MAY_HAVE_FIRED if command.result == "failed" else command.result,
         ", ".join(map(str, plane.about["ids"][targets])) or "–",

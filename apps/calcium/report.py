@@ -1,29 +1,60 @@
-"""The parts of a report on one plane's cells, traces and motion."""
+"""What calcium imaging adds to `ranvier report`: each plane's cells, traces, stimuli and motion."""
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from ranvier.pipeline import Activity, Stimulus
 from ranvier.sinks.calcium.results import columns
 
-from ..calcium.picture import draw_contours
-from ..export.timeline import Plane
-from .document import Document
+from ..export.commands import Stimuli
+from ..export.experiment import Experiment
+from ..report.document import WIDTH, Document, ReportSection
+from . import demo_picture
+from .picture import PICTURE, draw_contours
+from .planes import FILES, Plane, open_planes
+from .responses import add_responses, find_trials
 
-WIDTH = 10.4
 _COLUMNS = 1500
 _LINES = 20
 _MOST_NUMBERED = 150
 
 
-def missing_frames(plane: Plane) -> list[tuple[float, int]]:
-    """When each gap in the frame numbers began, and how many frames it took."""
-    lost = np.diff(plane.about["frame_index"]) - 1
-    return list(zip(plane.seconds[:-1][lost > 0].tolist(), lost[lost > 0].tolist(), strict=True))
+class CalciumSection(ReportSection):
+    """Each plane's cells, their traces, their responses to stimuli, and the motion."""
+
+    payload, files = Activity, FILES
+    redraws = PICTURE, demo_picture.PICTURE
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        self._planes = open_planes(experiment)
+
+    def headlines(self) -> dict[str, object]:
+        return {"cells": sum(len(p.about["ids"]) for p in self._planes)} if self._planes else {}
+
+    def write(self, document: Document) -> None:
+        experiment, stimuli = self.experiment, None
+        commands = [command for each in experiment.commands.values() for command in each]
+        if len(self._planes) == 1:  # a stimulus does not say at which plane it aims
+            stimuli = Stimuli(experiment.recording, experiment.outputs(Stimulus))
+        for plane in self._planes:
+            named = f", {plane.name}" if plane.name else ""
+            trials = find_trials(plane, commands, stimuli)
+            document.heading(f"Cells{named}")
+            _add_cells(document, plane)
+            if len(plane.about["ids"]):
+                document.heading(f"Traces{named}")
+                _add_traces(document, plane, [float(plane.seconds[t.row]) for t in trials])
+                if trials:
+                    document.heading(f"Stimuli{named}")
+                    add_responses(document, plane, trials)
+            document.heading(f"Motion{named}")
+            _add_motion(document, plane)
 
 
-def add_cells(document: Document, plane: Plane) -> None:
+def _add_cells(document: Document, plane: Plane) -> None:
     ids, cells = plane.about["ids"].tolist(), plane.store.cells()
     if not cells.image.size:
         early = "The run ended within its start-up batch, before any cell could be found."
@@ -46,7 +77,7 @@ def add_cells(document: Document, plane: Plane) -> None:
     document.figure(figure, "The cells' outlines, and their number over time")
 
 
-def add_traces(document: Document, plane: Plane, stimuli: list[float]) -> None:
+def _add_traces(document: Document, plane: Plane, stimuli: list[float]) -> None:
     ids = plane.about["ids"]
     seconds, peaks, frames = _peaks(plane)
     binned = f" Each point is the highest of up to {frames} frames." * (frames > 1)
@@ -77,7 +108,7 @@ def _peaks(plane: Plane) -> tuple[NDArray[np.float64], NDArray[np.float32], int]
     """Times, cells by times, and the frames to a time. A long run needs no more memory."""
     ids, first = plane.about["ids"], plane.seconds.min()
     steps = np.diff(plane.seconds)
-    period = float(np.median(steps[steps > 0])) if (steps > 0).any() else 1 / plane.store.fps
+    period = float(np.median(steps[steps > 0])) if (steps > 0).any() else 1 / plane.fps
     frames = int(np.ptp(plane.seconds) / period // _COLUMNS + 1)
     # Even in time, so that a pause is blank. A frame's jitter is no pause.
     places = np.rint((plane.seconds - first) / period).astype(int) // frames
@@ -90,7 +121,7 @@ def _peaks(plane: Plane) -> tuple[NDArray[np.float64], NDArray[np.float32], int]
     return first + frames * period * np.arange(len(peaks)), peaks.T, frames
 
 
-def add_motion(document: Document, plane: Plane) -> None:
+def _add_motion(document: Document, plane: Plane) -> None:
     about, seconds = plane.about, plane.seconds
     largest = np.nan_to_num(np.hypot(*about["shifts"].T)).max()
     document.say(
@@ -100,7 +131,7 @@ def add_motion(document: Document, plane: Plane) -> None:
     figure = Figure(figsize=(WIDTH, 3.6), layout="constrained")
     shifts, match = figure.subplots(2, sharex=True, height_ratios=[2, 1])
     shifts.plot(seconds, about["shifts"], lw=0.7, label=["y", "x"])
-    gaps = [time for time, _ in missing_frames(plane)]
+    gaps = [time for time, _ in plane.gaps()]
     for name, times, mark in ("flagged", seconds[about["flagged"]], "rx"), ("dropped", gaps, "kv"):
         if len(times):
             shifts.plot(times, np.zeros(len(times)), mark, label=name)

@@ -1,102 +1,23 @@
-"""Reading what a kill, a full disk or a bad copy has left, and noting what is missing."""
+"""Opening what a kill, a full disk or a bad copy has left of a store of calcium results."""
 
 import datetime
 import json
 import math
 import shutil
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline import Cells, InputError, RecordingError
-from ranvier.pipeline.recording import Recording, events
+from ranvier.pipeline import Cells
 from ranvier.sinks.calcium.results import RESULTS
 from ranvier.sinks.calcium.store import FORMAT_VERSION, HEADER, SIGNALS, Store
 
+from ..export.losses import Losses, read_object
+
 _BAD_ARCHIVE = OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile
-
-
-class Losses:
-    """Sentences on what a folder lacks, each once."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._texts: dict[str, None] = {}
-
-    def add(self, text: str) -> None:
-        self._texts[text] = None
-
-    def of(self, path: Path, outcome: str, state: str = "") -> None:
-        if not state:
-            size = path.stat().st_size if path.is_file() else None
-            state = "missing" if size is None else "cut short or damaged" if size else "empty"
-        self.add(f"{path.relative_to(self._root).as_posix()} is {state}, so {outcome}.")
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._texts)
-
-
-def read_object(path: Path) -> dict[str, Any] | None:
-    """None unless the file holds a whole JSON object."""
-    try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return None
-    return content if isinstance(content, dict) else None
-
-
-class SalvagedRecording(Recording):
-    """Only a damaged `run.json` keeps it from opening."""
-
-    def __init__(self, folder: Path, losses: Losses) -> None:
-        self._losses = losses
-        super().__init__(folder)
-        for node in self.graph["nodes"]:
-            self._check(node)
-
-    def without_pixels(self, value: events.Value) -> Any:
-        """Far quicker for a frame, and needs no TIFF file."""
-        blank = events.Block((0,), "|u1", b"")
-        blocks = [block if isinstance(block.data, bytes) else blank for block in value.blocks]
-        return self._open(events.Value(value.tree, blocks))
-
-    def _read_ending(self) -> dict[str, Any] | None:
-        ending = read_object(path := self.folder / "end.json")
-        if ending is None and path.exists():
-            self._losses.of(path, "the recording's final counts are unknown")
-        return ending
-
-    def _events(self, node: str) -> Iterator[events.Event]:
-        for _, log in self._lives(node):
-            try:
-                yield from self._read_log(log)
-            except RecordingError:
-                self._losses.of(log, f"the rest of what '{node}' did is left out", "damaged")
-
-    def _check(self, node: str) -> None:
-        has_ended, needed = False, dict[str, int]()
-        for event in self._events(node):
-            has_ended |= isinstance(event, events.Ended)
-            for block in (
-                event.value.blocks if isinstance(event, events.Sent) and event.value else ()
-            ):
-                if not isinstance(block.data, bytes):
-                    size = math.prod(block.shape) * np.dtype(block.dtype).itemsize
-                    needed[Path(block.data[0]).name] = block.data[1] + size
-        for name, size in needed.items():
-            if not (path := self.folder / name).is_file() or path.stat().st_size < size:
-                self._losses.of(path, "the recording lacks raw frames")
-        lives = self._lives(node)
-        if not lives:
-            self._losses.of(self.folder / events.log_name(node, 0), f"nothing is known of '{node}'")
-        elif self.stats and not has_ended:
-            self._losses.of(
-                lives[-1][1], f"the last of what '{node}' did is left out", "unfinished"
-            )
 
 
 def open_store(folder: Path, scratch: Path, losses: Losses) -> Store | None:
@@ -184,15 +105,3 @@ def _guess_header(
         lost = f"the rate (the frames' times suggest {fps:.4g} a second), {lost}"
     losses.of(folder / "store.json", f"{lost} are unknown")
     return about | {"fps": fps, "clock": clock}
-
-
-def read_versioned(path: Path, newest: int, outcome: str, losses: Losses) -> dict[str, Any]:
-    """Empty for a file that is missing or damaged. Raises InputError for a later version."""
-    content = read_object(path) or {}
-    if not isinstance(version := content.get("format_version"), int):
-        if path.exists():
-            losses.of(path, outcome)
-        return {}
-    if version > newest:
-        raise InputError(f"{path} was written by a later Ranvier; upgrade to read it")
-    return content

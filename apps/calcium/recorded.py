@@ -1,11 +1,9 @@
-"""A recording's calcium results and commands. No user's code is imported or run for them."""
+"""A recording's calcium results as stores. No user's code is imported or run for them."""
 
 import dataclasses
 import datetime
 import re
 import sys
-from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,31 +11,21 @@ import numpy as np
 
 from ranvier.pipeline import Activity, Cells, Frame, InputError, RanvierError, Stamp
 from ranvier.pipeline.payloads.calcium import CellsUsed
-from ranvier.pipeline.recording import Message, Recording, events
+from ranvier.pipeline.recording import Recording
 from ranvier.pipeline.recording.replaying.rerun import recompute
-from ranvier.sinks.actuators.log import MAY_HAVE_FIRED, Command, Outcome, as_text
 from ranvier.sinks.calcium.store import Store, StoreWriter
 
-from .salvage import Losses, SalvagedRecording, with_unknown_cells
+from ..export.experiment import Experiment
+from ..export.losses import Losses
+from .salvage import with_unknown_cells
 
 
-def outputs_of(recording: Recording, kind: type) -> list[str]:
-    return [output for output, name in recording.outputs.items() if name == kind.__name__]
-
-
-def actuators_outputs(recording: Recording) -> list[str]:
-    """A user's own class, such as a trial's result, may be called Outcome too."""
-    nodes, needed = recording.graph["nodes"], {"deadline", "dry_run", "max_duty"}
-    found = outputs_of(recording, Outcome)
-    return [output for output in found if needed <= nodes[_node_of(output)]["parameters"].keys()]
-
-
-def fill_stores(recording: SalvagedRecording, scratch: Path, losses: Losses) -> dict[str, Store]:
-    stores, outputs = {}, outputs_of(recording, Activity)
+def fill_stores(experiment: Experiment, recording: Recording) -> dict[str, Store]:
+    stores, outputs, scratch = {}, experiment.outputs(Activity), experiment.scratch
     for number, output in enumerate(outputs):
-        if _Filler(recording, output, losses).fill(scratch / str(number)):
-            # `ranvier calcium` names its nodes "plane0 extract".
-            name = re.sub(r"[^\w\- ]", "_", _node_of(output).removesuffix(" extract"))
+        if _Filler(recording, output, experiment.losses).fill(scratch / str(number)):
+            # `ranvier calcium` names its nodes "plane0 extract", and a subgraph "plane0-extract".
+            name = re.sub(r"[^\w\- ]", "_", re.sub("[ -]extract$", "", _node_of(output)))
             name += f" {number}" * (name in stores)
             stores[name if len(outputs) > 1 else ""] = Store(scratch / str(number))
     return stores
@@ -50,15 +38,17 @@ def _node_of(output: str) -> str:
 class _Filler:
     """Puts one output's activity into a store, with the cells that go with it."""
 
-    def __init__(self, recording: SalvagedRecording, output: str, losses: Losses) -> None:
+    def __init__(self, recording: Recording, output: str, losses: Losses) -> None:
         self._recording, self._output, self._losses = recording, output, losses
-        self._near = near = recording._upstream(_node_of(output))
-        found = [o for o in outputs_of(recording, Cells) if _node_of(o) in near]
-        self._cells_output = found[0] if found else None
+        graph = recording.describe()
+        self._near = graph.upstream(_node_of(output))
+        self._cells_output = next(iter(graph.outputs(Cells, among=self._near)), None)
+        self._rates = [graph.nodes[name].parameters.get("fps") for name in self._near]
+        self._is_realtime = recording.is_realtime(_node_of(output))
+        after = graph.downstream([_node_of(output)], with_feedback=True)
         self._used: list[CellsUsed] = [
             message.value
-            for used in outputs_of(recording, CellsUsed)
-            if _node_of(output) in recording._upstream(_node_of(used))
+            for used in graph.outputs(CellsUsed, among=after)
             for message in recording.messages(used)
             if isinstance(message.value, CellsUsed)
         ]
@@ -143,7 +133,7 @@ class _Filler:
         return not why
 
     def _count(self, output: str) -> int:
-        return sum(1 for _ in self._recording._sent(*output.rsplit(".", 1)))
+        return sum(1 for _ in self._recording.messages(output, pixels=False))
 
     def _keep(self, cells: object) -> None:
         if isinstance(cells, Cells):
@@ -160,76 +150,32 @@ class _Filler:
         """For the activity of the first release and of users' nodes, which has no time or rate."""
         if activity.clock and activity.fps:
             return activity
-        nodes = self._recording.graph["nodes"]
-        rates = activity.fps, *(nodes[name]["parameters"].get("fps") for name in self._near)
+        if self._frame_times is None:
+            self._frame_times = self._read_frame_times(stamp.origin)
+            if len(self._frame_times) > 1:
+                self._rates.append(1 / float(np.median(np.diff([*self._frame_times.values()]))))
+        rates = activity.fps, *self._rates
         fps = next((rate for rate in rates if isinstance(rate, int | float) and rate > 0), None)
         if fps is None:
             node = _node_of(self._output)
             raise InputError(f"no node at or before '{node}' has an fps, so it cannot be exported")
-        if self._frame_times is None:
-            self._frame_times = self._read_frame_times(stamp.origin)
         if activity.clock:
             return dataclasses.replace(activity, fps=fps)
         if self._frame_times:
             next_due = (self._last.time or 0) + 1 / fps if self._last else 0.0
             time = self._frame_times.get(stamp[:2], next_due)
             return dataclasses.replace(activity, fps=fps, clock="instrument", time=time)
-        if self._recording._is_realtime(self._near):
+        if self._is_realtime:
             return dataclasses.replace(activity, fps=fps, clock="stamp", time=stamp.time)
         return dataclasses.replace(activity, fps=fps, clock="index", time=activity.index / fps)
 
     def _read_frame_times(self, source: str) -> dict[tuple[str, int], float]:
         """Empty unless every frame of the source has a time, and they rise."""
         times: dict[tuple[str, int], Any] = {}
-        for event in self._recording._events(source):
-            if isinstance(event, events.Sent) and event.value:
-                frame = self._recording.without_pixels(event.value)
+        for output in self._recording.describe().outputs(among=[source]):
+            for _, stamp, frame, _ in self._recording.messages(output, pixels=False):
                 if isinstance(frame, Frame):
-                    times.setdefault(event.stamp[:2], frame.time)
+                    times.setdefault(stamp[:2], frame.time)
+        times = dict(sorted(times.items()))
         values = np.array([*times.values()], float)
         return times if np.isfinite(values).all() and (np.diff(values) > 0).all() else {}
-
-
-def read_commands(recording: Recording) -> dict[str, list[Command]]:
-    """By actuator. A command that one took up and never answered may have fired."""
-    commands = {}
-    for output in actuators_outputs(recording):
-        node, found = _node_of(output), []
-        answers = Counter[tuple[Any, ...]]()
-        for _, stamp, outcome, _ in recording.messages(output):
-            if isinstance(outcome, Outcome):
-                texts = outcome.result, outcome.reason
-                found.append(
-                    Command(outcome.time, *texts, stamp.seq, outcome.command, outcome.age, stamp[0])
-                )
-                answers[stamp[:3]] += outcome.age is not None or outcome.reason == "command"
-        if not recording.graph["nodes"][node]["parameters"].get("dry_run"):
-            found += _unanswered(recording, node, answers)
-        commands[node] = sorted(found, key=lambda command: command.time)
-    return commands
-
-
-def _unanswered(
-    recording: Recording, node: str, answers: Counter[tuple[Any, ...]]
-) -> Iterator[Command]:
-    edges = recording.graph["edges"]
-    calls: dict[tuple[Any, ...], events.Handled] = {}
-    for event in recording._events(node):
-        if not (isinstance(event, events.Handled) and (cause := event.causes[0])):
-            continue
-        if edges[cause[0]]["target"][1] == "commands":
-            answers[event.stamp[:3]] -= 1
-            if answers[event.stamp[:3]] < 0:
-                calls[(*edges[cause[0]]["source"], cause[1])] = event
-    values: dict[tuple[Any, ...], Message] = {
-        (sender, port, sent.serial): recording._message(sent)
-        for sender, port in {key[:2] for key in calls}
-        for sent in recording._sent(sender, port)
-        if (sender, port, sent.serial) in calls
-    }
-    for key, call in calls.items():
-        message, stamp = values.get(key), call.stamp
-        text = as_text(message.value) if message and message.is_kept else "(not recorded)"
-        if text != "False":
-            age = call.time - stamp.time
-            yield Command(call.time, "failed", MAY_HAVE_FIRED, stamp.seq, text, age, stamp.origin)
