@@ -29,8 +29,8 @@ FIRST_EPISODE = 1 << 40
 
 
 def learn(task, seconds, seed):
-    course, budget = task.course(), Budget(seconds, time.process_time)
-    trainer = TeamTrainer(task.worlds(course.copies), course.recipe, seed=seed)
+    training, budget = task.training(), Budget(seconds, time.process_time)
+    trainer = TeamTrainer(task.batch(training.copies), training.recipe, seed=seed)
     while (spent := budget.read()) < 1:
         progress = trainer.update(spent)
         if progress.updates % 250 == 0:
@@ -40,8 +40,8 @@ def learn(task, seconds, seed):
 
 
 def judge(task, weights, options):
-    worlds = task.worlds(options.episodes)
-    scores = {"gated": evaluate(weights, worlds, FIRST_EPISODE)}
+    tasks = task.batch(options.episodes)
+    scores = {"gated": evaluate(weights, tasks, FIRST_EPISODE)}
     controls = {
         "muted": Channel(threshold=1),
         "open": Channel(threshold=0),
@@ -50,10 +50,10 @@ def judge(task, weights, options):
         "tenth_lost": Channel(loss=0.1),
     }
     for name, channel in controls.items():
-        scores[name] = evaluate(weights, worlds, FIRST_EPISODE, channel)
+        scores[name] = evaluate(weights, tasks, FIRST_EPISODE, channel)
     trials = Trials(task, weights, options.graph_episodes, 0, Stages(Launch(engine="inline")))
     graph = trials.through_graph("gated", Channel())
-    batch = evaluate(weights, task.worlds(options.graph_episodes), 0)
+    batch = evaluate(weights, task.batch(options.graph_episodes), 0)
     scores["graph"] = graph
     scores["graph_equals_batch"] = all(
         np.isclose(graph[key], batch[key], rtol=1e-12) for key in ("reward", "sent_share")
@@ -100,15 +100,15 @@ def speed_of_env(task):
 
 
 def speed_of_batch(task, copies):
-    worlds = open_worlds(task, copies)
-    shape = worlds.steps, *worlds.present.shape
-    actions = np.random.default_rng(0).integers(worlds.team.choices[0], size=shape)
+    tasks = open_worlds(task, copies)
+    shape = tasks.steps, *tasks.present.shape
+    actions = np.random.default_rng(0).integers(tasks.team.choices[0], size=shape)
 
     def play_an_episode(seed):
-        worlds.reset(seed)
+        tasks.reset(seed)
         for chosen in actions:
-            worlds.step(chosen)
-        return worlds.steps * copies
+            tasks.step(chosen)
+        return tasks.steps * copies
 
     return steps_a_second(play_an_episode)
 

@@ -93,9 +93,9 @@ def agents(
         history: list[TeamProgress] = []
         try:
             if weights is None or minutes:
-                course = chosen.course(minutes, cost)
-                summary["training"] = {"minutes": course.minutes, "cost": course.recipe.cost}
-                train(chosen, course, weights, folder / _WEIGHTS, stages, seed, history)
+                training = chosen.training(minutes, cost)
+                summary["training"] = {"minutes": training.minutes, "cost": training.recipe.cost}
+                train(chosen, training, weights, folder / _WEIGHTS, stages, seed, history)
                 weights = chosen.load(folder / _WEIGHTS)
             else:
                 weights.save(folder / _WEIGHTS)

@@ -14,7 +14,7 @@ from ranvier.pipeline.payloads.agents import TaskBatch, Team
 from ranvier.sources.agents import open_worlds
 
 
-class Course(NamedTuple):
+class Training(NamedTuple):
     """How a task is trained: with which recipe, on how many copies, and for how long."""
 
     recipe: Recipe
@@ -22,12 +22,12 @@ class Course(NamedTuple):
     minutes: float
 
 
-_COURSES = {
-    "secret": Course(Recipe(cost=1.0, listening=0.25, doubt=0.1), copies=32, minutes=1),
-    "junction-easy": Course(Recipe(cost=0.3, listening=0.35), copies=64, minutes=3),
-    "junction-medium": Course(Recipe(cost=0.1, listening=0.55), copies=32, minutes=15),
+_TRAININGS = {
+    "secret": Training(Recipe(cost=1.0, listening=0.25, doubt=0.1), copies=32, minutes=1),
+    "junction-easy": Training(Recipe(cost=0.3, listening=0.35), copies=64, minutes=3),
+    "junction-medium": Training(Recipe(cost=0.1, listening=0.55), copies=32, minutes=15),
 }
-_OTHER_COURSE = Course(Recipe(cost=0.02, listening=0.5), copies=32, minutes=10)
+_OTHER_TRAINING = Training(Recipe(cost=0.02, listening=0.5), copies=32, minutes=10)
 
 
 @dataclass(frozen=True)
@@ -54,16 +54,16 @@ class Task:
         task.team()
         return task
 
-    def worlds(self, copies: int) -> TaskBatch:
+    def batch(self, copies: int) -> TaskBatch:
         return open_worlds(self.name, copies, self.options)
 
     def team(self) -> Team:
-        with contextlib.closing(self.worlds(1)) as worlds:
-            return worlds.team
+        with contextlib.closing(self.batch(1)) as batch:
+            return batch.team
 
-    def course(self, minutes: float | None = None, cost: float | None = None) -> Course:
-        recipe, copies, usual = _COURSES.get(self.name, _OTHER_COURSE)
-        return Course(
+    def training(self, minutes: float | None = None, cost: float | None = None) -> Training:
+        recipe, copies, usual = _TRAININGS.get(self.name, _OTHER_TRAINING)
+        return Training(
             recipe if cost is None else replace(recipe, cost=cost), copies, minutes or usual
         )
 

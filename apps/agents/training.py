@@ -8,12 +8,12 @@ from ranvier.pipeline import Graph, Run, Stats
 
 from ..shell.progress import Status, unread
 from ..stages import Stages
-from .task import Course, Task
+from .task import Task, Training
 
 
 def train(
     task: Task,
-    course: Course,
+    training: Training,
     start: TeamWeights | None,
     save: Path,
     stages: Stages,
@@ -24,11 +24,11 @@ def train(
 
     Ctrl-C stops the training and is then raised.
     """
-    seconds = 60 * course.minutes
-    worlds = functools.partial(task.worlds, course.copies)
+    seconds = 60 * training.minutes
+    open_batch = functools.partial(task.batch, training.copies)
     learner = TeamLearner(
-        worlds,
-        **vars(course.recipe),
+        open_batch,
+        **vars(training.recipe),
         seconds=seconds,
         start=start,
         device=stages.device,

@@ -82,10 +82,10 @@ class Trials:
     def curves(self) -> dict[str, Any]:
         """The batched model's scores as the threshold moves, and those of random gates."""
         copies = _CHEAP_COPIES if self.task.name in BUILT_IN else min(self.episodes, _DEAR_COPIES)
-        with contextlib.closing(self.task.worlds(copies)) as worlds:
+        with contextlib.closing(self.task.batch(copies)) as batch:
 
             def point(**gate: Any) -> dict[str, float]:
-                means = evaluate(self.weights, worlds, self._first_seed, Channel(**gate))
+                means = evaluate(self.weights, batch, self._first_seed, Channel(**gate))
                 return gate | {name: mean for name, mean in means.items() if name not in _TOTALLED}
 
             return {

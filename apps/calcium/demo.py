@@ -18,7 +18,7 @@ from ..options import Launch
 from ..shell.progress import Status, milliseconds, throughput
 from ..shell.session import Session
 from . import picture
-from .demo_picture import PICTURE, Protocol, draw_demo, responses
+from .demo_picture import PICTURE, StimulusProtocol, draw_demo, responses
 from .graph import add_calcium
 from .stopwatch import add_stopwatch
 
@@ -43,7 +43,7 @@ def _demonstrate(session: Session, seconds: float, seed: int, how: Launch) -> No
     graph.connect(branch.activity, trigger.activity)
     graph.feedback(trigger.stimuli, scope.stimuli, Queue(8))
     add_stopwatch(graph, branch, scope.decay, "stopwatch")
-    protocol: Protocol | None = None
+    protocol: StimulusProtocol | None = None
     results: dict[str, NDArray[Any]] = {}
     lateness, onsets = Histogram(), np.zeros(0, np.intp)
 
@@ -98,14 +98,14 @@ def _demonstrate(session: Session, seconds: float, seed: int, how: Launch) -> No
     print(f"`ranvier report {folder}` makes a report of the results.")
 
 
-def _close_loop(run: Run, folder: Path) -> Protocol | None:
+def _close_loop(run: Run, folder: Path) -> StimulusProtocol | None:
     """Choose cells from the results so far, as an experimenter would, and arm the trigger."""
     results = read_results(folder)
     if len(results["ids"]) < 2 + _TARGETS:
         return None
     order = np.argsort(np.nansum(results["spikes"], axis=1))
     watched, targets = results["ids"][order[-1]], results["ids"][order[:_TARGETS]]
-    protocol = Protocol(int(watched), tuple(targets.tolist()), 0.2)
+    protocol = StimulusProtocol(int(watched), tuple(targets.tolist()), 0.2)
     with contextlib.suppress(GraphError):  # the movie has just ended
         run.set(
             "trigger",

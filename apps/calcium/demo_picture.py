@@ -18,7 +18,7 @@ _AROUND = np.arange(-10, 25)  # frames
 _COLOURS = {"watched": "tab:blue", "targets": "tab:red", "others": "darkgray"}
 
 
-class Protocol(NamedTuple):
+class StimulusProtocol(NamedTuple):
     """The demo's experiment: the cell that is watched, and those stimulated when it fires."""
 
     watched: int
@@ -27,7 +27,7 @@ class Protocol(NamedTuple):
 
 
 def responses(
-    results: Results, protocol: Protocol, onsets: NDArray[Any]
+    results: Results, protocol: StimulusProtocol, onsets: NDArray[Any]
 ) -> dict[str, float] | None:
     """The mean ΔF/F in the five frames from a stimulus, less that in the five before."""
     averages = _averages(results, protocol, onsets)
@@ -40,7 +40,9 @@ def responses(
     }
 
 
-def draw_demo(folder: Path, results: Results, protocol: Protocol, onsets: NDArray[Any]) -> None:
+def draw_demo(
+    folder: Path, results: Results, protocol: StimulusProtocol, onsets: NDArray[Any]
+) -> None:
     figure = Figure(figsize=(14, 6), layout="constrained")
     axes = figure.subplot_mosaic("AB;AC", width_ratios=[3, 4])
     groups, ids, fps = _groups(results, protocol), results["ids"], results["fps"]
@@ -63,13 +65,13 @@ def draw_demo(folder: Path, results: Results, protocol: Protocol, onsets: NDArra
     figure.savefig(folder / PICTURE, dpi=110)
 
 
-def _groups(results: Results, protocol: Protocol) -> dict[str, NDArray[Any]]:
+def _groups(results: Results, protocol: StimulusProtocol) -> dict[str, NDArray[Any]]:
     watched, targets = results["ids"] == protocol.watched, np.isin(results["ids"], protocol.targets)
     masks = watched, targets, ~(watched | targets)
     return {group: np.flatnonzero(mask) for group, mask in zip(_COLOURS, masks, strict=True)}
 
 
-def _averages(results: Results, protocol: Protocol, onsets: NDArray[Any]) -> Results:
+def _averages(results: Results, protocol: StimulusProtocol, onsets: NDArray[Any]) -> Results:
     whole = onsets[(onsets + _AROUND[0] >= 0) & (onsets + _AROUND[-1] < results["dff"].shape[1])]
     averages = {}
     for group, rows in _groups(results, protocol).items():

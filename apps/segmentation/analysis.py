@@ -19,12 +19,12 @@ from ..gpus import reservation
 from ..options import Launch
 from ..shell.progress import Status, throughput
 from ..shell.session import Session
-from .inputs import Opened
+from .inputs import OpenedInput
 
 
 def analyse(
     name: str,
-    source: Opened,
+    source: OpenedInput,
     segment: Segment,
     track: TrackObjects | None,
     measure: MeasureObjects,
@@ -71,7 +71,7 @@ def analyse(
 
 
 def _build(
-    source: Opened,
+    source: OpenedInput,
     segment: Segment,
     track: TrackObjects | None,
     measure: MeasureObjects,

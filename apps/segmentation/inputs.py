@@ -13,7 +13,7 @@ from ..frame_input import FrameInput
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedInput:
     """The source node for an INPUT, with what is known of its frames before the run."""
 
     node: Movie | MicroManagerCamera | ZmqSource | Pictures
@@ -22,12 +22,14 @@ class Opened:
     """Each frame's file, if each has its own."""
 
 
-def open_input(source: FrameInput, channel: int | None, plane: int, fps: float | None) -> Opened:
+def open_input(
+    source: FrameInput, channel: int | None, plane: int, fps: float | None
+) -> OpenedInput:
     """`channel` is as the user gave it: without one, a colour picture is taken whole."""
     if fps is not None and not source.pace:
         raise InputError("--fps needs --pace")
     if source.kind() != "movie" or source.follow:
-        return Opened(source.node(plane, fps), source.frames)
+        return OpenedInput(source.node(plane, fps), source.frames)
     files = find_pictures(Path(source.name))
     tiffs = [file for file in files if is_tiff_name(file.name)]
     is_plain = not plane and replace(source, channel=0, pace=False) == FrameInput(source.name)
@@ -40,13 +42,13 @@ def open_input(source: FrameInput, channel: int | None, plane: int, fps: float |
         if source.pace and fps is None:
             raise InputError(f"{source.name} does not state its frame rate; give --fps")
         names = tuple(file.name for file in files) if total == len(files) else ()
-        return Opened(Pictures(source.name, channel, fps), total, names)
+        return OpenedInput(Pictures(source.name, channel, fps), total, names)
     info = source.inspect(plane)
     if channel is None and info.channels > 1:
         notice(f"This is channel 0 of {info.channels}; --channel chooses another.")
     if len(files) > len(tiffs):
         notice(f"{len(files) - len(tiffs)} picture(s) beside the movie are left out.")
-    return Opened(source.node(plane, fps), info.frames)
+    return OpenedInput(source.node(plane, fps), info.frames)
 
 
 def _count_pictures(source: FrameInput, files: list[Path], tiffs: list[Path]) -> int | None:

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from rich import filesize
+
 from ranvier.pipeline import Graph, Node, notice
 from ranvier.pipeline.model.file_sources import FileSource
 from ranvier.sources import VirtualMicroscope, ZmqSource
@@ -58,7 +60,7 @@ class DiskWatch:
         self._warn_at = [*_WARN_AT]
 
     def announce(self) -> None:
-        free = _as_size(shutil.disk_usage(self._folder).free)
+        free = filesize.decimal(shutil.disk_usage(self._folder).free)
         print(f"The raw data is kept in {self._folder}, where {free} are free.", file=sys.stderr)
 
     def check(self, share: float | None) -> None:
@@ -80,8 +82,8 @@ class DiskWatch:
         ours, all_told = (last.recorded - first.recorded) / span, (first.free - last.free) / span
         if self._owes_forecast and ours > 0:
             self._owes_forecast, rate = False, max(ours, all_told)
-            lasts = _as_time(last.free / rate)
-            print(f"At {_as_size(rate)} a second, the disk will last {lasts}.", file=sys.stderr)
+            size, lasts = filesize.decimal(round(rate)), _as_time(last.free / rate)
+            print(f"At {size} a second, the disk will last {lasts}.", file=sys.stderr)
         rate = max(ours, all_told) if span >= _WINDOW else ours
         left = last.free / rate if rate > 0 else math.inf
         needed = (last.time - self._began) * (1 - share) / share if share else math.inf
@@ -89,7 +91,7 @@ class DiskWatch:
             self._warn_at = [seconds for seconds in self._warn_at if seconds <= left]
             notice(
                 f"The disk of {self._folder} will be full in about {_as_time(left)}, which ends "
-                f"the run. {_as_size(last.free)} are free."
+                f"the run. {filesize.decimal(last.free)} are free."
             )
 
     def _recorded(self) -> int:
@@ -99,12 +101,6 @@ class DiskWatch:
                 with contextlib.suppress(FileNotFoundError):
                     size += path.stat().st_size
         return size
-
-
-def _as_size(size: float) -> str:
-    units = {"TB": 1e12, "GB": 1e9, "MB": 1e6}
-    name = next((name for name, unit in units.items() if size >= unit), "kB")
-    return f"{size / units.get(name, 1e3):.1f} {name}"
 
 
 def _as_time(seconds: float) -> str:

@@ -56,7 +56,7 @@ class Escaping(io.TextIOBase):
         return getattr(self.target, name)
 
 
-class _Outlet(io.RawIOBase):
+class _Spool(io.RawIOBase):
     """Hands bytes to a thread, which alone waits for the reader."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -136,9 +136,9 @@ def guarded_streams() -> Iterator[None]:
     os.environ["RAY_COLOR_PREFIX"] = "0"  # or each line that a node prints would show the codes
     out, err = (each or open(os.devnull, "w") for each in (sys.stdout, sys.stderr))  # noqa: SIM115
     with contextlib.ExitStack() as stack:
-        to_err = _open_outlet(err, stack)
+        to_err = _open_spool(err, stack)
         # One queue for one terminal or file keeps the lines in order.
-        to_out = to_err if _are_one_file(out, err) else _open_outlet(out, stack)
+        to_out = to_err if _are_one_file(out, err) else _open_spool(out, stack)
         stack.enter_context(contextlib.redirect_stdout(_as_text(to_out, out)))
         stack.enter_context(contextlib.redirect_stderr(_as_text(to_err, err)))
         yield
@@ -146,28 +146,28 @@ def guarded_streams() -> Iterator[None]:
         raise OSError(f"standard output is incomplete: {to_out.error.strerror}")
 
 
-def _open_outlet(stream: TextIO, stack: contextlib.ExitStack) -> _Outlet | None:
+def _open_spool(stream: TextIO, stack: contextlib.ExitStack) -> _Spool | None:
     """None for a stream in memory, which cannot block."""
     if not hasattr(stream, "buffer"):
         return None
     with contextlib.suppress(OSError):
         stream.flush()
-    outlet = _Outlet(stream)
-    stack.callback(outlet.finish)
-    return outlet
+    spool = _Spool(stream)
+    stack.callback(spool.finish)
+    return spool
 
 
-def _as_text(outlet: Any, stream: TextIO) -> Any:
-    if outlet is None:
+def _as_text(spool: Any, stream: TextIO) -> Any:
+    if spool is None:
         return Escaping(stream)
-    return Escaping(_Text(outlet, stream.encoding, "backslashreplace", write_through=True))
+    return Escaping(_Text(spool, stream.encoding, "backslashreplace", write_through=True))
 
 
 class _Text(io.TextIOWrapper):
-    """A text stream that leaves its outlet open."""
+    """A text stream that leaves its spool open."""
 
     def close(self) -> None:
-        """Two may share one outlet, and either may be collected first."""
+        """Two may share one spool, and either may be collected first."""
 
 
 def _are_one_file(first: TextIO, second: TextIO) -> bool:
