@@ -116,7 +116,7 @@ class Graph:
         return node
 
     def connect(self, source: Output[Any], target: Input[Any], policy: Policy = _QUEUE) -> None:
-        """Add a forward edge, lossless unless the policy says otherwise."""
+        """Add a forward edge, lossless unless its policy, or a subgraph's input, says otherwise."""
         self._add_edge(source, target, policy, feedback=False)
 
     def feedback(
@@ -236,9 +236,8 @@ class Graph:
         """A node in this process, if it is named after a subgraph."""
         for name in reversed(self._subgraphs):  # each comes after those that it holds
             if str(process).startswith(f"{name}-"):
-                own = {
-                    p.process: p for p in self._nodes.values() if p.process.startswith(f"{name}-")
-                }
+                placed = self._nodes.values()
+                own = {p.process: p for p in placed if p.process.startswith(f"{name}-")}
                 if process not in own:
                     hint = suggest(str(process), own)
                     raise GraphError(f"the subgraph '{name}' has no process '{process}'. {hint}")
@@ -286,9 +285,8 @@ class Graph:
         raise GraphError(f"{node!r} is not in this graph; add() it first")
 
     def _endpoint(self, port: Port, kind: type[Port]) -> Endpoint:
-        name = (
-            self._name_of(port._node) if isinstance(port, Port) and hasattr(port, "_node") else ""
-        )
+        is_bound = isinstance(port, Port) and hasattr(port, "_node")
+        name = self._name_of(port._node) if is_bound else ""
         if not name or not isinstance(port, kind):
             got = f"the port '{port._name}'" if isinstance(port, Port) else f"{port!r:.60}"
             raise GraphError(f"expected an {kind.__name__} of a node in the graph, not {got}")
