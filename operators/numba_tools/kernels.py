@@ -4,9 +4,12 @@ Left to itself, Numba compiles again when a read-only array follows a writable o
 stall a live run on the first frame that comes over an edge.
 """
 
+import contextlib
 import functools
 import itertools
 import logging
+import os
+import sys
 import typing
 from collections.abc import Callable
 from types import ModuleType
@@ -60,6 +63,15 @@ def signatures(function: Callable[..., Any]) -> list[tuple[Any, ...]]:
 
 @functools.cache
 def _explain_the_wait() -> None:
+    """Of a run's processes, only the first to compile speaks: it locks this file until it ends."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with contextlib.suppress(OSError):  # where nothing can be locked, each speaks
+            try:
+                fcntl.flock(os.open(__file__, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return
     logging.getLogger("ranvier").warning(
         "Compiling kernels, which can take a minute. Later runs load them from disk."
     )
