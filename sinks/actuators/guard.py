@@ -25,9 +25,8 @@ _PULSE_ENDED = "pulse ended"
 class Guard:
     """The state of an actuator's output, with the threads that turn it off on time.
 
-    One thread calls `make_safe` when it is due, and another looks out for calls that block.
-
-    Its lock is never held while the device or the disk is at work.
+    One thread calls `make_safe` when it is due, and another looks out for calls that block. Its
+    lock is never held while the device or the disk is at work.
     """
 
     def __init__(

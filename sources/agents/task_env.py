@@ -16,10 +16,9 @@ Answers = dict[str, Any]
 class TaskEnv(ParallelEnv):  # type: ignore[misc]
     """One copy of a built-in task as a PettingZoo parallel environment.
 
-    PettingZoo lets no agent come back, and ends an episode when none is left.
-
-    So all stay in `agents` throughout, and each one's info says whether it is `present`, and
-    whether this is its `first` step since joining. The last infos hold the episode's `scores`.
+    PettingZoo lets no agent come back, and ends an episode when none is left. So all stay in
+    `agents` throughout, and each one's info says whether it is `present`, and whether this is its
+    `first` step since joining. The last infos hold the episode's `scores`.
     """
 
     metadata: ClassVar[dict[str, Any]] = {"name": "ranvier_task", "render_modes": []}

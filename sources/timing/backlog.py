@@ -10,10 +10,9 @@ _STUCK = 1.0
 class CatchUp:
     """Decides for how long a live source holds its backlog back for want of room.
 
-    A live source does not wait, so a backlog sent at once would mostly be dropped.
-
-    It may wait for room for four times the backlog's length, and a second at a time. Nodes that are
-    too slow to catch up in that time lose messages, as they would live.
+    A live source does not wait, so a backlog sent at once would mostly be dropped. It may wait for
+    room for four times the backlog's length, and a second at a time. Nodes that are too slow to
+    catch up in that time lose messages, as they would live.
     """
 
     def __init__(self) -> None:

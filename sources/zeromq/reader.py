@@ -37,10 +37,9 @@ class Arrival(NamedTuple):
 class SocketReader:
     """A receiving socket, and the thread that empties it into `waiting`.
 
-    An empty socket proves that a message is new only if nothing can be on its way.
-
-    After a stall or a new connection, messages may wait in the kernel or with the sender. Then the
-    socket must stay empty for a while, its `doubt`, before `empty_at` moves on.
+    An empty socket proves that a message is new only if nothing can be on its way. After a stall or
+    a new connection, messages may wait in the kernel or with the sender. Then the socket must stay
+    empty for a while, its `doubt`, before `empty_at` moves on.
     """
 
     def __init__(self, address: str, is_pull: bool, bind: bool, topic: str) -> None:
