@@ -5,7 +5,7 @@ from typing import Protocol
 
 
 class Interlocked(Protocol):
-    """Both methods are called from other threads than the node's, and neither raises."""
+    """A device's output. Other threads than the node's call these methods, which never raise."""
 
     def hold(self, reason: str) -> None:
         """Go safe, and refuse commands for this reason until `release`.

@@ -39,6 +39,8 @@ class ReadOnlyMemory(mmap.mmap):
 
 
 class _HandedOver:
+    """The base of an array whose owner has promised not to write to it again."""
+
     def __init__(self, array: Array) -> None:
         self._array, layout = array, array.__array_interface__
         self.__array_interface__ = layout | {"data": (layout["data"][0], True)}

@@ -2,27 +2,40 @@
 
 import concurrent.futures
 import contextlib
+import dataclasses
 import itertools
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeVar, TypeVarTuple
 
 from ..base.errors import GraphError, NodeError
 from ..base.notices import Notice, warn
 from ..engines.handle import Engine, Handle, in_thread
+from ..engines.worker_api import WorkerApi
 from ..model.plan import Endpoint, Plan
 from ..runtime.reports import Life
 from ..runtime.tap import Tap
-from ..runtime.worker import OpenJournal, Orders
+from ..runtime.worker import OpenJournal, WorkerConfig
+from .stats_collector import StatsCollector
 
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+DIED = "its process died (it was killed, crashed or ran out of memory)"
+REPORT_TIMEOUT = 5.0
 _HOLD_TIMEOUT = 3.5
 
 
-class Crew:
-    def __init__(self, plan: Plan, engine: Engine, open_journal: OpenJournal | None) -> None:
-        self.parts = engine.parts
-        self.handles: dict[str, Handle] = {}
+class ProcessGroup:
+    """A run's processes, and what must outlast each of them: lives, holds, taps and counts."""
+
+    def __init__(self, plan: Plan, engine: Engine[Any], open_journal: OpenJournal | None) -> None:
+        self.plan = plan
+        self.parts: dict[str, Plan] = engine.parts
+        """By the name of each process, the part of the plan that it runs."""
+        self.unfinished = set(self.parts)
+        self.collector = StatsCollector(plan)
+        self.handles: dict[str, Handle[WorkerApi]] = {}
         """The processes that are linked and not known to be dead, by name."""
         self.lives = {name: Life() for name in plan.nodes}
         self.live: set[str] = set()
@@ -31,26 +44,52 @@ class Crew:
         self._open_journal = open_journal
         self._taps: list[tuple[Endpoint, Tap[Any]]] = []
         self._numbers = itertools.count(1)
-        self._unreleased: set[Handle] = set()
+        self._unreleased: set[Handle[WorkerApi]] = set()
         self._is_closed = False
+        self._lives_lock = threading.Lock()
         self._linking = threading.Lock()
         self._tapping = threading.Lock()
-        self._tapped: dict[str, Handle] = {}
+        self._tapped: dict[str, Handle[WorkerApi]] = {}
 
     def part_of(self, node: str) -> str:
         return next(name for name, part in self.parts.items() if node in part.nodes)
 
-    def tell_all(self, method: str, *arguments: Any) -> list[Future[Any]]:
+    def tell_all(self, method: Callable[[WorkerApi, *Ts], T], *arguments: *Ts) -> list[Future[T]]:
         return [handle.call(method, *arguments) for handle in self.handles.copy().values()]
+
+    def update_life(self, name: str, **changes: Any) -> None:
+        with self._lives_lock:
+            self.lives[name] = dataclasses.replace(self.lives[name], **changes)
+
+    def collect_reports(self) -> None:
+        for future in concurrent.futures.wait(self.tell_all(WorkerApi.report), REPORT_TIMEOUT).done:
+            if future.exception() is None:
+                self.collector.file(future.result())
+
+    def try_to_set(self, name: str, parameters: dict[str, Any]) -> bool:
+        """False if the node is down, or has been restarted meanwhile."""
+        life, handle = self.lives[name].number, self.handles.get(self.part_of(name))
+        if handle is None:
+            return False
+        answer = handle.call(WorkerApi.set, name, parameters)
+        if error := answer.exception():
+            if _is_alive(handle):
+                raise GraphError(f"cannot send '{name}' these values: {error}")
+            return False
+        if isinstance(is_set := answer.result(), Exception):
+            raise is_set
+        if is_set:
+            self.update_life(name, changes=self.lives[name].changes | parameters)
+        return is_set and self.lives[name].number == life
 
     def hold(self, reason: str, waits: bool = True) -> None:
         """Make every actuator safe, and have it refuse commands until `release`."""
         self._holds.add(reason)
-        concurrent.futures.wait(self.tell_all("hold", reason), _HOLD_TIMEOUT * waits)
+        concurrent.futures.wait(self.tell_all(WorkerApi.hold, reason), _HOLD_TIMEOUT * waits)
 
     def release(self, reason: str) -> None:
         self._holds.discard(reason)
-        concurrent.futures.wait(self.tell_all("release", reason), _HOLD_TIMEOUT)
+        concurrent.futures.wait(self.tell_all(WorkerApi.release, reason), _HOLD_TIMEOUT)
 
     def launch(self, taps: Mapping[Endpoint, Tap[Any]]) -> None:
         """Raises NodeError."""
@@ -63,23 +102,24 @@ class Crew:
             self.tap(source, tap)
         for handle in handles.values():
             self._repeat_holds(handle)
-        for failure in filter(None, self._ask_all("setup")):
+        # After a failure the other setups, which may take long, no longer matter.
+        for failure in filter(None, self._ask_all(WorkerApi.setup)):
             self._warn_of_notices()
             raise failure.as_error()
-        self.live = {name for report in self._ask_all("report") for name in report.live}
+        self.live = {name for report in self._ask_all(WorkerApi.report) for name in report.live}
 
     def start(self) -> None:
-        self._ask_all("start", self.live)
+        list(self._ask_all(WorkerApi.start, self.live))
 
-    def replace(self, part: str, dead: Handle | None) -> Handle:
+    def replace(self, part: str, dead: Handle[WorkerApi] | None) -> Handle[WorkerApi]:
         """Start a process in place of a dead one, up to the end of its nodes' `setup()`."""
         if dead:
-            self.bury(dead)
+            self._fence(dead)
         handle = self._open(part)
         try:
             handle.await_loading()
         except NodeError:
-            self.bury(handle)
+            self._fence(handle)
             raise
         # One at a time, so that of two new neighbours exactly one calls the other.
         with self._linking:
@@ -91,12 +131,8 @@ class Crew:
                 if source.node in handle.plan.nodes and not tap._ended:
                     _attach(handle, source, tap)
         self._repeat_holds(handle)
-        handle.call("setup").exception()  # if it has died again, its next event will say so
+        handle.call(WorkerApi.setup).exception()  # if it has died again, its next event will say so
         return handle
-
-    def bury(self, dead: Handle) -> None:
-        dead.fence()
-        self._unreleased.discard(dead)
 
     def tap(self, source: Endpoint, tap: Tap[Any]) -> None:
         with self._tapping:
@@ -115,45 +151,50 @@ class Crew:
             for _, tap in self._taps:
                 tap._end()
 
+    def _fence(self, dead: Handle[WorkerApi]) -> None:
+        dead.fence()
+        self._unreleased.discard(dead)
+
     def _warn_of_notices(self) -> None:
         """No supervisor will, after a failed launch, and a guess may be what explains it."""
-        for report in concurrent.futures.wait(self.tell_all("report"), _HOLD_TIMEOUT).done:
+        for report in concurrent.futures.wait(self.tell_all(WorkerApi.report), _HOLD_TIMEOUT).done:
             for raised in () if report.exception() else report.result().notices:
                 with contextlib.suppress(Notice):  # as an error, it would hide the failure
                     warn(raised)
 
-    def _repeat_holds(self, handle: Handle) -> None:
+    def _repeat_holds(self, handle: Handle[WorkerApi]) -> None:
         for reason in self._holds.copy():
-            handle.call("hold", reason).exception()
+            handle.call(WorkerApi.hold, reason).exception()
             if reason not in self._holds:  # its release may have overtaken this
-                handle.call("release", reason)
+                handle.call(WorkerApi.release, reason)
 
-    def _open(self, part: str) -> Handle:
+    def _open(self, part: str) -> Handle[WorkerApi]:
         lives = {name: self.lives[name] for name in self.parts[part].nodes}
-        handle = self._engine.open(part, Orders(next(self._numbers), lives, self._open_journal))
+        handle = self._engine.open(
+            part, WorkerConfig(next(self._numbers), lives, self._open_journal)
+        )
         self._unreleased.add(handle)
         if self._is_closed:
             handle.close()
             raise GraphError("the run has ended")
         return handle
 
-    def _ask_all(self, method: str, *arguments: Any) -> list[Any]:
-        answers = []
-        for handle, future in zip(
-            self.handles.values(), self.tell_all(method, *arguments), strict=True
-        ):
+    def _ask_all(self, method: Callable[[WorkerApi, *Ts], T], *arguments: *Ts) -> Iterator[T]:
+        futures = self.tell_all(method, *arguments)
+        for handle, future in zip(self.handles.values(), futures, strict=True):
             if error := future.exception():
                 names = ", ".join(handle.plan.nodes)
-                raise NodeError(names, f"its process died during {method}", str(error))
-            answers.append(future.result())
-            if method == "setup" and answers[-1]:
-                break  # the other setups may take long, and no longer matter
-        return answers
+                raise NodeError(names, f"its process died during {method.__name__}", str(error))
+            yield future.result()
 
 
-def _attach(handle: Handle, source: Endpoint, tap: Tap[Any]) -> None:
+def _is_alive(handle: Handle[WorkerApi]) -> bool:
+    return handle.call(WorkerApi.report).exception() is None
+
+
+def _attach(handle: Handle[WorkerApi], source: Endpoint, tap: Tap[Any]) -> None:
     try:
         handle.tap(tap._edge_from(source), tap)
     except Exception:
-        if handle.call("report").exception() is None:  # if it is dead, its successor gets the tap
+        if _is_alive(handle):  # if it is dead, its successor gets the tap
             raise

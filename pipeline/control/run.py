@@ -26,7 +26,7 @@ from ..runtime import signals
 from ..runtime.tap import Tap
 from ..stats.metrics import Stats
 from .draining import is_device
-from .process_group import Crew
+from .process_group import ProcessGroup
 from .supervisor import Supervisor
 
 T = TypeVar("T")
@@ -64,7 +64,7 @@ def launch(
     if engine == "ray":
         from ..engines.ray.engine import RayEngine
 
-        hosts: Engine = RayEngine(plan, address)
+        hosts: Engine[Any] = RayEngine(plan, address)
     elif address is None:
         hosts = InlineEngine(plan)
     else:
@@ -74,34 +74,34 @@ def launch(
         from ..recording.recorder import Recorder
 
         recorder = Recorder(record, plan, engine)
-    crew = Crew(plan, hosts, recorder.open_journal if recorder else None)
-    relay = _SignalRelay(crew)
+    group = ProcessGroup(plan, hosts, recorder.open_journal if recorder else None)
+    subscriber = _RunSubscriber(group)
     try:
-        is_handled = signals.subscribe(relay)
+        is_handled = signals.subscribe(subscriber)
         taps = {source: Tap[Any](size, 0, room) for source, (size, room) in graph._taps.items()}
-        crew.launch(taps)
+        group.launch(taps)
         before_start.get()()
-        crew.start()
-        supervisor = Supervisor(plan, crew, recorder)
-        relay.pass_to(supervisor)
+        group.start()
+        supervisor = Supervisor(group, recorder)
+        subscriber.pass_to(supervisor)
         if not is_handled and any(is_device(placed.node) for placed in plan.nodes.values()):
             supervisor.note(Notice(_NO_HANDLERS))
-        return Run(graph, plan, taps, supervisor, relay)
+        return Run(graph, plan, taps, supervisor, subscriber)
     except BaseException:
         try:
-            crew.close()
+            group.close()
         finally:
-            signals.unsubscribe(relay)
+            signals.unsubscribe(subscriber)
         if recorder:
             recorder.discard_if_empty()
         raise
 
 
-class _SignalRelay:
+class _RunSubscriber:
     """Passes the launching process's signals to a run, which may still be starting."""
 
-    def __init__(self, crew: Crew) -> None:
-        self.hold, self.release = crew.hold, crew.release
+    def __init__(self, group: ProcessGroup) -> None:
+        self.hold, self.release = group.hold, group.release
         self.signal_name: str | None = None
         self._supervisor: Supervisor | None = None
 
@@ -129,7 +129,7 @@ class RunStatus:
     live_sources: frozenset[str]
     """The nodes that said that they cannot wait, once they were set up."""
     processes: dict[str, str]
-    """By node, the process that runs it. On the inline engine they all share one."""
+    """By node, the process that runs it. On the inline engine they all key one."""
 
 
 class Run:
@@ -141,13 +141,13 @@ class Run:
         plan: Plan,
         taps: dict[Endpoint, Tap[Any]],
         supervisor: Supervisor,
-        relay: _SignalRelay,
+        subscriber: _RunSubscriber,
     ) -> None:
         self._graph = graph
         self._plan = plan
         self._taps = taps
         self._supervisor = supervisor
-        self._relay = relay
+        self._subscriber = subscriber
         self._has_reported = False
         self._began = now()
         _unreported.add(self)
@@ -211,12 +211,25 @@ class Run:
         if output not in (outputs := self.describe().outputs()):
             raise GraphError(f"there is no output '{output}'. {suggest(output, outputs)}")
         require_positive(interval=interval)
-        return self._sample(Endpoint(*output.rsplit(".", 1)), Latest(size).size, interval)
+        tap = Tap[Any](Latest(size).size, interval)
+        self._supervisor.tap(Endpoint(*output.rsplit(".", 1)), tap)
+        return tap
 
     def live_parameters(self) -> dict[str, dict[str, Any]]:
         """By node, each parameter that `set` can change, with its value now."""
-        found = {name: self._live_parameters(name) for name in self._graph._nodes}
-        return {name: values for name, values in found.items() if values}
+        found, lives = {}, self._supervisor.group.lives
+        for name, keys in self.live_types().items():
+            first = {key: getattr(self._graph.placed[name].node, key) for key in keys}
+            found[name] = first | lives[copies_of(name, self._plan.nodes)[0]].changes
+        return found
+
+    def live_types(self) -> dict[str, dict[str, object]]:
+        """As `live_parameters`, but with the annotation of each in place of its value."""
+        found = {
+            name: {k: p.annotation for k, p in placed.node._layout.parameters.items() if p.is_live}
+            for name, placed in self._graph.placed.items()
+        }
+        return {name: types for name, types in found.items() if types}
 
     def describe(self) -> GraphDescription:
         """The graph that runs, as frozen data."""
@@ -233,9 +246,9 @@ class Run:
             supervisor.ended.is_set(),
             tuple(f"'{failure.node}' failed: {failure.reason}" for failure in supervisor.failures),
             self._began,
-            supervisor.is_recorded,
-            frozenset(supervisor.live_sources),
-            {name: supervisor.process_of(name) for name in self._plan.nodes},
+            supervisor.recorder is not None,
+            frozenset(supervisor.group.live),
+            {name: supervisor.group.part_of(name) for name in self._plan.nodes},
         )
 
     def interrupt(self) -> None:
@@ -268,17 +281,6 @@ class Run:
     def _description(self) -> GraphDescription:
         return describe(self._plan)
 
-    def _sample(self, source: Endpoint, size: int, interval: float) -> Tap[Any]:
-        """A tap of its own that gets the newest `size` messages, at most once an interval."""
-        tap = Tap[Any](size, interval)
-        self._supervisor.tap(source, tap)
-        return tap
-
-    def _live_parameters(self, name: str) -> dict[str, Any]:
-        node = self._graph._nodes[name].node
-        first = {key: getattr(node, key) for key, p in node._layout.parameters.items() if p.is_live}
-        return first | self._supervisor.changes(copies_of(name, self._plan.nodes)[0])
-
     def _end(self, timeout: float | None) -> None:
         self._supervisor.stop(timeout)
         try:
@@ -289,12 +291,14 @@ class Run:
             else:
                 self._supervisor.cut_short()
             raise
-        signals.unsubscribe(self._relay)  # also where KeyboardInterrupt takes the report's place
+        signals.unsubscribe(
+            self._subscriber
+        )  # also where KeyboardInterrupt takes the report's place
 
     def _report(self) -> None:
         supervisor = self._supervisor
-        signals.unsubscribe(self._relay)
-        is_news = not (self._has_reported or self._relay.signal_name)
+        signals.unsubscribe(self._subscriber)
+        is_news = not (self._has_reported or self._subscriber.signal_name)
         self._has_reported = True
         _unreported.discard(self)
         if supervisor.failures:

@@ -1,4 +1,4 @@
-"""A run's books, put together from the reports of processes that may have died since."""
+"""A run's `Stats`, put together from the reports of processes that may have died since."""
 
 import threading
 from collections import Counter, defaultdict
@@ -6,27 +6,30 @@ from collections import Counter, defaultdict
 from ..base.notices import Notice
 from ..base.stamp import now
 from ..model.plan import Plan
-from ..runtime.reports import Report, Share
-from ..stats.metrics import EdgeStats, Fault, NodeStats, Stats
+from ..runtime.reports import CountsKey, WorkerReport
+from ..stats.metrics import EdgeStats, Fault, NodeState, NodeStats, Stats
 
 _LOSSES = {"overrun", "stopped", "lost"}
 
 
-class Ledger:
+class StatsCollector:
+    """Keeps the newest counts, the faults and the notices of a run. Safe from any thread."""
+
     def __init__(self, plan: Plan) -> None:
+        self.has_lost_a_process = False
         self._plan = plan
-        self._shares: defaultdict[Share, EdgeStats] = defaultdict(EdgeStats)
-        self._reports: dict[int, Report] = {}
+        self._counts: defaultdict[CountsKey, EdgeStats] = defaultdict(EdgeStats)
+        self._reports: dict[int, WorkerReport] = {}
         self._faults: dict[str, list[Fault]] = {name: [] for name in plan.nodes}
         self._notices: dict[tuple[str, str], Notice] = {}
         self._announced = 0
         self._lock = threading.Lock()
 
-    def file(self, report: Report) -> None:
+    def file(self, report: WorkerReport) -> None:
         with self._lock:
-            for share, counts in report.shares.items():
+            for key, counts in report.counts.items():
                 # Counts only grow, so of their owner and its witnesses the highest is the latest.
-                known = self._shares[share]
+                known = self._counts[key]
                 known.sent = max(known.sent, counts.sent)
                 known.delivered = max(known.delivered, counts.delivered)
                 known.reasons |= counts.reasons
@@ -41,9 +44,9 @@ class Ledger:
         with self._lock:
             self._notices.setdefault((raised.node, raised.text), raised)
 
-    def note_losses(self, has_lost_a_process: bool) -> None:
+    def note_losses(self) -> None:
         """At the end, tell of drops that no edge's policy asked for."""
-        edges = self.stats(True, has_lost_a_process).edges
+        edges = self.stats(has_ended=True).edges
         for edge in self._plan.edges:
             counts = edges[edge.name]
             lost = [f"{n} as {why}" for why, n in counts.reasons.items() if why in _LOSSES]
@@ -58,7 +61,7 @@ class Ledger:
             self._announced += len(new)
         return new
 
-    def last_report(self, process: int) -> Report | None:
+    def last_report(self, process: int) -> WorkerReport | None:
         return self._reports.get(process)
 
     def note_fault(self, node: str, reason: str) -> None:
@@ -72,14 +75,14 @@ class Ledger:
                 for fault in self._faults[node]
             ]
 
-    def stats(self, has_ended: bool, has_lost_a_process: bool) -> Stats:
+    def stats(self, has_ended: bool) -> Stats:
         nodes = {name: NodeStats() for name in self._plan.nodes}
         edges = {edge.name: EdgeStats() for edge in self._plan.edges}
         unanswered = Counter[str]()
         with self._lock:
             notices = [*self._notices.values()]
-            for share, counts in self._shares.items():
-                edges[share.edge] += counts
+            for key, counts in self._counts.items():
+                edges[key.edge] += counts
             for _, report in sorted(self._reports.items()):
                 unanswered.update(report.unanswered)
                 for name, part in report.nodes.items():
@@ -87,16 +90,18 @@ class Ledger:
                     nodes[name] = NodeStats(part.state, busy, latency)
             for name, faults in self._faults.items():
                 nodes[name].faults = [*faults]
-                if faults and faults[-1].recovery is None and nodes[name].state == "running":
-                    nodes[name].state = "restarting"
+                is_down = faults and faults[-1].recovery is None
+                if is_down and nodes[name].state == NodeState.RUNNING:
+                    nodes[name].state = NodeState.RESTARTING.value
         for name, counts in edges.items():
             # Reports are not made at one instant.
-            if not has_ended or has_lost_a_process:
+            if not has_ended or self.has_lost_a_process:
                 counts.sent = max(counts.sent, counts.delivered + counts.dropped)
-            if has_lost_a_process:
+            if self.has_lost_a_process:
                 lost = counts.waiting if has_ended else min(counts.waiting, unanswered[name])
                 counts.reasons += Counter(lost=lost)
-        if has_ended and has_lost_a_process:
+        if has_ended and self.has_lost_a_process:
             for node in nodes.values():
-                node.state = "ended" if node.state == "ended" else "failed"
+                if node.state != NodeState.ENDED:
+                    node.state = NodeState.FAILED.value
         return Stats(edges, nodes, notices)

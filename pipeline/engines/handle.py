@@ -3,23 +3,30 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, TypeVarTuple
 
 from ..model.plan import Edge, Plan
 from ..runtime.tap import Tap, TapOutlet
-from ..runtime.worker import Orders, Worker
+from ..runtime.worker import Worker, WorkerConfig
+from .worker_api import WorkerApi
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+W = TypeVar("W", bound=WorkerApi)
+W_co = TypeVar("W_co", bound=WorkerApi, covariant=True)
+Local = TypeVar("Local", bound=Worker)
 CLOSE_TIMEOUT = 2.0
 
 
-class Handle(Protocol):
+class Handle(Protocol[W_co]):
+    """The launching process's hold on one worker."""
+
     plan: Plan
     process: int
     host: str | None
     """None for the launching host."""
 
-    def call(self, method: str, *arguments: Any) -> Future[Any]:
+    def call(self, method: Callable[[W_co, *Ts], T], *arguments: *Ts) -> Future[T]:
         """Call a method of the worker. The future fails if its process has died."""
 
     def await_loading(self) -> None:
@@ -34,14 +41,16 @@ class Handle(Protocol):
         """Tear down what still runs, and release the worker."""
 
 
-class Engine(Protocol):
+class Engine(Protocol[W]):
+    """What starts a run's workers and connects them."""
+
     parts: dict[str, Plan]
     """By the name of the process."""
 
-    def open(self, part: str, orders: Orders) -> Handle:
+    def open(self, part: str, config: WorkerConfig) -> Handle[W]:
         """Begin to start a process. Raises GraphError if no host can take it."""
 
-    def link(self, new: list[Handle], old: list[Handle]) -> None:
+    def link(self, new: list[Handle[W]], old: list[Handle[W]]) -> None:
         """Open the edges among the new processes, and between them and the old ones."""
 
 
@@ -59,17 +68,17 @@ def in_thread(name: str, function: Callable[..., T], *arguments: Any) -> Future[
     return future
 
 
-class ThreadHandle:
+class ThreadHandle(Generic[Local]):
     """A worker in the launching process."""
 
-    def __init__(self, plan: Plan, process: int, worker: Worker) -> None:
+    def __init__(self, plan: Plan, process: int, worker: Local) -> None:
         self.plan = plan
         self.process = process
         self.host: str | None = None
         self._worker = worker
 
-    def call(self, method: str, *arguments: Any) -> Future[Any]:
-        return in_thread(method, getattr(self._worker, method), *arguments)
+    def call(self, method: Callable[[Local, *Ts], T], *arguments: *Ts) -> Future[T]:
+        return in_thread(method.__name__, getattr(self._worker, method.__name__), *arguments)
 
     def await_loading(self) -> None:
         """It was made before its handle."""
@@ -90,8 +99,8 @@ class InlineEngine:
     def __init__(self, plan: Plan) -> None:
         self.parts = {"": plan}
 
-    def open(self, part: str, orders: Orders) -> Handle:
-        return ThreadHandle(self.parts[part], orders.process, Worker(self.parts[part], orders))
+    def open(self, part: str, config: WorkerConfig) -> Handle[Worker]:
+        return ThreadHandle(self.parts[part], config.process, Worker(self.parts[part], config))
 
-    def link(self, new: list[Handle], old: list[Handle]) -> None:
+    def link(self, new: list[Handle[Worker]], old: list[Handle[Worker]]) -> None:
         """No edge leaves the process."""

@@ -14,12 +14,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class OnMessage:
+    """What `@on` leaves on a method: the inputs whose messages call it."""
+
     ports: tuple[Input[Any], ...]
     within: float | None
 
 
 @dataclass(frozen=True)
 class OnTimer:
+    """What `@every` leaves on a method: its period, and where its yields go."""
+
     seconds: float | Callable[[Any], float]
     into: Output[Any] | None
 

@@ -17,6 +17,8 @@ RESERVED = _FINAL | _TRAITS | {"setup", "flush", "teardown", "snapshot", "restor
 
 @dataclasses.dataclass
 class Layout:
+    """The parameters, ports and handlers that a node's class declares, by name."""
+
     parameters: dict[str, Parameter] = dataclasses.field(default_factory=dict)
     inputs: dict[str, Input[Any]] = dataclasses.field(default_factory=dict)
     outputs: dict[str, Output[Any]] = dataclasses.field(default_factory=dict)

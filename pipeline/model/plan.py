@@ -10,6 +10,8 @@ from .policies import Policy, Queue
 
 
 class Endpoint(NamedTuple):
+    """One port of one node. As text it reads "node.port"."""
+
     node: str
     port: str
 
@@ -19,6 +21,8 @@ class Endpoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Edge:
+    """A connection from an output to an input, with its policy."""
+
     source: Endpoint
     target: Endpoint
     policy: Policy
@@ -51,6 +55,8 @@ class Edge:
 
 @dataclass(frozen=True)
 class Placed:
+    """A node, with where and how it is to run."""
+
     node: Node
     process: str
     threads: int = 1

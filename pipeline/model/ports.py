@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class Port:
-    """Declared on a node class. Read from a node, it is a copy that is bound to that node."""
+    """An end of an edge, declared on a class. Read from a node, it is a copy bound to that node."""
 
     _name = ""
     _node: Any

@@ -40,6 +40,8 @@ def _declare_outputs(node: Node, retains: dict[str, bool]) -> None:
 
 
 class Split(Node):
+    """Shares a stream out among a node's copies, and numbers each message."""
+
     count: int
     key: Any = None
     inp = Input[Any]()
@@ -87,6 +89,8 @@ class Split(Node):
 
 
 class Merge(Node):
+    """Sends on what a node's copies made, in the order of the splitter's numbers."""
+
     count: int
     retains: dict[str, bool]
     inp = Input[Any]()

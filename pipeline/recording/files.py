@@ -14,6 +14,8 @@ _UNSHIPPED_LIMIT = 64 << 20
 
 
 class Files(Protocol):
+    """A place to which a recording's files can be written."""
+
     def write(self, name: str, offset: int, *chunks: Any) -> None:
         """Offset 0 makes the file, which appears whole or not at all. Raises OSError."""
 
@@ -24,7 +26,7 @@ class Files(Protocol):
 
 
 class Folder:
-    """Writes are unbuffered, so what has been written outlives the process."""
+    """A recording's folder. Writes are unbuffered, so they outlive the process."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -29,7 +29,7 @@ from . import events
 from .declaration import may_run
 from .files import Files
 from .notice_file import NoticeFile
-from .tiff_writer import Stack, is_picture
+from .tiff_writer import StackWriter, is_picture
 
 KEPT_BYTES = 64 << 10
 """Of a larger message that a replay can compute again, only a digest is kept."""
@@ -47,6 +47,8 @@ def _time() -> float:
 
 
 class Journal(Observer):
+    """Writes one node's calls and messages to its log, and its frames to TIFF files."""
+
     def __init__(
         self, files: Files, runner: Runner, plan: Plan, report: Callable[[Failure], None]
     ) -> None:
@@ -62,7 +64,7 @@ class Journal(Observer):
         self._notice_file: NoticeFile | None = None
         runner.notices.record = self._noticed
         self._pending: list[_Unwritten] = []
-        self._stacks: dict[str, dict[Any, Stack]] = {}
+        self._stacks: dict[str, dict[Any, StackWriter]] = {}
         self._drops_noted: dict[object, Counter[str]] = {}
         self._kept_at = dict.fromkeys(runner.outputs.retaining, now())
         self._last_turn = 0.0
@@ -228,7 +230,7 @@ class Journal(Observer):
                 return None
             name, life = f"{self._runner.name}.{port}", self._runner.life
             name += f".restart{life}" * bool(life) + f".shape{len(stacks) + 1}" * bool(stacks)
-            stacks[form] = Stack(self._files, f"{name}.tif", picture)
+            stacks[form] = StackWriter(self._files, f"{name}.tif", picture)
         return stacks[form].name, stacks[form].append(picture)
 
     def _break(self, error: OSError) -> None:

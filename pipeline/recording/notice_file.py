@@ -10,6 +10,8 @@ from .files import Files
 
 
 class NoticeFile:
+    """The notices of one life of a node, or of the run, in a recording."""
+
     def __init__(self, files: Files, owner: str) -> None:
         self._files, self._name, self._size = files, f"logs/{owner}.notices", 0
 

@@ -27,7 +27,10 @@ _RESERVED_PER_NODE = 64 << 10
 
 
 class Recorder:
-    """Raises InputError for a folder that holds a recording or cannot be written."""
+    """Makes a recording's folder, keeps it synced, and writes how the run ended.
+
+    Raises InputError for a folder that holds a recording or cannot be written.
+    """
 
     def __init__(self, where: str | os.PathLike[str], plan: Plan, engine: str) -> None:
         path = Path(where).absolute()

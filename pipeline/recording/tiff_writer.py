@@ -21,8 +21,8 @@ def is_picture(array: Array) -> bool:
     return array.ndim == 2 and array.size > 0 and array.dtype in _FIJI_READS
 
 
-class Stack:
-    """Uncompressed pages of one shape and dtype."""
+class StackWriter:
+    """Appends uncompressed pages of one shape and dtype to a TIFF file."""
 
     def __init__(self, files: Files, name: str, like: Array) -> None:
         self.name = name

@@ -8,6 +8,8 @@ from .tasks import EdgeTask
 
 
 class Answers:
+    """The questions that a node has asked on one input, and whose answers it awaits."""
+
     def __init__(self, task: EdgeTask, forward: list[Inbox]) -> None:
         self.task = task
         self.asked: deque[tuple[Stamp, int]] = deque()

@@ -25,6 +25,8 @@ def same_stream(a: Stamp, b: Stamp) -> bool:
 
 
 class Inbox:
+    """The queue of one edge, at its receiver. It keeps, drops and counts by the edge's policy."""
+
     def __init__(self, edge: Edge) -> None:
         self.edge = edge
         self.counts = EdgeStats()

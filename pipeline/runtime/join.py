@@ -10,7 +10,9 @@ Cause = tuple[str, int] | None
 """The edge and serial of a message that a handler is given, or None for a silent input."""
 
 
-class Match(NamedTuple):
+class MatchedSet(NamedTuple):
+    """One message from each input of a join, as its handler gets them."""
+
     stamp: Stamp
     values: list[Any]
     causes: list[Cause]
@@ -31,7 +33,10 @@ class Side:
 
 
 class Join:
-    """Messages leave their edges to wait here, so a sparse input cannot stall a dense one."""
+    """Matches the messages of several inputs, by stamp or by time.
+
+    Messages leave their edges to wait here, so a sparse input cannot stall a dense one.
+    """
 
     def __init__(self, sides: list[Side], within: float | None, capacity: int) -> None:
         self.sides = sides
@@ -40,7 +45,7 @@ class Join:
         # An optional input follows: it never completes a set while a required one is missing.
         self._leaders = [side for side in sides if not side.optional][:1] or sides
 
-    def next_match(self) -> Match | None:
+    def next_match(self) -> MatchedSet | None:
         """Take messages in until a set is complete, and count that set as delivered."""
         while (match := self._find()) is None:
             offers = [(s, side) for side in self.sides if side.inbox and (s := side.inbox.peek())]
@@ -58,7 +63,7 @@ class Join:
             while side.waiting:
                 side.drop(0, reason)
 
-    def _find(self) -> Match | None:
+    def _find(self) -> MatchedSet | None:
         if not all(side.waiting or side.optional for side in self.sides):
             return None
         candidates = [stamp for side in self._leaders for stamp, _, _ in side.waiting]
@@ -96,7 +101,7 @@ class Join:
         passed = bool(side.waiting) and side.waiting[-1][0].time > stamp.time + self._within
         return passed or side.inbox.exhausted
 
-    def _deliver(self, stamp: Stamp, found: list[int | None]) -> Match:
+    def _deliver(self, stamp: Stamp, found: list[int | None]) -> MatchedSet:
         stamps = []
         values: list[Any] = []
         causes: list[Cause] = []
@@ -115,4 +120,4 @@ class Join:
             for earlier in reversed(range(at)):
                 if self._within is not None or same_stream(side.waiting[earlier][0], stamp):
                     side.drop(earlier)
-        return Match(stamps[0], values, causes)
+        return MatchedSet(stamps[0], values, causes)

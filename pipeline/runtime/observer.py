@@ -10,7 +10,7 @@ from .join import Cause
 
 
 class Observer:
-    """Each method is called on the node's thread, before the thing that it names."""
+    """What records or replays a node. It is told of each thing first, on the node's thread."""
 
     due = math.inf
     """When `catch_up` should be called, if no handler has work then."""

@@ -11,6 +11,8 @@ from .inbox import Inbox
 
 
 class Outlet(ABC):
+    """One edge, as its sender sees it. A subclass carries the messages."""
+
     def __init__(self, edge: Edge, leaves_process: bool) -> None:
         self.edge = edge
         self.counts = EdgeStats()

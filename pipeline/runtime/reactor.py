@@ -16,12 +16,14 @@ _SHORT_NAP = 2e-4
 
 
 class Reactor:
+    """A selector that calls back for each ready socket, and that any thread can wake."""
+
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
-        self._bell, self._ringer = socket.socketpair()
-        self._bell.setblocking(False)
-        self._ringer.setblocking(False)
-        self.watch(self._bell, lambda: self._bell.recv(4096))
+        self._wake_in, self._wake_out = socket.socketpair()
+        self._wake_in.setblocking(False)
+        self._wake_out.setblocking(False)
+        self.watch(self._wake_in, lambda: self._wake_in.recv(4096))
         self.overdue: list[Callable[[], object]] = []
         """To be served by the next `poll`, though their sockets will not say so."""
 
@@ -38,7 +40,7 @@ class Reactor:
     def wake(self) -> None:
         """End the current or next `poll`. Safe from any thread."""
         with contextlib.suppress(OSError):  # full means a wake-up is pending; closed, none is due
-            self._ringer.send(b"\0")
+            self._wake_out.send(b"\0")
 
     def poll(self, timeout: float, spins: bool = False) -> None:
         """Serve the sockets that are ready within `timeout` seconds. May return early."""
@@ -64,5 +66,5 @@ class Reactor:
 
     def close(self) -> None:
         self._selector.close()
-        self._bell.close()
-        self._ringer.close()
+        self._wake_in.close()
+        self._wake_out.close()

@@ -16,6 +16,8 @@ from .saved_state import SavedState
 
 @dataclass(frozen=True)
 class Failure:
+    """An error of a node, or the death of its process, in a form that can travel."""
+
     node: str
     reason: str
     time: float
@@ -49,7 +51,7 @@ class Failure:
         )
 
 
-class Share(NamedTuple):
+class CountsKey(NamedTuple):
     """Names the counts that one process keeps at one end of an edge. They only ever grow."""
 
     edge: str
@@ -58,12 +60,14 @@ class Share(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Report:
+class WorkerReport:
+    """A worker's counts, states and notices at one moment."""
+
     process: int
     """Each process that a run starts has a number of its own."""
     time: float
     nodes: dict[str, NodeStats]
-    shares: dict[Share, EdgeStats]
+    counts: dict[CountsKey, EdgeStats]
     """Its own, and what it has seen of its peers', which stands in for them if they die."""
     unanswered: dict[str, int]
     """By edge, the messages that were on their way to a process when it died."""
@@ -76,6 +80,8 @@ class Report:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """All that a node's next life takes over from this one."""
+
     state: SavedState
     minted: int
     retained: Opaque[dict[str, tuple[Stamp, Parcel]]]
@@ -83,7 +89,9 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class News:
-    report: Report
+    """What a worker has for the supervisor, other than a failure."""
+
+    report: WorkerReport
     snapshots: dict[str, Snapshot]
     """Each as its difference from the one before."""
     writes: list[tuple[str, int, bytes]]

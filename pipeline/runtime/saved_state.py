@@ -18,6 +18,8 @@ _Form = tuple[tuple[int, ...], str, int]
 
 @dataclasses.dataclass(frozen=True)
 class SavedState:
+    """What a node's `snapshot()` returned, or its difference from the time before."""
+
     outline: Opaque[tuple[Any, dict[int, type], list[tuple[Any, Any, bytes | None]]]]
     """The tree, its classes, and each array's shape, dtype and, if it is small, bytes."""
     pieces: dict[_Form, list[bytes]]

@@ -6,7 +6,7 @@ import math
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
@@ -113,10 +113,10 @@ class Scheduler:
             self._hang_up_if_leaving()
             for name, runner in self.runners.items():
                 if name in self.external and runner.caller.busy_since is None:
-                    self.guarded(runner, functools.partial(runner.end, "stopped"))
+                    self.abort({name})
 
     def guarded(self, runner: Runner, action: Callable[[], object]) -> bool:
-        """Report what `action` raises as the node's failure, and end or suspend the node."""
+        """WorkerReport what `action` raises as the node's failure, and end or suspend the node."""
         try:
             return bool(action())
         except BaseException as error:  # sys.exit() in a node must reach the caller too
@@ -137,12 +137,16 @@ class Scheduler:
                 self.guarded(runner, lambda: runner.end("stopped"))
             return True
 
-    def end_all(self) -> None:
-        self._is_ending = True
-        self._hang_up_if_leaving()
+    def abort(self, names: Set[str] | None = None) -> None:
+        """End these nodes, or else all."""
+        if names is None:
+            self._is_ending = True
+            self._hang_up_if_leaving()
         # Actuators first, since a writer's teardown may be slow.
         for name in sorted(self.runners, key=lambda name: name not in self.external):
-            self.guarded(self.runners[name], functools.partial(self.runners[name].end, "stopped"))
+            if names is None or name in names:
+                runner = self.runners[name]
+                self.guarded(runner, functools.partial(runner.end, "stopped"))
 
     def _loop(self) -> None:
         with self.lock:
@@ -153,7 +157,7 @@ class Scheduler:
                 self.events.put(Failure.of(", ".join(self.runners), error))
                 with self._commands_lock:
                     self._closing.set()
-            self.end_all()
+            self.abort()
             self._run_commands()
             for link in self.links:
                 link.close()

@@ -31,7 +31,7 @@ class Terminated(KeyboardInterrupt):
 
 
 class Subscriber(Protocol):
-    """Its methods are called on the signal thread."""
+    """Whatever has outputs that a signal must make safe. It is called on the signal thread."""
 
     def hold(self, reason: str) -> None:
         """Return once its outputs are safe."""

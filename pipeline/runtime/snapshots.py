@@ -24,7 +24,7 @@ def has_state(runner: Runner) -> bool:
 
 
 class Snapshots:
-    """Takes them of all the nodes together, so that those of one process fit each other."""
+    """Takes the snapshots of a process's nodes together, so that they fit each other."""
 
     def __init__(
         self,

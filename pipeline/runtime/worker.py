@@ -1,7 +1,4 @@
-"""One process's part of a run, as the launching process commands it.
-
-Its methods may be called from any thread. They block, except where they say otherwise.
-"""
+"""One process's part of a run, as the launching process commands it."""
 
 import functools
 import queue
@@ -18,7 +15,7 @@ from ..stats.metrics import EdgeStats, NodeState
 from .inbox import Inbox
 from .observer import Observer
 from .outlet import LocalOutlet, Outlet
-from .reports import Failure, Life, News, Report, Share
+from .reports import CountsKey, Failure, Life, News, WorkerReport
 from .runner import Runner
 from .sampler import Sampler
 from .scheduler import Scheduler
@@ -32,7 +29,7 @@ _PULSE, _SHIPPING_PULSE = 1.0, 0.1
 
 
 @dataclass(frozen=True)
-class Orders:
+class WorkerConfig:
     """What a worker is told at its start, besides its plan."""
 
     process: int
@@ -44,11 +41,11 @@ class Orders:
 
 
 class Worker:
-    """Runs a plan whose edges all stay in this process."""
+    """Runs a plan whose edges all stay in this process. `WorkerApi` describes its commands."""
 
-    def __init__(self, plan: Plan, orders: Orders) -> None:
+    def __init__(self, plan: Plan, config: WorkerConfig) -> None:
         self._plan = plan
-        self._orders = orders
+        self._config = config
         self._scheduler = scheduler = Scheduler()
         self._runners = {
             name: Runner(name, placed.node, scheduler.lock, placed.split)
@@ -57,18 +54,16 @@ class Worker:
         self._inboxes = {e.name: Inbox(e) for e in plan.edges if e.target.node in plan.nodes}
         self._outlets: dict[str, Outlet] = {}
         self._out_of_reach: set[int] = set()
-        self._take_writes = orders.take_writes
+        self._take_writes = config.take_writes
         self._hung_since: set[tuple[str, float | None]] = set()
         self._interlock = Interlock()
         self._signal_name: str | None = None
         self._between_handlers(self._assemble)
 
     def setup(self) -> Failure | None:
-        """Run each node's `setup()`. At launch, returns the first failure."""
         return self._between_handlers(self._setup)
 
     def start(self, live: Set[str]) -> None:
-        """`live` names the graph's live sources."""
         followers = self._plan.downstream(live, with_feedback=False)
         for outlet in self._outlets.values():
             outlet.follows_live = outlet.edge.source.node in followers
@@ -80,16 +75,13 @@ class Worker:
         self._between_handlers(lambda: self._scheduler.start(unpaced))
 
     def revive(self, name: str, life: int) -> bool:
-        """Start a node that has failed afresh. True if it now runs."""
         return self._between_handlers(lambda: self._revive(name, life))
 
     def forget_questions(self, names: Set[str]) -> None:
-        """Wait for no answer that a restart may have lost. Does not block."""
         for name in self._runners.keys() & names:
             self._scheduler.submit(self._runners[name].dispatcher.forget_questions)
 
     def set(self, name: str, changes: dict[str, Any]) -> Exception | bool:
-        """False while the node is down. A refusal is returned, so as to keep its type on Ray."""
 
         def apply() -> bool:
             runner = self._runners[name]
@@ -111,12 +103,10 @@ class Worker:
             added.result()
 
     def stop(self) -> None:
-        """End the sources, and let the rest drain. Does not block."""
         for runner in self._runners.values():
             self._scheduler.submit(runner.dispatcher.stop_if_source)
 
     def hold(self, reason: str, by_launcher: bool = True) -> None:
-        """Make the actuators safe whatever the handlers do, and keep them so until `release`."""
         self._interlock.hold(reason, by_launcher)
 
     def release(self, reason: str, by_launcher: bool = True) -> None:
@@ -127,20 +117,16 @@ class Worker:
         self._signal_name = signal_name
         self._scheduler.events.put(None)
 
-    def abort_nodes(self, names: Set[str]) -> None:
-        """End these now, dropping what waits. Does not block."""
-        for name in self._runners.keys() & names:
-            end = functools.partial(self._runners[name].end, "stopped")
-            self._scheduler.submit(
-                functools.partial(self._scheduler.guarded, self._runners[name], end)
-            )
+    def abort(self, names: Set[str] | None = None) -> None:
+        self._scheduler.submit(lambda: self._scheduler.abort(names))
 
-    def abort(self) -> None:
-        """End every node now, dropping what waits. Does not block."""
-        self._scheduler.submit(self._scheduler.end_all)
+    def sever(self, peer: int) -> None:
+        """No edge leads to another process."""
+
+    def abandon(self, names: Set[str]) -> None:
+        """No edge leads to another process."""
 
     def next_event(self) -> Failure | News:
-        """Each failure as it happens, and news when there is some or it may be the last."""
         scheduler = self._scheduler
         may_restart = any(runner.restarts for runner in self._runners.values())
         is_regular = not scheduler.done and (may_restart or self._take_writes)
@@ -163,14 +149,13 @@ class Worker:
             threading.Event().wait()  # until the process exits
         return News(report, snapshots, writes, broken, self._signal_name, is_closed)
 
-    def report(self, is_done: bool = False) -> Report:
-        """Answers even while a handler hangs."""
-        runners, process = self._runners.items(), self._orders.process
-        return Report(
+    def report(self, is_done: bool = False) -> WorkerReport:
+        runners, process = self._runners.items(), self._config.process
+        return WorkerReport(
             process,
             now(),
             {name: runner.stats() for name, runner in runners},
-            self._shares(),
+            self._counts(),
             self._unanswered(),
             {name: busy for name, runner in runners if (busy := runner.caller.busy_with())},
             {name for name, runner in runners if runner.outputs.is_live},
@@ -211,7 +196,7 @@ class Worker:
         return bool(self._hung_since - before)
 
     def _assemble(self) -> None:
-        plan, scheduler, lives = self._plan, self._scheduler, self._orders.lives
+        plan, scheduler, lives = self._plan, self._scheduler, self._config.lives
         scheduler.runners = self._runners
         scheduler.external = {name for name in plan.nodes if plan.is_external(name)}
         for name, runner in self._runners.items():
@@ -219,7 +204,7 @@ class Worker:
             runner.interlock = self._interlock
             runner.notices.announce = lambda _: scheduler.events.put(None)
             runner.fail_run = functools.partial(self._fail_run, runner)
-            if open_journal := self._orders.open_journal:
+            if open_journal := self._config.open_journal:
                 runner.outputs.journal = open_journal(runner, plan, scheduler.events.put)
                 scheduler.journals.append(runner.outputs.journal)
         for inbox in self._inboxes.values():
@@ -240,7 +225,7 @@ class Worker:
 
     def _setup(self) -> Failure | None:
         for name, runner in self._runners.items():
-            life = self._orders.lives[name]
+            life = self._config.lives[name]
             if life.has_ended:
                 runner.end("ended")
             elif life.number:
@@ -261,12 +246,14 @@ class Worker:
     def _open_outlet(self, edge: Edge) -> Outlet:
         return LocalOutlet(self._inboxes[edge.name], self._plan.leaves_process(edge))
 
-    def _shares(self) -> dict[Share, EdgeStats]:
-        process = self._orders.process
-        shares = {Share(n, "receiver", process): i.counts.copy() for n, i in self._inboxes.items()}
+    def _counts(self) -> dict[CountsKey, EdgeStats]:
+        process = self._config.process
+        counts = {
+            CountsKey(n, "receiver", process): i.counts.copy() for n, i in self._inboxes.items()
+        }
         for name, outlet in self._outlets.items():
-            shares[Share(name, "sender", process)] = outlet.counts.copy()
-        return shares
+            counts[CountsKey(name, "sender", process)] = outlet.counts.copy()
+        return counts
 
     def _unanswered(self) -> dict[str, int]:
         return {}

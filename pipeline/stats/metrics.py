@@ -111,6 +111,9 @@ class NodeState(enum.StrEnum):
     """It has failed for good, and has ended or is about to."""
 
 
+OVER = NodeState.ENDED, NodeState.FAILED
+
+
 @dataclass
 class NodeStats:
     """How one node is doing."""

@@ -1,4 +1,4 @@
-"""A worker whose edges may lead to other processes.
+"""Connecting a worker's edges to other processes.
 
 At launch the sender of each edge calls its receiver. Later, a new process calls all of its peers.
 """
@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 from ..model.plan import Edge, Plan
 from ..runtime.outlet import Outlet
 from ..runtime.reactor import Reactor
-from ..runtime.reports import Share
-from ..runtime.worker import Orders, Worker
+from ..runtime.reports import CountsKey
+from ..runtime.worker import Worker, WorkerConfig
 from ..stats.metrics import EdgeStats
 from .receiver import Receiver
 from .sender import KeepingSender, Sender
-from .wire import Address, Listener, Opener, Wire, dial
+from .wire import Address, LocalListener, LocalWire, Opener, dial
 
 CONNECT_TIMEOUT = 120.0
 DIAL_TIMEOUT = 10.0
@@ -43,14 +43,16 @@ def reach(where: Any, number: int, process: int, network: Network | None) -> Any
 
 def opener(sock: Any, reactor: Reactor) -> Opener:
     if isinstance(sock, socket.socket):
-        return functools.partial(Wire, sock, reactor)
+        return functools.partial(LocalWire, sock, reactor)
     from .remote import RemoteWire
 
     return functools.partial(RemoteWire, sock, reactor)
 
 
 class LinkedWorker(Worker):
-    def __init__(self, plan: Plan, orders: Orders, network: Network | None) -> None:
+    """A worker that also opens, keeps and replaces edges to other processes."""
+
+    def __init__(self, plan: Plan, config: WorkerConfig, network: Network | None) -> None:
         self._network = network
         self._edges = list(plan.edges)
         """By number. Taps follow the graph's own."""
@@ -59,11 +61,11 @@ class LinkedWorker(Worker):
         self._receivers: dict[int, Receiver] = {}
         self._peers: dict[int, int] = {}
         """The process at the other end of each edge."""
-        self._former: dict[Share, EdgeStats] = {}
+        self._former: dict[CountsKey, EdgeStats] = {}
         self._linked = threading.Condition()
-        super().__init__(plan, orders)
+        super().__init__(plan, config)
         self._scheduler.spin = max(placed.spin for placed in plan.nodes.values())
-        self._listener = Listener()
+        self._listener = LocalListener()
         threading.Thread(target=self._accept, name="ranvier-listener", daemon=True).start()
 
     def address(self) -> Address:
@@ -74,7 +76,7 @@ class LinkedWorker(Worker):
         from . import remote
 
         assert self._network is not None
-        sock, door = remote.listen(self._network.keys, self._network.ip)
+        sock, address = remote.listen(self._network.keys, self._network.ip)
 
         def wait() -> None:
             with contextlib.suppress(TimeoutError):  # the caller reports it
@@ -82,14 +84,14 @@ class LinkedWorker(Worker):
                 self._hand_over(number, peer, sock)
 
         threading.Thread(target=wait, name="ranvier-offer", daemon=True).start()
-        return door
+        return address
 
     def dial(self, calls: list[tuple[int, int, Any]]) -> dict[int, str]:
         """Call each (edge, process, place). Returns why, for each edge that could not be opened."""
         failures = {}
         for number, peer, where in calls:
             try:
-                sock = reach(where, number, self._orders.process, self._network)
+                sock = reach(where, number, self._config.process, self._network)
             except OSError as error:
                 failures[number] = str(error)
                 self._note_break(peer)
@@ -109,19 +111,17 @@ class LinkedWorker(Worker):
             return len(self._edges) - 1
 
     def sever(self, peer: int) -> None:
-        """That process is dead, though its sockets may not say so. Does not block."""
         self._scheduler.submit(
             lambda: self._disconnect([n for n, other in self._peers.items() if other == peer])
         )
 
-    def abandon(self, nodes: Set[str]) -> None:
-        """These nodes are dead and will not come back. Does not block."""
+    def abandon(self, names: Set[str]) -> None:
 
         def abandon() -> None:
             for number, edge in enumerate(self._plan.edges):
-                if edge.target.node in nodes and number in self._senders:
+                if edge.target.node in names and number in self._senders:
                     self._senders[number].close()
-                elif edge.source.node in nodes and edge.name in self._inboxes:
+                elif edge.source.node in names and edge.name in self._inboxes:
                     self._disconnect([number])
                     self._inboxes[edge.name].sender_ended = True
 
@@ -145,23 +145,23 @@ class LinkedWorker(Worker):
 
     def _attach(self, number: int, peer: int, sock: Any) -> None:
         edge, scheduler = self._edges[number], self._scheduler
-        open_line = opener(sock, scheduler.reactor)
+        open_wire = opener(sock, scheduler.reactor)
         self._disconnect([number])
         if number >= len(self._plan.edges):
             kind = KeepingSender if edge.max_bytes else Sender
             tap: Sender = kind(edge, lambda: tap.close())
-            tap.connect(open_line)
+            tap.connect(open_wire)
             scheduler.links.append(tap)
             self._add_tap(tap)
         elif sender := self._senders.get(number):
             if not sender.backlog:
                 self._runners[edge.source.node].outputs.send_retained(sender)
-            sender.connect(open_line)
+            sender.connect(open_wire)
         else:
             if old := self._receivers.get(number):
                 scheduler.links.remove(old)
             on_break = functools.partial(self._note_break, peer)
-            self._receivers[number] = Receiver(self._inboxes[edge.name], open_line, on_break)
+            self._receivers[number] = Receiver(self._inboxes[edge.name], open_wire, on_break)
             scheduler.links.append(self._receivers[number])
         with self._linked:
             self._peers[number] = peer
@@ -173,7 +173,7 @@ class LinkedWorker(Worker):
             if end and number in self._peers:
                 end.disconnect()
                 with self._linked:
-                    self._former[self._share_of_peer(number)] = end.witnessed
+                    self._former[self._key_of_peer(number)] = end.witnessed
                     del self._peers[number]
 
     def _note_break(self, peer: int) -> None:
@@ -188,18 +188,18 @@ class LinkedWorker(Worker):
         self._scheduler.links.append(self._senders[number])
         return self._senders[number]
 
-    def _share_of_peer(self, number: int) -> Share:
+    def _key_of_peer(self, number: int) -> CountsKey:
         name, peer = self._edges[number].name, self._peers[number]
-        return Share(name, "receiver" if number in self._senders else "sender", peer)
+        return CountsKey(name, "receiver" if number in self._senders else "sender", peer)
 
-    def _shares(self) -> dict[Share, EdgeStats]:
-        shares = super()._shares()
+    def _counts(self) -> dict[CountsKey, EdgeStats]:
+        counts = super()._counts()
         with self._linked:
-            shares |= self._former
+            counts |= self._former
             for number in self._peers:
                 if end := self._senders.get(number) or self._receivers.get(number):
-                    shares[self._share_of_peer(number)] = end.witnessed.copy()
-        return shares
+                    counts[self._key_of_peer(number)] = end.witnessed.copy()
+        return counts
 
     def _unanswered(self) -> dict[str, int]:
         return {sender.edge.name: sender.unanswered for sender in self._senders.values()}

@@ -14,19 +14,23 @@ from ..codec.parcel import ReadOnlyMemory, rebuild
 from ..codec.type_names import find_class
 from ..runtime.inbox import Inbox, Sealed
 from ..stats.metrics import EdgeStats
+from .protocol import Ack, Counts, End, Filled, Header, Mark, NewClass, NewRing, Packet
 from .ring import LENDABLE, map_ring, read_arrays
-from .sender import CLASS, END, FILLED, MARK, MESSAGE, READY, RING, TALLY
 from .wire import Opener
 
 
 class _MappedRing(NamedTuple):
+    """The sender's ring, as this process has mapped it."""
+
     number: int
     memory: ReadOnlyMemory
     slot_bytes: int
 
 
 class Receiver:
-    def __init__(self, inbox: Inbox, open_line: Opener, on_break: Callable[[], None]) -> None:
+    """Puts what comes over a wire into an inbox, and acknowledges what leaves that."""
+
+    def __init__(self, inbox: Inbox, open_wire: Opener, on_break: Callable[[], None]) -> None:
         self.inbox = inbox
         self.witnessed = EdgeStats()
         """The sender's counts, as it last told them."""
@@ -35,7 +39,7 @@ class Receiver:
         """Slots to give back, as (ring, slot). Any thread may let go of an array."""
         self.lent: dict[int, tuple[weakref.ref[Any], int, int]] = {}
         self._on_break = on_break
-        self._wire: Any = open_line(self._on_message, on_break)
+        self._wire: Any = open_wire(self._on_message, on_break)
         self._ring: _MappedRing | None = None
         self._received_before = inbox.received
         self._acknowledged = 0
@@ -49,9 +53,9 @@ class Receiver:
         if taken > self._acknowledged or self.returned or inbox.is_down is not self._was_down:
             self._acknowledged, self._was_down = max(taken, self._acknowledged), inbox.is_down
             returned = [self.returned.popleft() for _ in range(len(self.returned))]
-            rarer = inbox.counts.sent, dict(inbox.counts.reasons), inbox.is_down
-            news, self._told = None if rarer == self._told else rarer, rarer
-            self._wire.send(self._acknowledged, inbox.counts.delivered, returned, news)
+            status = inbox.counts.sent, dict(inbox.counts.reasons), inbox.is_down
+            news, self._told = None if status == self._told else status, status
+            self._wire.send(Ack(self._acknowledged, inbox.counts.delivered, returned, news))
         return inbox.sender_ended
 
     def disconnect(self) -> None:
@@ -67,15 +71,16 @@ class Receiver:
         self.returned.append(self.lent[id(reference)][1:])
         del self.lent[id(reference)]
 
-    def _on_message(self, message: list[Any]) -> None:
-        kind = message[0]
-        if kind in (MESSAGE, READY):
-            _, stamp, serial, self.witnessed.sent, tree, layout, place = message
+    def _on_message(self, packet: Packet) -> None:
+        if isinstance(packet, Header):
+            stamp, layout, place = packet.stamp, packet.layout, packet.place
+            self.witnessed.sent = packet.sent
             if self._wire.is_remote:
                 stamp[2:4] = stamp[2] - LauncherClock.offset, CLOCK
-                place = self._wire.read_block() if place is None else place
-            arrival = _Arrival(self, self._ring, serial, tree, layout, place)
-            if kind == READY or isinstance(place, bytes):
+            if place is None:
+                place = self._wire.read_block()
+            arrival = _Arrival(self, self._ring, packet.serial, packet.tree, layout, place)
+            if not packet.is_filling:
                 self.inbox.put(tuple.__new__(Stamp, stamp), arrival)
             else:
                 self._filling = tuple.__new__(Stamp, stamp), arrival
@@ -83,32 +88,33 @@ class Receiver:
                 # A lone image is only wrapped, not read, so that can be done while it is copied.
                 is_image = len(layout) == 1 and len(layout[0][0]) > 1
                 if is_image and len(self.lent) < LENDABLE and not self.inbox.queue:
-                    self._filling = self._filling[0], _Opened(serial, arrival.unpack())
-        elif kind == FILLED:
+                    self._filling = self._filling[0], _Opened(packet.serial, arrival.unpack())
+        elif isinstance(packet, Filled):
             self.inbox.put(*self._filling)
             del self._filling
             self._wire.expects_more = False
-        elif kind == MARK:
-            self.inbox.mark(Stamp._make(message[1]))
-        elif kind == TALLY:
-            self.witnessed.sent, self.witnessed.reasons = message[1], Counter(message[2])
-        elif kind == END:
+        elif isinstance(packet, Mark):
+            self.inbox.mark(Stamp._make(packet.stamp))
+        elif isinstance(packet, Counts):
+            self.witnessed.sent, self.witnessed.reasons = packet.sent, Counter(packet.reasons)
+        elif isinstance(packet, End):
             self.inbox.sender_ended = True
-        elif self._wire.is_remote:
-            self.classes[message[1]] = find_class(message[2])
-        elif kind == RING:
+        elif isinstance(packet, NewClass):
+            # Only a process of this run, on this host, holds the key to a local socket.
+            load: Any = find_class if self._wire.is_remote else cloudpickle.loads
+            self.classes[packet.number] = load(packet.description)
+        elif isinstance(packet, NewRing) and not self._wire.is_remote:
             try:
-                self._ring = _MappedRing(message[1], map_ring(message[2]), message[3])
+                self._ring = _MappedRing(packet.number, map_ring(packet.path), packet.slot_bytes)
             except (FileNotFoundError, ProcessLookupError):  # the sender has died since
                 self._wire.close()
                 self._on_break()
-        elif kind == CLASS:
-            # Only a process of this run, on this host, holds the key to this socket.
-            self.classes[message[1]] = cloudpickle.loads(message[2])
 
 
 @dataclass(slots=True)
 class _Opened:
+    """A message that was built while its image was still being copied."""
+
     serial: int
     value: Any
 

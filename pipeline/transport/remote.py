@@ -1,4 +1,4 @@
-"""Lines between hosts: ZeroMQ with CURVE, open only to those who hold the run's key."""
+"""Wires between hosts: ZeroMQ with CURVE, open only to those who hold the run's key."""
 
 import functools
 import hmac
@@ -6,11 +6,11 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import msgspec
 import zmq
 from zmq.utils import z85
 
 from ..runtime.reactor import Reactor
+from .protocol import Packet, decode, encode
 
 Socket = zmq.Socket[bytes]
 _HEARTBEAT = 0.5
@@ -21,7 +21,7 @@ _NO_WAIT, _MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
 
 
 class Keys(NamedTuple):
-    """Made for one run. Both ends of each of its lines use the pair."""
+    """The CURVE key pair of one run, which both ends of each of its wires use."""
 
     public: bytes
     secret: bytes
@@ -42,18 +42,22 @@ def _context() -> zmq.Context[Socket]:
 @functools.cache
 def _guarded_context() -> zmq.Context[Socket]:
     context = zmq.Context()
-    doorman = context.socket(zmq.REP)
-    doorman.bind("inproc://zeromq.zap.01")
-    threading.Thread(target=_admit, args=[doorman], name="ranvier-doorman", daemon=True).start()
+    authenticator = context.socket(zmq.REP)
+    authenticator.bind("inproc://zeromq.zap.01")
+    threading.Thread(
+        target=_admit, args=[authenticator], name="ranvier-authenticator", daemon=True
+    ).start()
     return context
 
 
-def _admit(doorman: Socket) -> None:
+def _admit(authenticator: Socket) -> None:
     """CURVE alone lets in anyone who knows the public key. A socket's domain names its key."""
     while True:
-        version, request, domain, _, _, mechanism, *shown = doorman.recv_multipart()
+        version, request, domain, _, _, mechanism, *shown = authenticator.recv_multipart()
         is_ours = mechanism == b"CURVE" and hmac.compare_digest(z85.encode(shown[0]), domain)
-        doorman.send_multipart([version, request, b"200" if is_ours else b"400", b"", b"", b""])
+        authenticator.send_multipart(
+            [version, request, b"200" if is_ours else b"400", b"", b"", b""]
+        )
 
 
 def _new_socket(keys: Keys, silence: float, ip: str) -> Socket:
@@ -72,17 +76,21 @@ def _url(ip: str) -> str:
     return f"tcp://[{ip}]" if ":" in ip else f"tcp://{ip}"
 
 
-class Door(NamedTuple):
+class RemoteAddress(NamedTuple):
+    """Where a process listens for one caller from another host."""
+
     ip: str
     port: int
 
 
-def listen(keys: Keys, ip: str, silence: float = EDGE_SILENCE) -> tuple[Socket, Door]:
+def listen(keys: Keys, ip: str, silence: float = EDGE_SILENCE) -> tuple[Socket, RemoteAddress]:
     """A socket for one caller. Pass it to `await_caller`."""
     sock = _new_socket(keys, silence, ip)
     sock.curve_server, sock.zap_domain = True, keys.public
     sock.bind(f"{_url(ip)}:*")
-    return sock, Door(ip, int(sock.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2]))
+    return sock, RemoteAddress(
+        ip, int(sock.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
+    )
 
 
 def await_caller(sock: Socket, timeout: float) -> None:
@@ -93,15 +101,17 @@ def await_caller(sock: Socket, timeout: float) -> None:
     sock.recv()
 
 
-def call(keys: Keys, door: Door, timeout: float, silence: float = EDGE_SILENCE) -> Socket:
+def call(
+    keys: Keys, address: RemoteAddress, timeout: float, silence: float = EDGE_SILENCE
+) -> Socket:
     """Raises TimeoutError."""
-    sock = _new_socket(keys, silence, door.ip)
+    sock = _new_socket(keys, silence, address.ip)
     sock.curve_serverkey = keys.public
-    sock.connect(f"{_url(door.ip)}:{door.port}")
+    sock.connect(f"{_url(address.ip)}:{address.port}")
     if not (sock.poll(int(1e3 * timeout), zmq.POLLOUT) and send_or_fail(sock, b"hello")):
         sock.close()
         raise TimeoutError(
-            f"{door.ip} does not answer on port {door.port}; is it behind a firewall?"
+            f"{address.ip} does not answer on port {address.port}; is it behind a firewall?"
         )
     return sock
 
@@ -120,7 +130,7 @@ def is_connected(sock: Socket) -> bool:
 
 
 class RemoteWire:
-    """As `Wire`, but to another host. A message may bring a block of bytes with it."""
+    """A `Wire` to another host. A packet may bring a block of bytes with it."""
 
     is_remote = True
 
@@ -128,7 +138,7 @@ class RemoteWire:
         self,
         sock: Socket,
         reactor: Reactor,
-        on_message: Callable[[list[Any]], None],
+        on_message: Callable[[Any], None],
         on_lost: Callable[[], None],
     ) -> None:
         self.closed = False
@@ -139,19 +149,17 @@ class RemoteWire:
         self._reactor = reactor
         self._on_message = on_message
         self._on_lost = on_lost
-        self._encode = msgspec.msgpack.Encoder().encode
-        self._decode = msgspec.msgpack.Decoder().decode
         reactor.watch(self._descriptor, self.serve)
         reactor.overdue.append(self.serve)
 
-    def send(self, *message: object, block: Any = None) -> None:
+    def send(self, packet: Packet, block: Any = None) -> None:
         if self.closed:
             return
         try:
             if block is None:
-                self._socket.send(self._encode(message), _NO_WAIT)
+                self._socket.send(encode(packet), _NO_WAIT)
             else:
-                self._socket.send(self._encode(message), _MORE)
+                self._socket.send(encode(packet), _MORE)
                 self._socket.send(block, _NO_WAIT)
         except zmq.Again:  # the peer is gone, which `serve` finds after its last words
             pass
@@ -163,7 +171,7 @@ class RemoteWire:
         while not self.closed:
             events = self._socket.get(_EVENTS)
             if events & _READABLE:
-                self._on_message(self._decode(self._socket.recv()))
+                self._on_message(decode(self._socket.recv()))
             elif events:
                 return
             else:

@@ -15,7 +15,7 @@ import numpy as np
 from ..base.errors import RanvierError
 from ..codec.parcel import Array, Blank, ReadOnlyMemory, describe_dtype, read_dtype
 
-Layout = Sequence[Sequence[Any]]
+ArrayLayout = Sequence[Sequence[Any]]
 LENDABLE = 4
 """Slots that a receiver's node may keep. Past that, messages are copied on receipt."""
 LEASABLE = 3
@@ -33,12 +33,12 @@ def lay_out(arrays: Sequence[Array]) -> tuple[list[tuple[Any, ...]], int]:
     return layout, size
 
 
-def write_arrays(arrays: Sequence[Array], layout: Layout, memory: Any, start: int) -> None:
+def write_arrays(arrays: Sequence[Array], layout: ArrayLayout, memory: Any, start: int) -> None:
     for array, (shape, _, offset) in zip(arrays, layout, strict=True):
         np.ndarray(shape, array.dtype, memory, start + offset)[...] = array
 
 
-def read_arrays(layout: Layout, memory: Any, start: int = 0) -> list[Array]:
+def read_arrays(layout: ArrayLayout, memory: Any, start: int = 0) -> list[Array]:
     arrays = []
     for shape, dtype, offset in layout:
         arrays.append(np.ndarray(shape, read_dtype(dtype), memory, start + offset))
@@ -58,7 +58,7 @@ def _too_little(size: int, message_bytes: int, cause: str) -> RanvierError:
 
 
 class Ring:
-    """The sender's side. Slots cost memory only once they have been used."""
+    """Shared memory, as the sender holds it. Slots cost memory only once they have been used."""
 
     def __init__(self, message_bytes: int, window: int) -> None:
         # A power of two, so that messages which keep growing need few new rings.

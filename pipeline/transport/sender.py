@@ -1,4 +1,4 @@
-"""The sending end of an edge to another process. It outlasts that process's restarts.
+"""The sending end of an edge to another process.
 
 At most a window of messages is unacknowledged. The rest wait here, under the edge's policy.
 """
@@ -17,11 +17,10 @@ from ..model.plan import Edge
 from ..model.policies import Latest
 from ..runtime.outlet import Outlet
 from ..stats.metrics import EdgeStats
+from .protocol import FILLED, Ack, Counts, End, Header, Mark, NewClass, NewRing
 from .ring import Ring, lay_out, write_arrays
-from .wire import Line, Opener, Wire
+from .wire import LocalWire, Opener, Wire
 
-MESSAGE, FILLED, MARK, RING, CLASS, END, TALLY, READY = range(8)
-"""A MESSAGE in a slot is whole at the next FILLED. READY is one that is whole already."""
 OVERFULL = "overfull"
 _SLACK = 8
 """Lets an edge that never pushes back run on while acknowledgements are on their way."""
@@ -29,6 +28,8 @@ _INLINE_BYTES = 4096
 
 
 class Sender(Outlet):
+    """An outlet to another process. It keeps what it is sent while that process is replaced."""
+
     def __init__(self, edge: Edge, on_break: Callable[[], None]) -> None:
         super().__init__(edge, leaves_process=True)
         self.wakes_receiver = bool(edge.target.node)  # a tap is in no hurry
@@ -37,7 +38,7 @@ class Sender(Outlet):
         self.unanswered = 0
         self.backlog: deque[tuple[Stamp, Parcel]] = deque()
         self._on_break = on_break
-        self._wire: Line | None = None
+        self._wire: Wire | None = None
         self._is_abandoned = False
         self._is_down = True
         self._window = edge.policy.size + (0 if self.pushes_back else _SLACK)
@@ -53,10 +54,10 @@ class Sender(Outlet):
         self._ending = False
         self._ended = False
 
-    def connect(self, open_line: Opener) -> None:
+    def connect(self, open_wire: Opener) -> None:
         self.disconnect()
         self.witnessed = EdgeStats()
-        self._wire = open_line(self._on_acknowledgement, self._on_lost)
+        self._wire = open_wire(self._on_acknowledgement, self._on_lost)
         self._tally()
         self._flush()
 
@@ -88,7 +89,7 @@ class Sender(Outlet):
             self._tally()
 
     def wake_receiver(self) -> None:
-        if self._transmitted == self._taken and isinstance(self._wire, Wire):
+        if self._transmitted == self._taken and isinstance(self._wire, LocalWire):
             self._wire.knock()
 
     def lease(self, size: int) -> Blank | None:
@@ -115,7 +116,7 @@ class Sender(Outlet):
         """Tell of messages that were dropped or held here, so that none can die unseen."""
         if self._wire and not self._wire.unsent:
             self._tallied = self.counts.sent
-            self._wire.send(TALLY, self.counts.sent, self.counts.reasons)
+            self._wire.send(Counts(self.counts.sent, self.counts.reasons))
 
     def _carry(self, stamp: Stamp, parcel: Parcel) -> None:
         if self._is_abandoned:
@@ -137,11 +138,11 @@ class Sender(Outlet):
             return
         if not wire.unsent or self._ending:
             while self._held_marks:
-                wire.send(MARK, self._held_marks.popitem()[1])
+                wire.send(Mark(self._held_marks.popitem()[1]))
         if self._ending and not self._ended:
             self._ended = True
-            wire.send(TALLY, self.counts.sent, self.counts.reasons)
-            wire.send(END)
+            wire.send(Counts(self.counts.sent, self.counts.reasons))
+            wire.send(End())
 
     def _transmit(self, stamp: Stamp, parcel: Parcel) -> bool:
         arrays, wire = parcel.arrays, self._wire
@@ -159,17 +160,18 @@ class Sender(Outlet):
             for number in parcel.records - self._announced:
                 self._announced.add(number)
                 describe = label_of if wire.is_remote else cloudpickle.dumps
-                wire.send(CLASS, number, describe(RECORD_CLASSES[number]))
+                wire.send(NewClass(number, describe(RECORD_CLASSES[number])))
         self._transmitted += 1
-        header = MESSAGE, stamp, parcel.serial, self.counts.sent, parcel.tree, layout
-        if ring is None:
-            if wire.is_remote:
-                _send_abroad(wire, header, arrays, size)
-            elif len(arrays) == 1:
-                wire.send(*header, arrays[0].tobytes())
+        header = Header(stamp, parcel.serial, self.counts.sent, parcel.tree, layout)
+        if wire.is_remote:
+            _send_abroad(wire, header, arrays, size)
+        elif ring is None:
+            if len(arrays) == 1:
+                header.place = arrays[0].tobytes()
             else:
                 write_arrays(arrays, layout, inline := bytearray(size), 0)
-                wire.send(*header, inline)
+                header.place = inline
+            wire.send(header)
         elif leased:
             filled, slot = leased
             if len(arrays) > 1:  # the buffer is at the start of its slot, so the others follow it
@@ -178,16 +180,18 @@ class Sender(Outlet):
                 write_arrays(others, places, ring.memory, slot.number * ring.slot_bytes)
                 layout[:] = *places[:filled], first, *places[filled:]
             ring.send_leased(slot.number)
-            wire.send(READY, *header[1:], slot.number)
+            header.place = slot.number
+            wire.send(header)
         else:
             # The header goes first, so that the receiver reads it during the copy.
-            number = ring.free.pop()
-            wire.send(*header, number)
+            header.place = number = ring.free.pop()
+            header.is_filling = True
+            wire.send(header)
             write_arrays(arrays, layout, ring.memory, number * ring.slot_bytes)
             wire.send(FILLED)
         return True
 
-    def _ring_for(self, wire: Line, size: int) -> Ring:
+    def _ring_for(self, wire: Wire, size: int) -> Ring:
         if self._ring is not None and size <= self._ring.slot_bytes:
             return self._ring
         ring = Ring(size, self._window)
@@ -195,15 +199,15 @@ class Sender(Outlet):
             self._old_rings.append((self._transmitted + 1, self._ring))
         self._ring = ring
         self._ring_number += 1
-        wire.send(RING, self._ring_number, ring.path, ring.slot_bytes)
+        wire.send(NewRing(self._ring_number, ring.path, ring.slot_bytes))
         return ring
 
-    def _on_acknowledgement(self, message: list[Any]) -> None:
-        self._taken, self.witnessed.delivered, returned, rarer = message
-        if rarer:
-            self.witnessed.sent, reasons, self._is_down = rarer
+    def _on_acknowledgement(self, ack: Ack) -> None:
+        self._taken, self.witnessed.delivered = ack.taken, ack.delivered
+        if ack.status:
+            self.witnessed.sent, reasons, self._is_down = ack.status
             self.witnessed.reasons = Counter(reasons)
-        for number, slot in returned:
+        for number, slot in ack.returned:
             if self._ring is not None and number == self._ring_number:
                 self._ring.give_back(slot)
         while self._old_rings and self._old_rings[0][0] <= self._taken:
@@ -228,7 +232,7 @@ class Sender(Outlet):
 
 
 class KeepingSender(Sender):
-    """For a tap that keeps everything: what the launcher has yet to take waits here, to a limit."""
+    """The sender of a tap that keeps everything. What is not yet taken waits here, to a limit."""
 
     def __init__(self, edge: Edge, on_break: Callable[[], None]) -> None:
         super().__init__(edge, on_break)
@@ -253,15 +257,16 @@ class KeepingSender(Sender):
             self._tallied += 1
 
 
-def _send_abroad(wire: Any, header: tuple[Any, ...], arrays: list[Any], size: int) -> None:
+def _send_abroad(wire: Any, header: Header, arrays: list[Any], size: int) -> None:
     """Its time goes on the launching host's clock, and the receiver takes it to its own."""
-    kind, (origin, seq, time, *rest), *fields = header
-    stamp = origin, seq, time + LauncherClock.offset, *rest
+    origin, seq, time, *rest = header.stamp
+    header.stamp = origin, seq, time + LauncherClock.offset, *rest
     if len(arrays) == 1 and size and arrays[0].flags.c_contiguous:
         block = arrays[0].reshape(-1).view(np.uint8).data
     else:
-        write_arrays(arrays, fields[-1], block := bytearray(size), 0)
+        write_arrays(arrays, header.layout, block := bytearray(size), 0)
     if size > _INLINE_BYTES:
-        wire.send(kind, stamp, *fields, None, block=block)
+        wire.send(header, block)
     else:
-        wire.send(kind, stamp, *fields, block)
+        header.place = block
+        wire.send(header)

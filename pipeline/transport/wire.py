@@ -9,9 +9,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-import msgspec
-
 from ..runtime.reactor import UNFINISHED, Reactor
+from .protocol import Packet, decode, encode
 
 _LENGTH = struct.Struct("<I")
 _PREFIX = _LENGTH.size
@@ -41,7 +40,9 @@ def _private_location() -> str | tuple[str, int]:
     return f"\0ranvier-{secrets.token_hex(8)}" if sys.platform == "linux" else ("127.0.0.1", 0)
 
 
-class Listener:
+class LocalListener:
+    """A socket on which the processes of this host call, each with the key in `address`."""
+
     def __init__(self) -> None:
         location = _private_location()
         self._socket = _new_socket(location)
@@ -81,7 +82,7 @@ def dial(address: Address, number: int = 0, process: int = 0) -> socket.socket:
     return sock
 
 
-class Line(Protocol):
+class Wire(Protocol):
     """A connection to another process, on this host or on another."""
 
     closed: bool
@@ -89,17 +90,17 @@ class Line(Protocol):
     expects_more: bool
     unsent: bytearray
 
-    def send(self, *message: object) -> None: ...
+    def send(self, packet: Packet) -> None: ...
     def serve(self) -> object: ...
     def close(self) -> None: ...
 
 
-Opener = Callable[[Callable[[list[Any]], None], Callable[[], None]], Line]
-"""Makes a line, given what to call for each message and what to call if the peer goes away."""
+Opener = Callable[[Callable[[Any], None], Callable[[], None]], Wire]
+"""Makes a wire, given what to call for each message and what to call if the peer goes away."""
 
 
-class Wire:
-    """Calls `on_message` for each message that arrives, and `on_lost` if the peer goes away."""
+class LocalWire:
+    """A `Wire` on one host. It calls `on_message` for each packet, and `on_lost` at the end."""
 
     is_remote = False
 
@@ -107,7 +108,7 @@ class Wire:
         self,
         sock: socket.socket,
         reactor: Reactor,
-        on_message: Callable[[list[Any]], None],
+        on_message: Callable[[Any], None],
         on_lost: Callable[[], None],
     ) -> None:
         self.closed = False
@@ -119,15 +120,13 @@ class Wire:
         self._on_message = on_message
         self._on_lost = on_lost
         self._unread = bytearray()
-        self._encode = msgspec.msgpack.Encoder().encode
-        self._decode = msgspec.msgpack.Decoder().decode
         self._awaits_room = False
         sock.setblocking(False)
         reactor.watch(sock, self.serve)
 
-    def send(self, *message: object) -> None:
+    def send(self, packet: Packet) -> None:
         if not self.closed:
-            body = self._encode(message)
+            body = encode(packet)
             self._write(_LENGTH.pack(len(body)) + body)
 
     def knock(self) -> None:
@@ -177,7 +176,7 @@ class Wire:
                 break
             start = end
             if end > body:
-                self._on_message(self._decode(data[body:end]))
+                self._on_message(decode(data[body:end]))
                 has_news |= not self.expects_more
         if self._unread:
             del self._unread[:start]

@@ -29,7 +29,7 @@ from ranvier.apps.shell.progress import milliseconds
 from ranvier.apps.shell.raw_data import DiskWatch
 from ranvier.apps.shell.session import Session
 from ranvier.pipeline import Histogram, InputError, Notice
-from ranvier.pipeline.control.process_group import Crew
+from ranvier.pipeline.control.process_group import ProcessGroup
 from ranvier.pipeline.recording import Recording
 from ranvier.sinks.actuators.log import read_log
 from ranvier.sources.virtual.tissue import VirtualTissue
@@ -83,12 +83,12 @@ def test_a_signal_ends_a_run_with_its_summary_and_its_stimuli(name, ended, capsy
 
 
 def test_a_signal_before_launch_has_returned_loses_no_account_of_the_first_data(monkeypatch):
-    def start(crew, start=Crew.start):
-        start(crew)
-        until(lambda: all(tap._ended for _, tap in crew._taps))
+    def start(group, start=ProcessGroup.start):
+        start(group)
+        until(lambda: all(tap._ended for _, tap in group._taps))
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(Crew, "start", start)
+    monkeypatch.setattr(ProcessGroup, "start", start)
     assert ranvier(*RUN) == 0
     assert (summary()["ended"], stimuli()) == ("interrupted", 5)
 

@@ -19,14 +19,14 @@ from ranvier.pipeline import (
     launch,
     on,
 )
-from ranvier.pipeline.control import draining, supervisor
+from ranvier.pipeline.control import draining, shutdown
 
 
 @pytest.fixture
 def impatient(monkeypatch):
     """Devices get no time to drain. Writers keep their patience."""
-    monkeypatch.setattr(supervisor, "DRAIN_TIMEOUT", 0)
-    monkeypatch.setattr(supervisor, "_DRAIN_PULSE", 0.02)
+    monkeypatch.setattr(shutdown, "DRAIN_TIMEOUT", 0)
+    monkeypatch.setattr(shutdown, "_DRAIN_PULSE", 0.02)
 
 
 def sent(run, count):
@@ -79,7 +79,7 @@ def test_a_writer_that_touches_the_world_is_no_device():
 def test_a_stuck_writer_is_cut_short_with_an_error(impatient, monkeypatch):
     for name in "DRAIN_TIMEOUT", "_WRITER_PATIENCE":
         monkeypatch.setattr(draining, name, 0.1)
-    monkeypatch.setattr(supervisor, "_ABORT_TIMEOUT", 0.1)
+    monkeypatch.setattr(shutdown, "_ABORT_TIMEOUT", 0.1)
     is_stuck, is_over = threading.Event(), threading.Event()
     graph = Graph()
     graph.chain(Count(), Map(lambda _: is_stuck.set() or is_over.wait()))

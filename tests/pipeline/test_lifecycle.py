@@ -27,7 +27,7 @@ from ranvier.pipeline import (
     live,
     on,
 )
-from ranvier.pipeline.control import supervisor
+from ranvier.pipeline.control import shutdown
 
 
 class Diarist(Relay):
@@ -156,7 +156,7 @@ def test_stop_drops_what_it_has_no_time_for(engine):
 
 
 def test_a_hung_handler_is_named_and_stop_returns(engine, tmp_path, monkeypatch):
-    monkeypatch.setattr(supervisor, "_ABORT_TIMEOUT", 0.3)
+    monkeypatch.setattr(shutdown, "_ABORT_TIMEOUT", 0.3)
     graph = Graph()
     graph.chain(Count(), Relay(gate=tmp_path / "never"))
     run = launch(graph, engine=engine)

@@ -126,7 +126,7 @@ def test_a_serial_port_is_free_after_a_crash(engine):
 
 def test_a_caller_without_the_key_is_turned_away(monkeypatch):
     monkeypatch.setattr(wire, "_private_location", lambda: ("127.0.0.1", 0))  # the portable path
-    listener = wire.Listener()
+    listener = wire.LocalListener()
     with (
         wire.dial(listener.address._replace(key=bytes(32)), 1) as stranger,
         wire.dial(listener.address, 2),
@@ -231,10 +231,10 @@ def test_ctrl_c_at_a_terminal_ends_everything_in_order(script, tmp_path):
 def test_the_callers_own_ray_is_used_and_a_forgotten_run_is_stopped_at_exit(script, tmp_path):
     process, _ = script(
         """
-        from ranvier.pipeline.engines import embedded_ray
-        embedded_ray._start()  # the caller's own start, under the same guard
+        from ranvier.pipeline.engines.ray import embedded
+        embedded._start()  # the caller's own start, under the same guard
         session = ray.get_runtime_context().get_session_name()
-        assert not embedded_ray.ensure_ray()
+        assert not embedded.ensure_ray()
         start()
         assert ray.get_runtime_context().get_session_name() == session
         """

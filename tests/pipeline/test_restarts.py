@@ -203,7 +203,7 @@ def test_nobody_waits_for_ever_for_a_restarted_learners_answer(engine, how, tmp_
 
 
 def test_an_edge_that_breaks_between_two_living_processes_restarts_one(monkeypatch):
-    monkeypatch.setattr("ranvier.pipeline.control.supervisor._BROKEN_EDGE_PATIENCE", 0.2)
+    monkeypatch.setattr("ranvier.pipeline.control.restarts._BROKEN_EDGE_PATIENCE", 0.2)
 
     class Cutter(Relay):
         def relay(self, message):
@@ -277,7 +277,7 @@ def test_a_hung_handler_is_reported_while_the_run_goes_and_its_neighbour_goes_sa
     monkeypatch, recwarn, tmp_path
 ):
     monkeypatch.setattr(worker, "HUNG_AFTER", 0.1)
-    monkeypatch.setattr("ranvier.pipeline.control.supervisor._ABORT_TIMEOUT", 0.1)
+    monkeypatch.setattr("ranvier.pipeline.control.shutdown._ABORT_TIMEOUT", 0.1)
     is_safe = threading.Event()
 
     class Laser(Actuator):

@@ -20,6 +20,7 @@ from rig_scene import DEADLINE, LONG_PULSE, PLAIN, PULSE, STALL
 
 from ranvier.pipeline import Graph, launch
 from ranvier.pipeline.runtime import signals
+from ranvier.pipeline.runtime.worker import Worker
 from ranvier.sinks.actuators.log import read_log
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs job control and /proc")
@@ -187,14 +188,14 @@ def test_a_workers_signal_is_raised_also_for_a_caller_that_never_waits():
     graph = Graph()
     count = graph.add("count", Count(period=0.01))
     with pytest.raises(KeyboardInterrupt, match="SIGTERM"), launch(graph, engine="inline") as run:
-        run._supervisor._crew.tell_all("end", "SIGTERM")
+        run._supervisor.group.tell_all(Worker.end, "SIGTERM")
         list(run.tap(count.out))
 
 
 def test_a_second_hangup_and_a_forked_childs_signal_end_nothing():
     program = """
 import os, signal, time
-from ranvier.pipeline import signals
+from ranvier.pipeline.runtime import signals
 with signals.handled():
     if not (child := os.fork()):
         signal.raise_signal(signal.SIGTERM)

@@ -1,12 +1,13 @@
-"""The launching process's hold on one Ray actor."""
+"""Starting a Ray actor, calling it, reading its taps and ending it."""
 
 import concurrent.futures
 import contextlib
 import functools
 import math
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
-from typing import Any
+from typing import Any, TypeVar, TypeVarTuple
 
 import ray
 
@@ -15,15 +16,17 @@ from ...model.plan import Edge, Plan
 from ...runtime.inbox import Inbox
 from ...runtime.reactor import Reactor
 from ...runtime.tap import Tap
-from ...transport.linked_worker import CONNECT_TIMEOUT, Network, opener, reach
+from ...transport.linked_worker import CONNECT_TIMEOUT, LinkedWorker, Network, opener, reach
 from ...transport.receiver import Receiver
 from ...transport.sender import OVERFULL
 from ..handle import CLOSE_TIMEOUT, in_thread
 from .actor import Actor
 from .launcher_link import LAUNCHER_PATIENCE, LauncherEnd
-from .memory_file import Parked
+from .memory_file import StoredValue
 from .placement import Machine
 
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 _CONCURRENT_CALLS = 32
 _LAUNCHER = 0
 """Its number as a process. Workers count from 1."""
@@ -32,6 +35,8 @@ _RemoteActor = functools.cache(lambda: ray.remote(Actor))
 
 
 class ActorHandle:
+    """The `Handle` of a worker that runs in a Ray actor."""
+
     def __init__(
         self, plan: Plan, process: int, machine: Machine, network: Network | None, *load: Any
     ) -> None:
@@ -41,7 +46,7 @@ class ActorHandle:
         self._far = None if machine.is_here else network
         self._tap_readers: list[Future[None]] = []
         self._pending: set[Future[Any]] = set()
-        self._lifeline: LauncherEnd | None = None
+        self._link: LauncherEnd | None = None
         self._is_gone = threading.Event()
         self._loaded: Future[Any] = Future()
         self._actor: Any = (
@@ -55,10 +60,10 @@ class ActorHandle:
             )
             .remote(self._far)
         )
-        in_thread("lifeline", self._hold, (*load, network))
+        in_thread("launcher-link", self._hold, (*load, network))
 
-    def call(self, method: str, *arguments: Any) -> Future[Any]:
-        return self._track(Future(), self._actor.call, method, *arguments)
+    def call(self, method: Callable[[LinkedWorker, *Ts], T], *arguments: *Ts) -> Future[T]:
+        return self._track(Future(), self._actor.call, method.__name__, *arguments)
 
     def await_loading(self) -> None:
         if error := self._loaded.exception():
@@ -67,23 +72,29 @@ class ActorHandle:
             raise NodeError(", ".join(self.plan.nodes), reason, str(error))
 
     def tap(self, edge: Edge, tap: Tap[Any]) -> None:
-        number = self.call("add_tap", edge).result()
-        asked = self.call("offer", number, _LAUNCHER) if self._far else self.call("address")
+        number = self.call(LinkedWorker.add_tap, edge).result()
+        asked = (
+            self.call(LinkedWorker.offer, number, _LAUNCHER)
+            if self._far
+            else self.call(LinkedWorker.address)
+        )
         sock = reach(asked.result(), number, _LAUNCHER, self._far)
         self._tap_readers.append(in_thread("tap", self._read_tap, edge, sock, tap))
         if not edge.interval:  # a viewer may miss the start, and must not wait for a long handler
-            self.call("await_links", {number: _LAUNCHER}, CONNECT_TIMEOUT).result()
+            self.call(LinkedWorker.await_links, {number: _LAUNCHER}, CONNECT_TIMEOUT).result()
 
     def fence(self) -> None:
-        if self._lifeline:
-            self._lifeline.dismiss()
+        if self._link:
+            self._link.dismiss()
             self._is_gone.wait(2 * LAUNCHER_PATIENCE)
         self._kill()
 
     def close(self) -> None:
         if self._loaded.done():
             concurrent.futures.wait(self._tap_readers, CLOSE_TIMEOUT)
-            concurrent.futures.wait([self.call("close", CLOSE_TIMEOUT)], 2 * CLOSE_TIMEOUT)
+            concurrent.futures.wait(
+                [self.call(LinkedWorker.close, CLOSE_TIMEOUT)], 2 * CLOSE_TIMEOUT
+            )
         self._kill()
         concurrent.futures.wait(self._tap_readers, _TAP_PATIENCE)  # for what is in their sockets
 
@@ -93,10 +104,10 @@ class ActorHandle:
 
     def _hold(self, load: tuple[Any, ...]) -> None:
         try:
-            place = self._actor.lifeline.remote().future().result(CONNECT_TIMEOUT)
-            self._lifeline = LauncherEnd(place, self._far)
+            place = self._actor.link_address.remote().future().result(CONNECT_TIMEOUT)
+            self._link = LauncherEnd(place, self._far)
             self._track(self._loaded, self._actor.load, *load)
-            self._lifeline.hold()
+            self._link.hold()
         except Exception as error:
             _settle(self._loaded, error)
         finally:
@@ -135,14 +146,14 @@ class ActorHandle:
 def _pass_on(future: Future[Any], answer: Future[Any]) -> None:
     if error := answer.exception():
         _settle(future, error)
-    elif isinstance(result := answer.result(), Parked):
-        in_thread("collect", result.collect).add_done_callback(functools.partial(_pass_on, future))
+    elif isinstance(result := answer.result(), StoredValue):
+        in_thread("read", result.read).add_done_callback(functools.partial(_pass_on, future))
     else:
         _settle(future, [result])
 
 
 def _settle(future: Future[Any], outcome: BaseException | list[Any]) -> None:
-    with contextlib.suppress(InvalidStateError):  # Ray and the lifeline both told of a death
+    with contextlib.suppress(InvalidStateError):  # Ray and the link both told of a death
         if isinstance(outcome, BaseException):
             future.set_exception(outcome)
         else:

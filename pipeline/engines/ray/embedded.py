@@ -1,8 +1,6 @@
 """Joining a Ray cluster, or starting a Ray that touches neither network nor the user's home."""
 
 import contextlib
-import functools
-import itertools
 import logging
 import os
 import secrets
@@ -15,12 +13,10 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from pathlib import Path
 from subprocess import DEVNULL, Popen
-from unittest import mock
 
 from ...base.errors import InputError
 from ...runtime import signals
 from .cleanup import kill_processes_living_in
-from .priority import let_thread_give_way
 
 _KNOCK_TIMEOUT = 3.0
 _SETTINGS = {
@@ -36,7 +32,7 @@ _SETTINGS = {
     # Nothing reads these, and gathering them wakes threads in every process.
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
-    "SPT_NOENV": "1",  # or a worker's title overwrites the environment that the janitor reads
+    "SPT_NOENV": "1",  # or a worker's title overwrites the environment that cleanup.py reads
 }
 _OBJECT_STORE_BYTES = 100 << 20  # it carries commands and snapshots only
 _LONGEST_TEMP = 20  # Ray's sockets lie below it, and a socket's path has 103 bytes at most
@@ -110,46 +106,29 @@ def _own_ray(started: Future[bool]) -> None:
 
 
 def _start() -> None:
-    import ray
-    from ray._private import node, ray_constants, ray_logging, worker
-    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
+    from . import private
 
     is_too_long = os.name == "posix" and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TEMP
     home = tempfile.mkdtemp(prefix="ranvier-", dir="/tmp" if is_too_long else None)
-    janitor = [sys.executable, "-I", "-S", str(Path(__file__).with_name("cleanup.py")), home]
-    _leave_behind(janitor)
+    cleanup = [sys.executable, "-I", "-S", str(Path(__file__).with_name("cleanup.py")), home]
+    _leave_behind(cleanup)
     # Without this file, Ray asks three clouds' metadata services where it is running.
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    ray_constants.ENABLE_RAY_CLUSTER = False  # read at import, which the caller may have done
-    vars(ray_logging)["RAY_DEDUP_LOGS"] = False  # likewise; it would fold nodes' prints into one
-    private = {
+    own = {
         "HOME": home,
         "USERPROFILE": home,
         "PYTHONUSERBASE": site.getuserbase(),  # or the new home would hide the user's packages
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
-    # The autoscaler's monitor and what is left of the dashboard have nothing to do on one machine,
-    # and take a third of the start. `ray.init` has no option to leave them out.
-    spared = mock.patch.multiple(
-        node.Node, start_monitor=mock.DEFAULT, start_api_server=mock.DEFAULT
-    )
-    with _environment(_SETTINGS | private), spared:
-        Config.initialize("")  # it read the environment at import
-        AuthenticationTokenLoader.instance().reset_cache()  # it may hold an earlier instance's
-        ray.init(
+    with _environment(_SETTINGS | own):
+        private.start(
+            os.path.join(home, "r"),  # Ray makes its folders writable by all, and leaves them
             address="local",
             include_dashboard=False,
             object_store_memory=_OBJECT_STORE_BYTES,
             logging_level=logging.ERROR,
-            # Ray makes its folders writable by all, and leaves them behind.
-            _temp_dir=os.path.join(home, "r"),
         )
-    assert worker._global_node is not None
-    for started in itertools.chain(*worker._global_node.all_processes.values()):
-        started.process.terminate = functools.partial(_kill, started.process, home)
-    # It passes on what nodes print, and looks for that ten times a second.
-    [log_monitor] = worker._global_node.all_processes[ray_constants.PROCESS_TYPE_LOG_MONITOR]
-    let_thread_give_way(log_monitor.process.pid)
+    private.adjust_processes(lambda process: _kill(process, home))
 
 
 def _kill(process: Popen[bytes], home: str) -> None:

@@ -15,10 +15,10 @@ from ...base.stamp import now
 from ...model.node import is_realtime
 from ...model.plan import Plan
 from ...model.short_forms import Items
-from ...runtime.worker import Orders
+from ...runtime.worker import WorkerConfig
 from ...transport.linked_worker import CONNECT_TIMEOUT, LinkedWorker, Network
 from ..handle import Handle, ThreadHandle
-from .actor import Surroundings
+from .actor import ProcessEnvironment
 from .actor_handle import ActorHandle
 from .embedded import ensure_ray, join_cluster
 from .placement import Machine, place
@@ -26,10 +26,11 @@ from .placement import Machine, place
 HOST_PATIENCE = 60.0
 """How long a restart waits for a host that can take the process."""
 _RELINK_PATIENCE = 1.0
+_Handle = Handle[LinkedWorker]
 
 
 class RayEngine:
-    """Raises GraphError at once for a plan that cannot be sent or placed."""
+    """Runs each process as a Ray actor. A plan that cannot be sent or placed is a GraphError."""
 
     def __init__(self, plan: Plan, address: str | None) -> None:
         self.parts = plan.processes()
@@ -51,24 +52,24 @@ class RayEngine:
         self._opened: dict[str, Machine] = {}
         self._directory, self._module_path = os.getcwd(), [*sys.path]
 
-    def open(self, part: str, orders: Orders) -> Handle:
+    def open(self, part: str, config: WorkerConfig) -> _Handle:
         plan = self.parts[part]
         machine = self._place_again(part) if part in self._opened else self._places[part]
         self._opened[part] = machine
         network = self._keys and Network(machine.ip, self._keys)
         if part not in self._pickles:
-            return ThreadHandle(plan, orders.process, LinkedWorker(plan, orders, network))
-        if orders.open_journal and not machine.is_here:
+            return ThreadHandle(plan, config.process, LinkedWorker(plan, config, network))
+        if config.open_journal and not machine.is_here:
             from ...recording.files import Shipment
             from ...recording.journal import Journal
 
             open_journal = functools.partial(Journal, shipment := Shipment())
-            orders = Orders(orders.process, orders.lives, open_journal, shipment.take)
+            config = WorkerConfig(config.process, config.lives, open_journal, shipment.take)
         ours = {k: v for k, v in os.environ.items() if self._is_embedded and k[:4] != "RAY_"}
         if plan.placement.gpus:
             ours.pop("CUDA_VISIBLE_DEVICES", None)  # Ray's says which are this process's
         is_live = any(is_realtime(placed.node) for placed in self._plan.nodes.values())
-        surroundings = Surroundings(
+        environment = ProcessEnvironment(
             self._directory,
             self._module_path,
             ours,
@@ -77,20 +78,24 @@ class RayEngine:
             is_remote=not machine.is_here,
             gives_way=is_live and all(each.node.is_background() for each in plan.nodes.values()),
         )
-        load = surroundings, self._pickles[part], cloudpickle.dumps(orders)
-        return ActorHandle(plan, orders.process, machine, network, *load)
+        load = environment, self._pickles[part], cloudpickle.dumps(config)
+        return ActorHandle(plan, config.process, machine, network, *load)
 
-    def link(self, new: list[Handle], old: list[Handle]) -> None:
+    def link(self, new: list[_Handle], old: list[_Handle]) -> None:
         is_launch = len(new) == len(self.parts)
         owners = {node: handle for handle in [*old, *new] for node in handle.plan.nodes}
-        addresses = {handle: handle.call("address") for handle in set(owners.values())}
-        places: dict[Handle, list[tuple[int, Handle, Any]]] = {handle: [] for handle in new}
+        addresses = {handle: handle.call(LinkedWorker.address) for handle in set(owners.values())}
+        places: dict[_Handle, list[tuple[int, _Handle, Any]]] = {handle: [] for handle in new}
         for number, edge in enumerate(self._plan.edges):
             ends = owners.get(edge.source.node), owners.get(edge.target.node)
             caller, peer = ends if ends[0] in places else ends[::-1]
             if caller in places and caller and peer and peer is not caller:
                 is_near = caller.host == peer.host
-                asked = addresses[peer] if is_near else peer.call("offer", number, caller.process)
+                asked = (
+                    addresses[peer]
+                    if is_near
+                    else peer.call(LinkedWorker.offer, number, caller.process)
+                )
                 places[caller].append((number, peer, asked))
         dialling, expected = [], {handle: dict[int, int]() for handle in addresses}
         for caller, wanted in places.items():
@@ -99,7 +104,7 @@ class RayEngine:
                 if asked.exception() is None:  # or the peer has died, and its successor will call
                     calls.append((number, peer.process, asked.result()))
                     expected[peer][number], expected[caller][number] = caller.process, peer.process
-            dialling.append(caller.call("dial", calls))
+            dialling.append(caller.call(LinkedWorker.dial, calls))
         for future in dialling:
             for number, reason in ({} if future.exception() else future.result()).items():
                 if is_launch:
@@ -107,7 +112,11 @@ class RayEngine:
                     raise NodeError(edge.source.node, f"cannot open {edge.name}: {reason}")
         # A peer in a long handler takes the call afterwards, and a restart need not wait for that.
         patience = CONNECT_TIMEOUT if is_launch else _RELINK_PATIENCE
-        waits = [h.call("await_links", links, patience) for h, links in expected.items() if links]
+        waits = [
+            h.call(LinkedWorker.await_links, links, patience)
+            for h, links in expected.items()
+            if links
+        ]
         concurrent.futures.wait(waits, patience + 1)
 
     def _place_again(self, part: str) -> Machine:

@@ -15,7 +15,7 @@ from typing import Any
 
 from ...base.stamp import LauncherClock, now
 from ...transport.linked_worker import CONNECT_TIMEOUT, DIAL_TIMEOUT, Network
-from ...transport.wire import Listener, dial
+from ...transport.wire import LocalListener, dial
 
 ACTOR_PATIENCE, LAUNCHER_PATIENCE = 2.5, 6.0
 """Seconds of silence. The launcher waits longer, so that a cut-off actor is gone by then."""
@@ -25,13 +25,15 @@ _GOODBYE = b"x"
 
 
 class ActorEnd:
+    """The actor's end of the link. It calls `on_loss` when the launching process is gone."""
+
     def __init__(self, network: Network | None, on_loss: Callable[[], None]) -> None:
         self.is_ready = threading.Event()
         self._on_loss = on_loss
         self.place: Any
         sock: Any
         if network is None:
-            sock = Listener()
+            sock = LocalListener()
             self.place, hold = sock.address, self._hold_near
         else:
             from ...transport import remote
@@ -76,6 +78,8 @@ class ActorEnd:
 
 
 class LauncherEnd:
+    """The launching process's end of the link to one actor."""
+
     def __init__(self, place: Any, network: Network | None) -> None:
         """Raises OSError."""
         self._is_far = network is not None

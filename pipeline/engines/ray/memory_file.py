@@ -16,25 +16,27 @@ from .priority import let_thread_give_way
 
 
 @dataclass(frozen=True)
-class Parked:
+class StoredValue:
+    """Where another process of this host can read what a `MemoryFile` holds."""
+
     path: str
 
-    def collect(self) -> Any:
+    def read(self) -> Any:
         """Call it on a thread of its own. Raises OSError if the actor has died since."""
         let_thread_give_way(threading.get_native_id())
         with open(self.path, "rb") as file:
             return pickle.load(file)
 
 
-class Hatch:
-    """A file in memory that holds one value, which must be collected before the next is parked."""
+class MemoryFile:
+    """A file in memory that holds one value, which must be read before the next is stored."""
 
     def __init__(self) -> None:
-        self._descriptor = os.memfd_create("ranvier-hatch")
+        self._descriptor = os.memfd_create("ranvier-answers")
 
-    def park(self, value: object) -> Parked:
+    def store(self, value: object) -> StoredValue:
         with open(self._descriptor, "wb", closefd=False) as file:
             file.seek(0)
             cloudpickle.dump(value, file)
             file.truncate()
-        return Parked(f"/proc/{os.getpid()}/fd/{self._descriptor}")
+        return StoredValue(f"/proc/{os.getpid()}/fd/{self._descriptor}")

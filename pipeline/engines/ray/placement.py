@@ -5,10 +5,10 @@ import time
 from dataclasses import dataclass
 
 import ray
-from ray._private.state import available_resources_per_node
 
 from ...base.errors import GraphError, RanvierError, suggest
 from ...model.plan import Plan
+from .private import free_gpus
 
 _ANSWER_TIMEOUT = 1.0
 _STALE_FOR = 1.5
@@ -17,6 +17,8 @@ _STALE_FOR = 1.5
 
 @dataclass
 class Machine:
+    """One living host of the Ray cluster."""
+
     id: str
     ip: str
     port: int
@@ -34,17 +36,17 @@ class Machine:
         return True
 
 
-def survey() -> list[Machine]:
+def survey(needs_gpus: bool) -> list[Machine]:
     """The living machines, this one first."""
     if not ray.is_initialized():  # asking Ray anything would start another, without our settings
         raise RanvierError("Ray has been shut down")
-    here, free = ray.get_runtime_context().get_node_id(), available_resources_per_node()
+    here, free = ray.get_runtime_context().get_node_id(), free_gpus() if needs_gpus else {}
     machines = []
     for node in filter(lambda node: node["Alive"], ray.nodes()):
         key, ip = node["NodeID"], node["NodeManagerAddress"]
         names = [name for name in (node["Labels"].get("host"), node["NodeManagerHostname"]) if name]
         names += [ip, "localhost"] if key == here else [ip]
-        gpus = node["Resources"].get("GPU", 0), free.get(key, {}).get("GPU", 0)
+        gpus = node["Resources"].get("GPU", 0), free.get(key, 0)
         machines.append(Machine(key, ip, node["NodeManagerPort"], names, *gpus, key == here))
     return sorted(machines, key=lambda machine: not machine.is_here)
 
@@ -63,7 +65,8 @@ class _Taken(GraphError):
 
 
 def _place_all(parts: dict[str, Plan], avoided: frozenset[str]) -> dict[str, Machine]:
-    machines = [machine for machine in survey() if machine.id not in avoided]
+    needs_gpus = any(part.placement.gpus for part in parts.values())
+    machines = [machine for machine in survey(needs_gpus) if machine.id not in avoided]
     # Those that can go to one host only choose first, and among them the greediest.
     order = sorted(parts, key=lambda n: (not parts[n].placement.host, -parts[n].placement.gpus))
     return {name: _choose(parts[name], machines) for name in order}

@@ -262,7 +262,7 @@ class ExactPlayer(NodePlayer):
 
 
 class FreePlayer(NodePlayer):
-    """For a node that a changed parameter can reach, and whose log thus no longer holds in full.
+    """Runs a node that a changed parameter can reach, and whose log thus no longer holds in full.
 
     It gets its timers, and the messages of unchanged nodes, as it did in the live run. What other
     such nodes send reaches it at once.
