@@ -1,7 +1,7 @@
 """The `ranvier` command, which finds its subcommands by where they are.
 
 Each module of `commands` holds a general one, as a function named `command`. A field's are the
-public functions of its `commands.py`.
+public functions of its `cli.py`.
 """
 
 import atexit
@@ -43,7 +43,7 @@ def build() -> typer.Typer:
 def _commands() -> Iterator[tuple[str, Callable[..., None]]]:
     for found in pkgutil.iter_modules(commands.__path__):
         yield found.name, importlib.import_module(f"{commands.__name__}.{found.name}").command
-    for module in map(_import_alone, Path(__file__).parent.glob("*/commands.py")):
+    for module in map(_import_alone, Path(__file__).parent.glob("*/cli.py")):
         for name, function in inspect.getmembers(module, inspect.isfunction):
             if function.__module__ == module.__name__ and not name.startswith("_"):
                 yield name, function
