@@ -49,6 +49,8 @@ def setting_of(page):
             names |= {"graph": graph, "trigger": trigger, "LearnCells": LearnCells}
         case "export":
             shutil.copytree(SAMPLES / "results", "day1")
+        case "extending":
+            shutil.copytree(ROOT / "examples/breathing/ranvier_breathing", "ranvier_breathing")
         case "games":
             text = text.replace("max_steps=60", "max_steps=10")
         case "graph-files":

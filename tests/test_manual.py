@@ -31,7 +31,7 @@ WRITTEN = [page for page in PAGES if page not in GENERATED]
 RUNNABLE = [page for page in WRITTEN if page not in ("docs/agents.md", "docs/gpu.md")]
 # The other pages' commands need hardware or minutes. Their options are checked below.
 WITH_COMMANDS = {"README.md", "docs/export.md", "docs/recording.md", "docs/tutorial.md"}
-EXAMPLES = sorted(f"examples/{path.name}" for path in ROOT.glob("examples/*.py"))
+EXAMPLES = sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("examples/**/*.py"))
 COMMANDS = surface.commands()
 
 
@@ -116,7 +116,7 @@ def test_only_public_names_are_used(page):
     text = read(page)
     programs = [text] if page in EXAMPLES else [c for kind, c in blocks(text) if kind == "python"]
     for node in (node for program in programs for node in ast.walk(ast.parse(program))):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("ranvier"):
+        if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "ranvier":
             assert {alias.name for alias in node.names} <= {*public.get(node.module, ())}
         if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
             assert not node.attr.startswith("_"), ast.unparse(node)

@@ -45,7 +45,8 @@ class CalciumExport(Export):
         from pynwb import ophys
 
         device = file.create_device(name="Microscope", description=options.microscope)
-        module = file.create_processing_module("ophys", "Analysed live by Ranvier.")
+        about = "Analysed live by Ranvier."
+        module = file.create_processing_module(name="ophys", description=about)
         module.add([ophys.ImageSegmentation(), ophys.Fluorescence(), ophys.DfOverF()])
         for plane in self._with_cells:
             _add_plane(file, device, plane, options)
