@@ -4,7 +4,6 @@ import contextlib
 import os
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from ranvier.pipeline.model.parameter_text import parse_value, split_setting
 from ranvier.pipeline.model.parameters import Parameter
 from ranvier.pipeline.model.private_edges import is_private
 from ranvier.pipeline.model.replicas import copies_of
-from ranvier.pipeline.recording import Outcome, Recording, events, replay
+from ranvier.pipeline.recording import Outcome, Recording, replay
 from ranvier.pipeline.recording.manifest import installed_versions
 from ranvier.pipeline.recording.replaying.exchange import Listener
 from ranvier.pipeline.recording.replaying.rebuilding import class_to_run, graph_of_script
@@ -45,7 +44,10 @@ def replay_and_report(
             outcome = replay(
                 folder, graph=graph, changes=changes, out=session.folder, on_message=listener
             )
-        recorded = _count_sent(recording)
+        recorded = {
+            name: sum(1 for _ in recording.messages(name, pixels=False))
+            for name in recording.outputs
+        }
         session.summary |= {
             "identical": outcome.difference is None,
             "compared": outcome.compared,
@@ -89,15 +91,6 @@ def _parameters_of(node: str, recording: Recording, graph: Graph | None) -> dict
     return layout_of(kind).parameters if kind else {}
 
 
-def _count_sent(recording: Recording) -> Counter[str]:
-    return Counter(
-        f"{node}.{event.port}"
-        for node in recording.graph["nodes"]
-        for event in recording._events(node)
-        if isinstance(event, events.Sent)
-    )
-
-
 class _Listener:
     """Shows progress, and lists the computed messages that hold no array, such as stimuli."""
 
@@ -130,7 +123,7 @@ class _Listener:
         self._files.close()
 
 
-def _tell(recording: Recording, outcome: Outcome, recorded: Counter[str]) -> None:
+def _tell(recording: Recording, outcome: Outcome, recorded: dict[str, int]) -> None:
     if recording.stats is None:
         print("The run was killed or is still going, so it was replayed as far as it is recorded.")
     for node, reason in recording.failures:
