@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from ..base.stamp import now
+from ..codec.type_names import is_ours
 from ..model.node import Node
 from ..model.plan import Plan
 from ..stats.metrics import Stats
@@ -35,6 +36,17 @@ class Drain:
         """Those whose results would be incomplete if they were ended now."""
         plan = self._plan
         return [n for n in late if not (plan.is_source(n) or is_device(plan.nodes[n].node))]
+
+    def unflushed_devices(self, late: Late) -> list[str]:
+        """Those that a user may have meant as writers, since they have a `flush()` of theirs."""
+        nodes = {n: self._plan.nodes[n].node for n in late if not self._plan.is_source(n)}
+        return [
+            name
+            for name, node in nodes.items()
+            if is_device(node)
+            and not is_ours(node.flush.__module__)
+            and late[name][0] not in ("flush", "teardown")
+        ]
 
     def is_moving(self, late: Late, stats: Stats) -> bool:
         stuck = {name for name, call in late.items() if call[1] > self._patience(name, call[0])}

@@ -17,6 +17,10 @@ from .process_group import DIED, REPORT_TIMEOUT, ProcessGroup
 
 _DRAIN_PULSE = 1.0
 _ABORT_TIMEOUT = 3.0
+_UNFLUSHED = (
+    "The stop took it for a device, and ended it without its flush(). If it writes results, derive "
+    "it from ranvier.sinks.Writer, or make its is_background() return True."
+)
 _log = logging.getLogger("ranvier")
 
 
@@ -69,6 +73,9 @@ class Shutdown:
         group, late = self._group, self._late_nodes()
         is_moving = drain.is_moving(late, group.collector.stats(has_ended=False))
         is_overdue = now() - drain.began >= DRAIN_TIMEOUT
+        if is_overdue and not was_overdue:
+            for name in drain.unflushed_devices(late):
+                group.collector.note(Notice(_UNFLUSHED, name))
         if is_overdue and not is_moving:
             self.cut_short()
             return

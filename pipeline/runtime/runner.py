@@ -28,7 +28,7 @@ class Runner:
     def __init__(
         self, name: str, node: Node, lock: threading.Lock, split: str | None = None
     ) -> None:
-        """For a replica, `split` is the input whose messages it counts with the others."""
+        """For a replica, `split` is the input whose messages it shares with the others."""
         self.name = name
         self.state = NodeState.STARTING
         self.has_failed = False

@@ -63,6 +63,24 @@ def test_a_slow_writer_is_waited_for_and_a_device_is_not(impatient, tmp_path):
     assert edges["source.out->writer.inp"].delivered == 3000
     assert (tmp_path / "flushed").exists()
     assert edges["source.out->device.inp"].reasons["stopped"]
+    assert not any("flush()" in raised.text for raised in run.stats().notices)
+
+
+def test_a_writer_that_is_taken_for_a_device_is_told_that_it_did_not_flush(impatient, tmp_path):
+    class Uploader(Relay):
+        def is_external(self):
+            return True
+
+        def flush(self):
+            (tmp_path / "flushed").touch()
+
+    graph = Graph()
+    source = graph.add("source", Count(3000))
+    graph.connect(source.out, graph.add("uploader", Uploader(delay=0.1)).inp, Queue(3000))
+    with pytest.warns(UserWarning) as told, launch(graph) as run:
+        sent(run, 3000)
+    assert any("'uploader': The stop took it for a device" in str(each.message) for each in told)
+    assert not (tmp_path / "flushed").exists()
 
 
 def test_a_writer_that_touches_the_world_is_no_device():
