@@ -7,7 +7,6 @@ from typing import Any, Literal
 import numpy as np
 
 from ranvier.pipeline import InputError, Run
-from ranvier.pipeline.model.node import layout_of
 from ranvier.pipeline.model.parameter_text import parse_value
 from ranvier.pipeline.model.parameters import accepts
 
@@ -15,7 +14,7 @@ LONGEST = 2000
 
 
 def describe_controls(run: Run) -> list[dict[str, Any]]:
-    types = _live_types(run)
+    types = run.live_types()
     return [
         describe_control(node, name, types[node][name], value)
         for node, values in run.live_parameters().items()
@@ -50,13 +49,6 @@ def set_from_text(run: Run, node: str, name: str, text: str) -> object:
     """Returns the value. Raises InputError or GraphError, as `Run.set` does."""
     if len(text) > LONGEST:
         raise InputError(f"a value takes at most {LONGEST} characters")
-    value = parse_value(text, _live_types(run).get(node, {}).get(name, Any))
+    value = parse_value(text, run.live_types().get(node, {}).get(name, Any))
     run.set(node, **{name: value})
     return value
-
-
-def _live_types(run: Run) -> dict[str, dict[str, object]]:
-    return {
-        name: {key: each.annotation for key, each in layout_of(placed.node).parameters.items()}
-        for name, placed in run._graph.placed.items()
-    }
