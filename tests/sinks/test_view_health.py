@@ -1,5 +1,6 @@
 """Rates, the bottleneck and the latencies, from counts that are made up."""
 
+import copy
 from collections import Counter
 from typing import Any
 
@@ -48,7 +49,7 @@ class Books:
         for _ in range(seconds):
             self.time += 1
             self.edges = {name: e + EdgeStats(rate, rate) for name, e in self.edges.items()}
-            self.nodes = {name: node.copy() for name, node in self.nodes.items()}
+            self.nodes = copy.deepcopy(self.nodes)
             for name, node in self.nodes.items():
                 for _ in range(rate):
                     node.busy.add(busy.get(name, 1e-5))
