@@ -23,10 +23,12 @@ from ranvier.pipeline import (
     Frame,
     Graph,
     Input,
+    Items,
     Node,
     NodeError,
     Notice,
     Output,
+    Queue,
     Stamp,
     every,
     launch,
@@ -36,7 +38,7 @@ from ranvier.pipeline import (
 )
 from ranvier.pipeline.model.file_sources import UNKNOWN_AGE
 from ranvier.pipeline.payloads.calcium import CellsUsed
-from ranvier.pipeline.recording import journal
+from ranvier.pipeline.recording import events, journal
 from ranvier.sinks import Actuator, CalciumResults
 from ranvier.sinks.actuators.log import CommandLog, Outcome
 from ranvier.sinks.calcium.store import StoreWriter
@@ -192,6 +194,44 @@ def test_a_results_folder_is_reported_with_its_recording(whole, tmp_path):
     text = (tmp_path / "report.html").read_text(encoding="utf-8").partition("<h2")[0]
     assert "The run failed: cable \\x1b[2J pulled" in text
     assert text.count("rate is a guess") == 1 and "picture.png is cut short" in text
+
+
+class Lamp(Actuator):
+    def apply(self, command):
+        pass
+
+    def make_safe(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("last", "dry_run", "lost", "doubtful"),
+    [
+        (7, False, None, ["7"]),
+        (np.eye(1), False, None, ["array([[1.]])"]),  # which is recorded in a TIFF file
+        (7, False, "logs/items.0.log", ["(not recorded)"]),
+        (False, False, None, []),
+        (7, True, None, []),
+    ],
+)
+def test_a_command_that_a_kill_left_unanswered_may_have_fired(
+    tmp_path, last, dry_run, lost, doubtful
+):
+    graph, folder = Graph(), tmp_path / "run"
+    lamp = Lamp(deadline=PATIENCE, max_rate=1e9, dry_run=dry_run, log=tmp_path / "log.csv")
+    items = graph.add("items", Items([5, last]))
+    graph.connect(items.out, graph.add("lamp", lamp).commands, Queue())
+    with launch(graph, engine="inline", record=folder) as run:
+        run.wait(PATIENCE)
+    entries = [*events.read_log(log := folder / "logs/lamp.0.log")]
+    while not isinstance(entries[-1], events.Handled):
+        entries.pop()
+    log.write_bytes(events.MAGIC + b"".join(map(events.encode, entries)))
+    for name in filter(None, ["end.json", lost]):
+        (folder / name).unlink()
+    assert ranvier("export", folder) == 0
+    rows = table(folder / "export/commands.csv")
+    assert [row["command"] for row in rows if row["reason"] == "may have fired"] == doubtful
 
 
 class Task(Node):
