@@ -1,5 +1,6 @@
 """Nodes that raise or are killed come back, and the books still balance."""
 
+import importlib
 import os
 import pickle
 import random
@@ -266,9 +267,10 @@ def test_a_snapshot_carries_only_what_has_changed():
 
 
 def test_the_launcher_keeps_a_snapshot_without_unpickling_it():
+    importlib.import_module("ranvier.pipeline.engines.ray.actor")  # which says how they travel
     shipped = pickle.dumps(SavedState.of(pack([np.arange(3), np.ones(5000)]), None))
     kept = pickle.loads(shipped)
-    assert kept.outline._value is None
+    assert kept.outline.value is None
     restored = pickle.loads(pickle.dumps(kept)).as_parcel().unpack()
     np.testing.assert_equal(restored, [np.arange(3), np.ones(5000)])
 
