@@ -21,7 +21,11 @@ P = TypeVar("P", bound="Part")
 
 
 class Experiment:
-    """What a finished or killed run has left, as an `Export` or a `ReportSection` is given it."""
+    """What a finished or killed run has left, as an `Export` or a `ReportSection` is given it.
+
+    Import the payloads' modules before making one. It reads the actuators' commands at once, and
+    a type that is unknown by then stays a stand-in, without its methods.
+    """
 
     def __init__(self, folder: Path, clock: Clock | None, scratch: Path) -> None:
         if not folder.is_dir():

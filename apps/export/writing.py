@@ -27,8 +27,9 @@ def export(folder: Path, out: Path, clock: Clock | None, metadata: Metadata | No
     with tempfile.TemporaryDirectory(prefix=".exporting-", dir=out.parent) as scratch:
         draft = Path(scratch, "draft")
         draft.mkdir()
+        kinds = registered(Export, "ranvier.exports", "ranvier.apps", "export")
         experiment = Experiment(folder, clock, Path(scratch, "mended"))
-        exports = experiment.parts(registered(Export, "ranvier.exports", "ranvier.apps", "export"))
+        exports = experiment.parts(kinds)
         write_tables(general_tables(experiment), draft)
         for each in exports:
             with experiment.guarding(type(each)):

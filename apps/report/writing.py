@@ -27,8 +27,8 @@ def write_report(folder: Path, out: Path | None) -> Path:
     path = out or folder
     path = path / REPORT if path.is_dir() else path
     with tempfile.TemporaryDirectory() as scratch:
-        experiment = Experiment(folder, None, Path(scratch))
         kinds = registered(ReportSection, "ranvier.report_sections", "ranvier.apps", "report")
+        experiment = Experiment(folder, None, Path(scratch))
         if not ((sections := experiment.parts(kinds)) or experiment.is_a_run):
             raise InputError(f"{folder} holds neither a run's results nor a recording")
         if not experiment.commands:

@@ -3,6 +3,8 @@
 import importlib.metadata
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -164,3 +166,62 @@ def test_a_faulty_section_is_named_at_the_top_of_the_report(register, results):
     assert ranvier("report", results) == 0
     top, _, rest = (results / "report.html").read_text(encoding="utf-8").partition("</header>")
     assert "Unwritten failed" in top and ">Traces</h2>" in rest
+
+
+LICKS = """
+from dataclasses import dataclass
+from ranvier.apps.export import Export
+from ranvier.apps.report import ReportSection
+from ranvier.pipeline import Graph, Node, Output, every, launch
+from ranvier.sinks import Actuator
+
+@dataclass
+class Lick:
+    volts: float
+
+    def millivolts(self):
+        return 1000 * self.volts
+
+class Spout(Node):
+    licks = Output[Lick]()
+
+    @every(0)
+    def lick(self):
+        yield Lick(0.25)
+
+class Valve(Actuator):
+    def apply(self, command): ...
+    def make_safe(self): ...
+
+class Licks(Export, ReportSection):
+    payload = Lick
+
+    def headlines(self):
+        return {"mV": next(self.experiment.values("spout.licks"))[1].millivolts()}
+
+    def write(self, document): ...
+
+    def tables(self):
+        yield "licks.csv", ["mV"], [self.headlines().values()]
+
+def record():
+    graph = Graph()
+    valve = graph.add("valve", Valve(deadline=60, log="valve.csv"))
+    graph.connect(graph.add("spout", Spout()).licks, valve.commands)
+    with launch(graph, engine="inline", record="run") as run:
+        run.wait()
+"""
+
+
+def test_a_payload_that_an_actuator_took_keeps_its_methods(tmp_path):
+    """Only a new process has not imported the payload's module yet."""
+    (tmp_path / "licks.py").write_text(LICKS)
+    (about := tmp_path / "licks-1.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: licks\nVersion: 1\n")
+    points = (f"[ranvier.{group}]\nit = licks:Licks" for group in ("exports", "report_sections"))
+    (about / "entry_points.txt").write_text("\n".join(points))
+    commands = [("-m", "ranvier.apps", name, "run") for name in ("export", "report")]
+    for command in ("-c", "import licks; licks.record()"), *commands:
+        subprocess.run([sys.executable, *command], cwd=tmp_path, check=True)
+    assert table(tmp_path / "run/export/licks.csv") == [{"mV": "250.0"}]
+    assert "<dd>250.0</dd>" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
