@@ -52,12 +52,12 @@ class Document:
     def heading(self, text: str) -> None:
         """Begin a part, which the list of contents links to."""
         anchor = f"part{len(self._contents)}"
-        SubElement(self._contents, "a", href=f"#{anchor}").text = text
-        SubElement(self._body, "h2", id=anchor).text = text
+        SubElement(self._contents, "a", href=f"#{anchor}").text = str(text)
+        SubElement(self._body, "h2", id=anchor).text = str(text)
 
     def say(self, text: str, is_bad: bool = False) -> None:
         """Add a paragraph, on red if it `is_bad`."""
-        SubElement(self._body, "p", {"class": "bad"} if is_bad else {}).text = text
+        SubElement(self._body, "p", {"class": "bad"} if is_bad else {}).text = str(text)
 
     def notices(self, texts: list[str]) -> None:
         if texts:
@@ -69,7 +69,7 @@ class Document:
         listed = SubElement(self._body, "dl")
         for name, value in figures.items():
             pair = SubElement(listed, "div")
-            SubElement(pair, "dt").text, SubElement(pair, "dd").text = name, str(value)
+            SubElement(pair, "dt").text, SubElement(pair, "dd").text = str(name), str(value)
 
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """Add a table. Over 30 rows it is folded away, and at 500 it is cut."""
@@ -91,7 +91,7 @@ class Document:
 
     def picture(self, png: bytes, description: str) -> None:
         source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-        SubElement(self._body, "img", src=source, alt=description)
+        SubElement(self._body, "img", src=source, alt=str(description))
 
     def __str__(self) -> str:
         return printable(OPENING + tostring(self._root, "unicode", method="html") + "\n")

@@ -13,6 +13,7 @@ import pytest
 from command_kit import ranvier
 from conftest import ROOT
 from graph_kit import PATIENCE
+from matplotlib.figure import Figure
 from test_export_command import ANIMAL, table
 
 from ranvier.apps.export import Export
@@ -225,3 +226,18 @@ def test_a_payload_that_an_actuator_took_keeps_its_methods(tmp_path):
         subprocess.run([sys.executable, *command], cwd=tmp_path, check=True)
     assert table(tmp_path / "run/export/licks.csv") == [{"mV": "250.0"}]
     assert "<dd>250.0</dd>" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
+
+
+class Numbers(Unwritten):
+    def write(self, document):
+        document.heading(1), document.say(2), document.figure(Figure(), None)
+
+    def headlines(self):
+        return {3: 4}
+
+
+def test_a_number_in_place_of_text_does_not_cost_the_report(register, results):
+    register(Numbers)
+    assert ranvier("report", results) == 0
+    text = (results / "report.html").read_text(encoding="utf-8")
+    assert ">1</h2><p>2</p><img" in text and "<dt>3</dt><dd>4</dd>" in text
