@@ -1,6 +1,7 @@
 """What there is to export or report: in a results folder, in a recording, or in both."""
 
 import contextlib
+import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -80,6 +81,8 @@ class Experiment:
         made = []
         for kind in kinds:
             with self.guarding(kind):
+                if isinstance(kind.files, str):  # whose "*" alone would match in every folder
+                    raise TypeError(f"files takes a tuple, as in ({kind.files!r},)")
                 if self.outputs(kind.payload) or self.holds(kind.files):
                     made.append(kind(self))
         return made
@@ -92,7 +95,11 @@ class Experiment:
         except Exception as error:
             if is_ours(kind.__module__):
                 raise
-            self.losses.add(f"{name_of(kind)} failed, so its part is not whole: {error!r}.")
+            place = ""
+            for frame, line in traceback.walk_tb(error.__traceback__):
+                if frame.f_globals.get("__name__") == kind.__module__:
+                    place = f" at line {line}"
+            self.losses.add(f"{name_of(kind)} failed{place}, so its part is not whole: {error!r}.")
 
     @property
     def notices(self) -> list[Notice]:

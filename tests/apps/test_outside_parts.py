@@ -140,11 +140,17 @@ class FailsToOpen(Faulty):
         next(experiment.values("no.recording"))
 
 
+class LacksAComma(Faulty):
+    payload, files = Sweep, "*.sweeps"
+
+
 @pytest.mark.parametrize(
     ("kind", "words"),
     [
         (Faulty, "needs a method `tables`"),
         (FailsHalfway, "ZeroDivisionError"),
+        (FailsHalfway, f"failed at line {FailsHalfway.tables.__code__.co_firstlineno + 1}, so"),
+        (LacksAComma, "files takes a tuple, as in ('*.sweeps',)"),
         (TakesOurName, "a name of its own"),
         (LeavesTheFolder, "within the export"),
         (FailsToOpen, "has no recording"),
