@@ -23,6 +23,7 @@ _WINDOW = 5.0
 _STRAINED = 0.8
 _MOST_LATENCIES = 4
 _OLDEST_ARRIVAL = 3  # periods; an older frame has waited in a queue
+_KEPT_UP = 0.9
 _FEWEST_FRAMES = 5  # a camera's first is younger than the rest
 
 
@@ -154,15 +155,21 @@ class Monitor:
     def _note_arrivals(self, stats: Stats, before: Stats) -> None:
         """How old frames are as they come from a source that dates them itself.
 
-        A camera's count from the exposure's start. Only the best spell is kept, or a source that
-        falls behind would excuse its own backlog.
+        A camera's count from the exposure's start. No wait may excuse itself, so a spell counts
+        only if the node that takes the frames kept up with them, and only the best one is kept.
         """
-        for edge in self._edges.values():
-            source, taker = edge.source.node, stats.nodes[edge.target.node]
-            if source in self._rates and not stats.nodes[source].latency.count:
-                recent = taker.latency.since(before.nodes[edge.target.node].latency)
-                age = _percentile(recent, 50) - taker.busy.percentile(50)
-                if recent.count >= _FEWEST_FRAMES and age < self._arrivals.get(source, math.inf):
+        for name, edge in self._edges.items():
+            source, counts, earlier = edge.source.node, stats.edges[name], before.edges[name]
+            frames = counts.delivered - earlier.delivered
+            dates_them = source in self._rates and not stats.nodes[source].latency.count
+            kept_up = counts.waiting <= 1 and frames >= _KEPT_UP * (counts.sent - earlier.sent)
+            if dates_them and kept_up and frames >= _FEWEST_FRAMES:
+                taker, then = stats.nodes[edge.target.node], before.nodes[edge.target.node]
+                ages, calls = taker.latency.since(then.latency), taker.busy.since(then.busy)
+                # If it has other work too, the frames' are taken to be its youngest and longest.
+                age = _percentile(ages, 50 * frames / max(ages.count, frames))
+                age -= calls.percentile(100 - 50 * frames / max(calls.count, frames))
+                if age < self._arrivals.get(source, math.inf):
                     self._arrivals[source] = max(age, 0)
 
     def _next_frame(self, source: str | None, edges: dict[str, EdgeHealth]) -> float | None:

@@ -123,6 +123,25 @@ def test_a_frame_that_comes_aged_is_late_only_once_the_next_has_come():
     assert latency.late == 50, "nor does one that was there from the start"
 
 
+@pytest.mark.parametrize(
+    "counts", [EdgeStats(3), EdgeStats(25, 0, Counter(replaced=25))], ids=["queue", "drops"]
+)
+def test_a_wait_in_the_graph_does_not_pass_for_the_age_at_which_frames_come(counts):
+    books = Books(chain()[0])
+    books.edges[FIRST] += counts
+    [latency] = books.after(2, latency=0.06, untimed=["camera"], a=0.002).latencies
+    assert (latency.deadline, latency.late) == (0.02, 100)
+
+
+def test_nor_does_a_slow_handler_among_quick_ones_or_another_inputs_age():
+    books = Books(chain()[0])
+    for _ in range(200):  # a timer, and results that come back
+        books.nodes["a"].busy.add(1e-5)
+        books.nodes["a"].latency.add(0.07)
+    [latency] = books.after(1, latency=0.045, untimed=["camera"], a=0.04).latencies
+    assert (latency.deadline, latency.late) == (pytest.approx(0.025, 0.02), 50)
+
+
 def test_frames_of_unknown_age_are_counted_apart():
     books = Books(chain()[0])
     [latency] = books.after(2, latency=UNKNOWN_AGE + 4).latencies
