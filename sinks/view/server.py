@@ -14,7 +14,7 @@ import string
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -38,8 +38,8 @@ _LARGEST_REQUEST = 16 << 10
 class Server:
     """The HTTP server of the page, which passes the browsers' orders on to the launcher."""
 
-    def __init__(self, token: str) -> None:
-        self._token = token
+    def __init__(self, token: str, launcher: TextIO) -> None:
+        self._token, self._launcher = token, launcher
         self._nonce = secrets.token_hex(16)
         self._board = Board()
         self._changed = asyncio.Condition()
@@ -67,7 +67,7 @@ class Server:
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=_FAREWELL / 2)
         await runner.setup()
         await web.SockSite(runner, listener).start()
-        _tell({"port": listener.getsockname()[1]})
+        _tell(self._launcher, {"port": listener.getsockname()[1]})
         while message := await asyncio.to_thread(_hear):
             kind, *content = message
             if kind == "answer":
@@ -206,7 +206,7 @@ class Server:
         number = next(self._numbers)
         answer = asyncio.get_running_loop().create_future()
         self._orders[number] = order[0], answer
-        _tell([number, *order])
+        _tell(self._launcher, [number, *order])
         await asyncio.wait([answer], timeout=_ORDER_TIMEOUT)
         if not answer.done():
             text = "The node is busy. It will take the value when its handler returns."
@@ -223,8 +223,8 @@ def _hear() -> Any:
         return None
 
 
-def _tell(message: object) -> None:
-    print(json.dumps(message), file=sys.__stdout__, flush=True)
+def _tell(launcher: TextIO, message: object) -> None:
+    print(json.dumps(message), file=launcher, flush=True)
 
 
 def main() -> None:
@@ -233,14 +233,15 @@ def main() -> None:
         return
     port, token, launchers_path = opening
     sys.path += launchers_path  # where it found the panels of other packages
-    sys.stdout = sys.stderr  # what such a panel prints is no order
+    launcher = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # what such a panel or its C library prints is no order
     try:
         listener = socket.create_server((_HOSTS[0], port))
     except OSError as error:
-        _tell({"error": os.strerror(error.errno or 0)})
+        _tell(launcher, {"error": os.strerror(error.errno or 0)})
         return
     give_way()
-    asyncio.run(Server(token).serve(listener))
+    asyncio.run(Server(token, launcher).serve(listener))
 
 
 if __name__ == "__main__":

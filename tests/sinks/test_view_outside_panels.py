@@ -6,7 +6,8 @@ import threading
 
 import numpy as np
 import pytest
-from view_kit import await_news, sending
+from graph_kit import PATIENCE
+from view_kit import ask, await_news, sending
 
 from ranvier.pipeline import Graph, Notice, Stamp, launch
 from ranvier.sinks import Panel, View
@@ -14,7 +15,7 @@ from ranvier.sinks.view.panels.base import PanelRequest
 from ranvier.sinks.view.panels.choice import choose_panels
 
 PACKAGE = """
-import dataclasses
+import dataclasses, os, pathlib
 from ranvier.pipeline import Node, Output, every
 from ranvier.sinks import Panel
 
@@ -35,8 +36,12 @@ class Thermometer(Node):
 class ReadingPanel(Panel):
     payload = Reading
 
+    def setup(self, graph):
+        self.title = pathlib.PurePath(self.output)
+
     def draw(self):
         print("what a panel prints must not pass for an order", flush=True)
+        os.write(1, b"nor what its C library does\\n")
         return self.table(["celsius"], [[self.latest.celsius()]])
 """
 
@@ -55,6 +60,7 @@ def test_an_entry_point_brings_a_panel_and_a_broken_one_is_a_notice(tmp_path, mo
     with view, launch(graph, engine="inline") as run:
         view.show(run)
         [panel] = await_news(view.address, lambda news: news["panels"])["panels"].values()
+        assert ask(view.address, "/stop", {})[0] == 204 and run.join(PATIENCE)
     del sys.modules["weather"]
     assert (panel["title"], panel["table"]["rows"]) == ("outside.readings", [[["27"], False]])
 
@@ -76,6 +82,16 @@ class HoldsALock(Plain):
 class FollowsNothing(Plain):
     def setup(self, graph):
         self.follow(["node.other"], self.take)
+
+
+class FollowsAtOnce(Plain):
+    def setup(self, graph):
+        self.follow(["node.out"], self.take, interval=0)
+
+
+class FollowsLetters(Plain):
+    def setup(self, graph):
+        self.follow("node.out", self.take)
 
 
 class DrawsAString(Plain):
@@ -111,6 +127,8 @@ def drawn_by(kind):
         (FailsInSetup, "no such channel"),
         (HoldsALock, "cannot pickle"),
         (FollowsNothing, "no output 'node.other'"),
+        (FollowsAtOnce, "interval must be a positive number"),
+        (FollowsLetters, "as in ['node.out']"),
     ],
 )
 def test_a_panel_that_cannot_be_set_up_says_why_and_the_general_one_steps_in(kind, words):

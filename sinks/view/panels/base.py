@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ranvier.pipeline import GraphDescription, Stamp
+from ranvier.pipeline.model.parameters import require_positive
 
 from .pictures import encode
 
@@ -86,6 +87,9 @@ class Panel:
         interval: float = _INTERVAL,
     ) -> None:
         """Have a method called with the stamps and values of more outputs."""
+        if isinstance(outputs, str):
+            raise TypeError(f"follow() takes a list of outputs, as in [{outputs!r}]")
+        require_positive(interval=interval)
         subscription = Subscription(take, _BATCH if every_message else 1, interval)
         self._subscriptions |= dict.fromkeys(outputs, subscription)
 
@@ -139,7 +143,7 @@ class Panel:
             self._trouble = repr(error)
         if self._trouble:
             drawn = self.text(self._trouble, caption="cannot be shown")
-        return drawn and {"title": self.title, "version": self.version, **drawn}
+        return drawn and {"title": str(self.title), "version": self.version, **drawn}
 
 
 def chart(x: ArrayLike, lines: Mapping[str, ArrayLike], x_label: str, label: str) -> Drawn:
