@@ -23,7 +23,7 @@ class Writer(Node):
         """Make ready to write. Hold what must be closed with `resources_of(self)`."""
 
     def complete(self) -> None:
-        """Write what had to wait for the end. Runs once, also if the run fails or is cut short."""
+        """Write what had to wait for the end. Runs once in each life, however that ends."""
 
     def is_external(self) -> bool:
         return False
@@ -32,8 +32,10 @@ class Writer(Node):
         return self.is_external()  # or a stop would take it for a device, and not wait
 
     def setup(self) -> None:
+        if isinstance(products := self.products(), str | Path):
+            raise TypeError(f"{type(self).__name__}.products() must return a list of paths")
         if not context_of(self).life or type(self).snapshot is Node.snapshot:
-            require_unused(*self.products())
+            require_unused(*products)
         self._has_flushed = False
         self.open_files()
         resources_of(self).callback(lambda: None if self._has_flushed else self.complete())

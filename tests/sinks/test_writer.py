@@ -62,6 +62,15 @@ def test_no_product_is_replaced_even_through_a_link(tmp_path, kind):
         assert sorted(tmp_path.rglob("*")) == before
 
 
+def test_a_product_that_is_not_in_a_list_is_not_taken_for_its_letters(tmp_path):
+    class Careless(Lines):
+        def products(self):
+            return self.path.name
+
+    with pytest.raises(TypeError, match="must return a list"), drive(Careless(tmp_path / "out")):
+        pass
+
+
 def test_only_a_writer_that_keeps_its_state_takes_over_its_files(tmp_path):
     class Resuming(Lines):
         def snapshot(self):
