@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
-from ..base.errors import RecordingError
+from ..base.errors import InputError, RecordingError, suggest
 from ..codec.plain import from_plain, is_plain_data, to_plain
 from ..codec.type_names import name_of
 from .node import is_realtime
@@ -90,6 +90,8 @@ class GraphDescription(Topology):
 
         What replicas make is sent under their node's own name, so only that is listed.
         """
+        if isinstance(among, str):
+            raise TypeError(f"among takes a list of nodes, as in [{among!r}]")
         chosen = self.nodes.keys() if among is None else set(among)
         return [
             f"{name}.{port}"
@@ -113,7 +115,9 @@ class GraphDescription(Topology):
         """A copy in which, by node, these values stand in place of the ones at the launch."""
         nodes = dict(self.nodes)
         for name, values in changes.items():
-            for copy in nodes.keys() & copies_of(name, nodes):
+            if name not in nodes:
+                raise InputError(f"there is no node '{name}'. {suggest(name, nodes)}")
+            for copy in copies_of(name, nodes):
                 plain = json.loads(nodes[copy]._parameters)
                 plain |= {key: to_plain(value) for key, value in values.items()}
                 nodes[copy] = dataclasses.replace(nodes[copy], _parameters=json.dumps(plain))

@@ -14,6 +14,7 @@ from ranvier.pipeline import (
     Graph,
     GraphError,
     Input,
+    InputError,
     Latest,
     Map,
     Node,
@@ -125,3 +126,10 @@ def test_other_parameters_go_into_a_copy_and_reach_every_replica(graph):
     changed = described.with_parameters({"camera": {"gain": 3.0}, "copy": {"function": abs}})
     assert [each.nodes["camera"].parameters["gain"] for each in (described, changed)] == [1, 3]
     assert changed.nodes["copy#1"].parameters["function"] == "builtins:abs"
+
+
+def test_a_misspelt_node_or_a_name_that_is_not_in_a_list_is_refused(graph):
+    with pytest.raises(InputError, match="Did you mean 'camera'"):
+        graph.describe().with_parameters({"camra": {"gain": 3.0}})
+    with pytest.raises(TypeError, match=r"as in \['camera'\]"):
+        graph.describe().outputs(Frame, "camera")
