@@ -1,6 +1,6 @@
 """Where streams end: files, actuators and the live view."""
 
-from .actuators.base import Actuator, Refusal
+from .actuators.base import Actuator
 from .actuators.log import Outcome
 from .actuators.micromanager import (
     MicroManagerDac,
@@ -8,6 +8,7 @@ from .actuators.micromanager import (
     MicroManagerShutter,
     MicroManagerStage,
 )
+from .actuators.refusals import Refusal
 from .actuators.serial_ttl import SerialTtl
 from .actuators.zeromq import ZmqActuator
 from .calcium.results import read_results

@@ -30,8 +30,6 @@ from .guard import Guard
 from .log import CommandLog, Outcome, as_text
 from .refusals import PULSE_RUNNING, Refusal, RefusalCounter
 
-__all__ = ["Actuator", "Refusal"]
-
 _REPORT_EVERY = 0.05
 _LOG_PATIENCE = 2.0
 _CLOCK_ERROR = 0.1
@@ -228,10 +226,6 @@ class Actuator(Node):
     def _start(self, fire: Callable[[], None]) -> None:
         """A device that fires in steps runs this on a thread, so that a False need not wait."""
         fire()
-
-    def _repeat_safe(self, reason: str) -> None:
-        """Tell the device again that it is off, unless it is on."""
-        self._guard.repeat_safe(reason)
 
     def _end(self) -> None:
         if not self._has_ended or self._guard.has_failed:  # then teardown() tries once more

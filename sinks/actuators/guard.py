@@ -84,6 +84,7 @@ class Guard:
             self._await_attempt(timeout)
 
     def repeat_safe(self, reason: str) -> None:
+        """Tell the device again that it is off, unless it is on."""
         with self._changed:
             if self._on_since is None and not self._is_unheard:  # which is repeated anyway
                 self.go_safe(reason)
@@ -98,9 +99,6 @@ class Guard:
             self._changed.wait_for(lambda: not self.is_making_safe or self._is_stuck())
             self._closed.set()
             self._changed.notify_all()
-
-    def keep_fault(self, error: BaseException) -> None:
-        self._fault = self._fault or error
 
     def raise_fault(self) -> None:
         with self._changed:
@@ -190,7 +188,7 @@ class Guard:
                 result, reason = "refused", str(refusal)
             except BaseException as error:
                 result, reason = "failed", type(error).__name__
-                self.keep_fault(error)
+                self._fault = self._fault or error
             with self._changed:
                 self._resolve(result, reason)
                 is_asked_off = self._off_reason != planned

@@ -6,7 +6,8 @@ from typing import Any
 from ranvier.pipeline import every
 from ranvier.pipeline.external import zeromq
 
-from .base import Actuator, Refusal
+from .base import Actuator
+from .refusals import Refusal
 
 _GREET_EVERY = 0.02
 
@@ -65,7 +66,7 @@ class ZmqActuator(Actuator):
                 self._hear_news()
                 is_due = self._has_newcomer and not self._is_on
             if is_due:
-                self._repeat_safe("listener joined")
+                self._guard.repeat_safe("listener joined")
 
     def _hear_news(self) -> None:
         while self._socket.poll(0):
