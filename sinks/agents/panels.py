@@ -18,16 +18,13 @@ class TalkPanel(Panel):
     """Who is speaking to whom, as the agents' own actions tell it."""
 
     payload = Scene
+    latest: Scene | None = None
 
     def setup(self, graph: GraphDescription) -> None:
         self.title = "who is speaking to whom"
         self.follow(after(graph, self.output, Action), self.action, every_message=True)
         self.covers |= {o for kind in (Observation, Message, Action) for o in graph.outputs(kind)}
-        self._scene: Scene | None = None
         self._actions: dict[str, deque[Action]] = {}
-
-    def take(self, _: Stamp, scene: Scene) -> None:
-        self._scene = scene
 
     def action(self, _: Stamp, action: Action) -> None:
         self._actions.setdefault(action.agent, deque(maxlen=_STEPS_KEPT)).append(action)
@@ -35,7 +32,7 @@ class TalkPanel(Panel):
     def draw(self) -> Drawn | None:
         if not self._actions:
             return None
-        names = list(self._scene.agents) if self._scene else sorted(self._actions)
+        names = list(self.latest.agents) if self.latest else sorted(self._actions)
         last = max(actions[-1].step for actions in self._actions.values())
         # 0 where an agent was absent or the step was not sampled, 1 if silent, 2 if it spoke.
         turns = np.zeros((len(names), _STEPS_KEPT), np.uint8)
