@@ -18,12 +18,8 @@ from .overlay import Overlay
 
 FORMAT_VERSION = 1
 _ABOUT = json.dumps({"format": "ranvier labels", "format_version": FORMAT_VERSION})
-LABELS, OBJECTS, FRAMES, OVERLAY = PRODUCTS = (
-    "labels.tif",
-    "objects.csv",
-    "frames.csv",
-    "overlay.png",
-)
+PRODUCTS = "labels.tif", "objects.csv", "frames.csv", "overlay.png"
+LABELS, OBJECTS, FRAMES, OVERLAY = PRODUCTS
 
 
 class _Table:
