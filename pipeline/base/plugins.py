@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.metadata
-import pkgutil
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,15 +16,12 @@ def registered(base: type[T], group: str, folder: str, module: str) -> list[type
     Ours are defined in `module` in any package of `folder`, such as `ranvier.apps.calcium.report`.
     Others are entry points of `group`. One that cannot be loaded is a notice, and costs no run.
     """
-    found: list[object] = []
-    places = importlib.import_module(folder).__path__
-    for package in pkgutil.iter_modules(places):
-        if any(Path(place, package.name, f"{module}.py").is_file() for place in places):
-            ours = importlib.import_module(f"{folder}.{package.name}.{module}")
-            found += [
-                v for v in vars(ours).values() if getattr(v, "__module__", "") == ours.__name__
-            ]
-    kinds = [kind for kind in found if _is_one(kind, base)]
+    kinds: list[type[T]] = []
+    places = map(Path, importlib.import_module(folder).__path__)
+    for field in sorted({path.parent.name for at in places for path in at.glob(f"*/{module}.py")}):
+        name = f"{folder}.{field}.{module}"
+        members = vars(importlib.import_module(name)).values()
+        kinds += [kind for kind in members if _is_one(kind, base) and kind.__module__ == name]
     for entry in sorted(importlib.metadata.entry_points(group=group), key=lambda each: each.name):
         try:
             if not _is_one(kind := entry.load(), base):
@@ -33,7 +29,7 @@ def registered(base: type[T], group: str, folder: str, module: str) -> list[type
             kinds.append(kind)
         except Exception as error:  # another package's code may raise anything
             notice(f"The entry point '{entry.name}' of {group} is left out: {error!r}")
-    return kinds  # type: ignore[return-value]
+    return kinds
 
 
 def _is_one(kind: object, base: type) -> bool:
