@@ -17,7 +17,6 @@ from ranvier.pipeline.model.private_edges import is_private
 from ranvier.pipeline.model.replicas import copies_of
 from ranvier.pipeline.recording import Outcome, Recording, replay
 from ranvier.pipeline.recording.manifest import installed_versions
-from ranvier.pipeline.recording.replaying.exchange import Listener
 from ranvier.pipeline.recording.replaying.rebuilding import class_to_run, graph_of_script
 from ranvier.sinks.actuators.log import as_text
 from ranvier.sinks.view.playback import Playback
@@ -56,8 +55,8 @@ def replay_and_report(
             "cut_short": outcome.cut_short,
             "played": outcome.played,
             "outputs": {
-                name: {"recorded": recorded[name], "replayed": outcome.sent[name]}
-                for name in recording.outputs
+                name: {"recorded": count, "replayed": outcome.sent[name]}
+                for name, count in recorded.items()
             },
         }
         _tell(recording, outcome, recorded)
@@ -95,7 +94,7 @@ class _Listener:
     """Shows progress, and lists the computed messages that hold no array, such as stimuli."""
 
     def __init__(self, recording: Recording, path: Path) -> None:
-        self.show: Listener | None = None
+        self.show: Playback | None = None
         self._nodes, self._start = recording.describe().nodes, recording.start_time
         self._path = path
         self._files = contextlib.ExitStack()
@@ -141,9 +140,7 @@ def _tell(recording: Recording, outcome: Outcome, recorded: dict[str, int]) -> N
         print(f"Not run, and so not checked: {', '.join(outcome.played)}")
     if outcome.cut_short:
         print(f"Stopped early, for want of a message: {', '.join(outcome.cut_short)}")
-    for name in recording.outputs:
+    for name, count in recorded.items():
         node, _, port = name.rpartition(".")
         if node in outcome.rerun and not is_private(port):
-            print(
-                f"{name}: {outcome.sent[name]} messages, against {recorded[name]} in the live run"
-            )
+            print(f"{name}: {outcome.sent[name]} messages, against {count} in the live run")
