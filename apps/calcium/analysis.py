@@ -24,7 +24,7 @@ from ..shell.progress import Status, throughput
 from ..shell.session import Session
 from .graph import MOST_BRANCHES, add_calcium
 from .picture import PICTURE, draw_results
-from .stopwatch import add_stopwatch
+from .stopwatch import AfterStartup, add_stopwatch
 
 _COUNTS = "frames_in", "frames_out", "dropped", "flagged", "cells"
 _PRODUCTS = [f"{plane}{name}" for plane in ("", "plane*/") for name in (RESULTS, STORE, PICTURE)]
@@ -95,7 +95,8 @@ def analyse(
                 prefix=branch.prefix,
                 **settings,
             )
-            add_stopwatch(graph, added, decay, f"{branch.prefix}stopwatch")
+            gate = AfterStartup(None, decay, skips_backlog=source.follow)
+            add_stopwatch(graph, added, gate, f"{branch.prefix}stopwatch")
         _run(session, graph, how, source, branches, sum(lengths) or None)
 
 

@@ -20,7 +20,7 @@ from ..shell.session import Session
 from . import picture
 from .demo_picture import PICTURE, StimulusProtocol, draw_demo, responses
 from .graph import add_calcium
-from .stopwatch import add_stopwatch
+from .stopwatch import AfterStartup, add_stopwatch
 
 _FPS = 30.0
 _WATCHING = 8.0  # seconds before the loop closes
@@ -42,7 +42,7 @@ def _demonstrate(session: Session, seconds: float, seed: int, how: Launch) -> No
     trigger = graph.add("trigger", Trigger(threshold=math.inf, refractory=1.0), **branch.placement)
     graph.connect(branch.activity, trigger.activity)
     graph.feedback(trigger.stimuli, scope.stimuli, Queue(8))
-    add_stopwatch(graph, branch, scope.decay, "stopwatch")
+    add_stopwatch(graph, branch, AfterStartup(None, scope.decay), "stopwatch")
     protocol: StimulusProtocol | None = None
     results: dict[str, NDArray[Any]] = {}
     lateness, onsets = Histogram(), np.zeros(0, np.intp)

@@ -14,6 +14,7 @@ from graph_kit import until
 from movie_kit import publishing, write_pages
 
 from ranvier.apps import frame_input
+from ranvier.apps.shell import session
 from ranvier.sources.virtual.tissue import VirtualTissue
 
 FRAMES = 200
@@ -89,6 +90,43 @@ def test_frames_are_old_only_if_they_came_before_the_wait_for_the_planes(
     options = "--follow", "--idle", 0.2, "--axes", "TZ2", "--plane", "all"
     assert "it has 3 usable frames" in calcium(tmp_path / "live.tif", tmp_path / "o", *options)
     assert ("a day old" in (tmp_path / "o/summary.json").read_text()) == was_there
+
+
+def test_frames_written_during_the_launch_are_analysed_and_not_timed(
+    tmp_path, volumes, monkeypatch
+):
+    early, movie = 150, tmp_path / "live.tif"
+
+    def slow_launch(*arguments, launch=session.launch, **options):
+        time.sleep(0.5)
+        write(volumes[1:early])
+        return launch(*arguments, **options)
+
+    def write(part):
+        for page in part.reshape(-1, 48, 48):
+            tiff.write(page, contiguous=False, metadata=None)
+            tiff.filehandle.flush()
+
+    def scan():
+        until((tmp_path / "o/.running").exists)
+        time.sleep(0.3)
+        write(volumes[:1])
+        rows = tmp_path / "o/plane1/store/activity.bin"
+        until(lambda: rows.exists() and rows.stat().st_size)
+        for volume in volumes[early : early + 20]:
+            time.sleep(0.1)
+            write(volume)
+
+    monkeypatch.setattr(session, "launch", slow_launch)
+    options = "--follow", "--idle", 3, "--axes", "TZ2", "--plane", "all", "--record", tmp_path / "r"
+    with tifffile.TiffWriter(movie) as tiff, ThreadPoolExecutor() as pool:
+        scanning = pool.submit(scan)
+        summary = calcium(movie, tmp_path / "o", *options)
+        scanning.result()
+    assert summary["frames_out"] == 2 * (early + 20) and summary["startup_frames"] < early
+    timed = summary["edges"]["plane1 stopwatch gate.ticks->plane1 stopwatch.ticks"]["delivered"]
+    assert 0 < timed <= 20 and summary["latency_ms"]["p50"] > 0
+    assert ranvier("replay", tmp_path / "r", "--out", tmp_path / "again") == 0
 
 
 def test_two_planes_from_a_socket(tmp_path, volumes):
