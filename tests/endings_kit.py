@@ -7,6 +7,7 @@ import threading
 import numpy as np
 
 from ranvier.pipeline import Frame, Input, Node, Output, Stimulus, every, notice, on
+from ranvier.sinks import Writer
 
 
 class Camera(Node):
@@ -58,3 +59,18 @@ class Aim(Node):
             for _ in range(1200):
                 print("x" * 10_000)
                 print("y" * 100, file=sys.stderr)
+
+
+class Tally(Writer):
+    """Names its file as text, and not as a Path."""
+
+    path: str
+    frames = Input[Frame]()
+
+    def products(self):
+        return [self.path]
+
+    @on(frames)
+    def write(self, frame):
+        with open(self.path, "a") as file:
+            print(frame.index, file=file)

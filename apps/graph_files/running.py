@@ -64,7 +64,7 @@ def _logs(graph: Graph) -> dict[str, Path]:
 def _products(graph: Graph, out: Path) -> list[str]:
     """The patterns of what the nodes write in `out`, as far as that can be told."""
     writers = [each.node for each in graph.placed.values() if isinstance(each.node, Writer)]
-    paths = [*_logs(graph).values(), *(path for writer in writers for path in writer.products())]
+    paths = [*_logs(graph).values(), *(Path(p) for writer in writers for p in writer.products())]
     inside = [glob.escape(str(path.relative_to(out))) for path in paths if out in path.parents]
     return [*inside, COMMAND_LOGS, STIMULUS_LOGS]
 

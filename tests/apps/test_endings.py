@@ -119,6 +119,17 @@ def test_a_run_that_failed_before_its_first_frame_leaves_its_recordings_folder_t
     assert ranvier(*RUN, *options) == 0 and Path("o/failed-starts/1/raw/run.json").exists()
 
 
+def test_a_users_writer_may_name_its_products_as_text(tmp_path, capsys):
+    writer = f'nodes.tally = {{ type = "{NODES}:Tally", path = "{tmp_path.as_posix()}/o/n.txt" }}'
+    Path("g.toml").write_text(
+        GRAPH.replace("aim.frames", "tally.frames").replace(
+            f'nodes.aim = {{ type = "{NODES}:Aim" }}', writer
+        )
+    )
+    assert ranvier(*RUN, "--no-record") == 0
+    assert "Results are in o: n.txt, summary.json" in capsys.readouterr().out
+
+
 def test_ctrl_c_waits_for_the_counts(monkeypatch):
     monkeypatch.setattr(running, "_tell", lambda *_: signal.raise_signal(signal.SIGINT))
     assert ranvier(*RUN) == 0
