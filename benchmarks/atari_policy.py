@@ -3,7 +3,8 @@
     python benchmarks/atari_policy.py OUT boxing ENCODER.npz --cpu-minutes 15
 
 Each learner gets that CPU time on one thread, emulators included. Players whose results are in
-OUT already are not run again.
+OUT already are not run again. What an interrupted one had saved is kept as
+NAME-policy.interrupted.npz.
 """
 
 import argparse
@@ -34,6 +35,8 @@ def measure(options, name):
         holder.save(player.encoder)
     if name != "random":
         policy = options.out / f"{name}-policy.npz"
+        if policy.exists():  # a learner replaces no file
+            policy.replace(policy.with_suffix(".interrupted.npz"))
         budget = Budget(60 * options.cpu_minutes, time.process_time)
         play = train_policy(player, policy, budget, Stages(Launch(engine="inline")))
         player = player._replace(policy=policy)

@@ -3,7 +3,8 @@
     python benchmarks/atari_probe.py OUT boxing --cpu-minutes 2 --objectives stdim hybrid
 
 The time covers the emulators as well as the learner, on one thread. Encoders that are in OUT
-already are not trained again, so an interrupted benchmark carries on.
+already are not trained again, so an interrupted benchmark carries on. What the interrupted
+training had saved is kept as GAME-OBJECTIVE.interrupted.npz.
 """
 
 import argparse
@@ -25,6 +26,11 @@ from ranvier.operators.representation import Encoder
 def train(options, objective):
     weights = options.out / f"{options.game}-{objective}.npz"
     if not (record := weights.with_suffix(".json")).exists():
+        start = options.resume
+        if weights.exists():  # a learner replaces no file
+            is_start = start and start.exists() and start.samefile(weights)
+            aside = weights.replace(weights.with_suffix(".interrupted.npz"))
+            start = aside if is_start else start
         budget = Budget(60 * options.cpu_minutes, time.process_time)
         learning = learn_state(
             options.game,
@@ -33,7 +39,7 @@ def train(options, objective):
             decode=False,
             objective=objective,
             architecture=options.architecture,
-            start=options.resume,
+            start=start,
             save=weights,
             seed=options.seed,
         )
