@@ -55,13 +55,15 @@ class Stages:
             with launch(graph, engine=how.engine, address=how.address, record=how.record) as run:
                 follow(run, unit, status)
             return run.stats()
-        try:
-            return session.run(graph, how, unit, status, account=status).stats()
-        finally:
+
+        def account(run: Run, stats: Stats) -> None:
             session.is_complete = False  # more may follow
             if main:
-                self._main_stats = session.stats
-            session.stats = self._main_stats or session.stats
+                self._main_stats = stats
+            session.stats = self._main_stats or stats
+            status(run, stats)
+
+        return session.run(graph, how, unit, status, account).stats()
 
     def raise_if_stopped(self) -> None:
         if self._session:

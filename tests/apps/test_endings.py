@@ -23,11 +23,13 @@ from graph_kit import PATIENCE, until
 
 from ranvier.apps.calcium import analysis, demo
 from ranvier.apps.frame_input import FrameInput
-from ranvier.apps.graph_files import running
+from ranvier.apps.graph_files import read_graph, running
+from ranvier.apps.options import Launch
 from ranvier.apps.shell.folder import ResultsFolder, write_summary
-from ranvier.apps.shell.progress import milliseconds
+from ranvier.apps.shell.progress import Status, milliseconds
 from ranvier.apps.shell.raw_data import DiskWatch
 from ranvier.apps.shell.session import Session
+from ranvier.apps.stages import Stages
 from ranvier.pipeline import Histogram, InputError, Notice
 from ranvier.pipeline.control.process_group import ProcessGroup
 from ranvier.pipeline.recording import Recording
@@ -163,6 +165,18 @@ def test_a_demo_that_is_stopped_before_its_loop_closes_misses_no_cell(monkeypatc
     assert summary()["ended"] == "interrupted" and summary()["frames_out"]
     assert "trigger" not in [each["node"] for each in summary()["notices"]]
     assert ranvier("replay", "r") == 0
+
+
+def test_a_kill_between_stages_would_leave_the_main_counts_and_no_claim_to_be_complete():
+    stages = Stages(Launch(engine="inline", out=Path("o")))
+    with stages.session("x"):
+        for count, main in (3, True), (4, False):
+            graph = read_graph(Path("g.toml"), [f"camera.count={count}"])
+            Path("o/aim.stimuli.csv").unlink(missing_ok=True)
+            stages.run(graph, "frames", lambda *_: Status(0, None), main)
+            assert not summary()["completed"]
+            assert summary()["edges"]["camera.frames->aim.frames"]["sent"] == 3
+    assert summary()["completed"]
 
 
 def test_any_exception_and_any_value_leave_a_summary():
