@@ -1,18 +1,13 @@
-"""The `ranvier` command, which finds its subcommands by where they are.
-
-Each module of `commands` holds a general one, as a function named `command`. A field's are the
-public functions of its `cli.py`.
-"""
+"""The `ranvier` command: the public functions of `commands.py`, and of each field's `cli.py`."""
 
 import atexit
 import functools
 import importlib.util
 import inspect
-import pkgutil
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -27,26 +22,25 @@ from .shell.streams import guarded_streams
 
 def build() -> typer.Typer:
     app = typer.Typer(
+        help="Real-time streaming graphs for live microscopes and closed loops.",
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.callback(help="Real-time streaming graphs for live microscopes and closed loops.")(
-        lambda: None
-    )
-    for name, command in sorted(_commands(), key=lambda named: named[0]):
-        app.command(name.replace("_", "-"))(_guarded(with_groups_expanded(command)))
+    for name, command in sorted(_commands().items()):
+        app.command(name)(_guarded(with_groups_expanded(command)))
     return app
 
 
-def _commands() -> Iterator[tuple[str, Callable[..., None]]]:
-    for found in pkgutil.iter_modules(commands.__path__):
-        yield found.name, importlib.import_module(f"{commands.__name__}.{found.name}").command
-    for module in map(_import_alone, Path(__file__).parent.glob("*/cli.py")):
-        for name, function in inspect.getmembers(module, inspect.isfunction):
-            if function.__module__ == module.__name__ and not name.startswith("_"):
-                yield name, function
+def _commands() -> dict[str, Callable[..., None]]:
+    modules = commands, *map(_import_alone, Path(__file__).parent.glob("*/cli.py"))
+    return {
+        name.replace("_", "-"): function
+        for module in modules
+        for name, function in inspect.getmembers(module, inspect.isfunction)
+        if function.__module__ == module.__name__ and not name.startswith("_")
+    }
 
 
 def _import_alone(path: Path) -> ModuleType:

@@ -1,16 +1,10 @@
-"""The arguments and options that name a command's input: frames, or a graph file."""
+"""The arguments and options that name a command's frames."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-GraphFile = Annotated[Path, typer.Argument(metavar="FILE", help="A graph, in TOML.")]
-Settings = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="NODE.PARAM=VALUE", help="Change a parameter; may be repeated."),
-]
 Input = Annotated[
     str,
     typer.Argument(

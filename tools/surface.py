@@ -74,7 +74,7 @@ FORMATS = {
     "weights": "ranvier.operators.weight_files:FORMAT_VERSION",
     "actuator log": "ranvier.sinks.actuators.log:FORMAT_VERSION",
     "export": "ranvier.apps.export.writing:FORMAT_VERSION",
-    "inspect --json": "ranvier.apps.commands.inspect:FORMAT_VERSION",
+    "inspect --json": "ranvier.apps.commands:INSPECT_VERSION",
     "ZeroMQ messages": "ranvier.pipeline.external.zeromq:VERSION",
 }
 

@@ -1,1 +1,0 @@
-"""One module for each `ranvier` command that belongs to no field."""
