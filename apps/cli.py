@@ -1,6 +1,7 @@
 """The `ranvier` command: the public functions of `commands.py`, and of each field's `cli.py`."""
 
 import atexit
+import dataclasses
 import functools
 import importlib.util
 import inspect
@@ -16,7 +17,6 @@ import typer
 
 from . import commands
 from .shell.interrupts import one_per_burst
-from .shell.option_groups import with_groups_expanded
 from .shell.streams import guarded_streams
 
 
@@ -29,7 +29,7 @@ def build() -> typer.Typer:
         rich_markup_mode=None,
     )
     for name, command in sorted(_commands().items()):
-        app.command(name)(_guarded(with_groups_expanded(command)))
+        app.command(name)(_guarded(_with_groups_expanded(command)))
     return app
 
 
@@ -50,6 +50,31 @@ def _import_alone(path: Path) -> ModuleType:
     assert spec and spec.loader
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     return module
+
+
+def _with_groups_expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer is shown the fields of each parameter that is a dataclass, and that gets them whole."""
+    own = inspect.signature(command).parameters
+    groups = {
+        name: inspect.signature(parameter.annotation).parameters
+        for name, parameter in own.items()
+        if isinstance(parameter.annotation, type) and dataclasses.is_dataclass(parameter.annotation)
+    }
+
+    @functools.wraps(command)
+    def expanded(**options: Any) -> None:
+        for name, fields in groups.items():
+            options[name] = own[name].annotation(**{key: options.pop(key) for key in fields})
+        command(**options)
+
+    shown = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for name, parameter in own.items()
+        for each in groups.get(name, {name: parameter}).values()
+    ]
+    expanded.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {each.name: each.annotation for each in shown}
+    return expanded
 
 
 def _guarded(command: Callable[..., None]) -> Callable[..., None]:

@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from .input_options import Channel, Input, OpenOptions, Plane
-from .options import LiveLaunch, LiveView, Out, positive
+from .options import Channel, Input, LiveLaunch, LiveView, OpenOptions, Out, Plane, positive
 
 INSPECT_VERSION = 1
 _NWB_NEEDS = "subject", "species", "sex", "age"

@@ -16,7 +16,7 @@ from ranvier.sources.formats.stack import NotYet
 from ranvier.sources.formats.watch import Watch
 from ranvier.sources.zeromq.source import survey
 
-from .input_options import StreamOptions
+from .options import StreamOptions
 
 Kind = Literal["movie", "camera", "socket"]
 DEMO = "micromanager:demo"

@@ -6,8 +6,17 @@ from typing import Annotated
 
 import typer
 
-from ..input_options import Channel, Input, StreamOptions
-from ..options import Device, Launch, LiveLaunch, LiveView, Seed, positive
+from ..options import (
+    Channel,
+    Device,
+    Input,
+    Launch,
+    LiveLaunch,
+    LiveView,
+    Seed,
+    StreamOptions,
+    positive,
+)
 
 
 def calcium(

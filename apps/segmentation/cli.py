@@ -5,8 +5,17 @@ from typing import Annotated, Literal
 
 import typer
 
-from ..input_options import Plane, StreamOptions
-from ..options import THREADS, Device, LiveLaunch, Minutes, Threads, TrainOptions, positive
+from ..options import (
+    THREADS,
+    Device,
+    LiveLaunch,
+    Minutes,
+    Plane,
+    StreamOptions,
+    Threads,
+    TrainOptions,
+    positive,
+)
 
 
 def segment(

@@ -14,7 +14,7 @@ from ranvier.pipeline.control.run import before_start
 from ranvier.pipeline.runtime import signals
 from ranvier.sinks import View
 
-from ..options import Launch
+from ..options import Launch, LiveLaunch
 from .folder import SUMMARY, ResultsFolder
 from .interrupts import deferred
 from .notes import taking_notes
@@ -103,7 +103,7 @@ class Session:
         self.is_complete, self._has_data = False, bool(self._has_data)
         is_fleeting = has_fleeting_data(graph)
         record = how.record
-        if record is None and is_fleeting and how.keeps_live_data():
+        if record is None and is_fleeting and isinstance(how, LiveLaunch) and not how.no_record:
             record = self.folder / RECORDING
         if record and not record.exists() and self.folder.resolve() in record.resolve().parents:
             self._products.append(record.resolve().relative_to(self.folder.resolve()).as_posix())
