@@ -53,6 +53,19 @@ def analyse(
     segmenter: SegmentPoints | None,
     how: Launch,
 ) -> None:
+    graph = Graph()
+    graph.add("source", source)
+    gpu = reservation(clusters.device) | reservation(segmenter.device if segmenter else "cpu")
+    for title, node in {"ground": ground, "clusters": clusters, "tracks": tracks}.items():
+        graph.add(title, node, process="scan", **gpu)
+    graph.connect(source.clouds, ground.clouds)
+    graph.connect(ground.out, clusters.clouds)
+    graph.connect(clusters.boxes, tracks.boxes)
+    labelled, fields = clusters.out, ["ground", "height", "cluster"]
+    if segmenter is not None:
+        graph.connect(labelled, graph.add("segmenter", segmenter, process="scan", **gpu).clouds)
+        labelled, fields = segmenter.out, [*fields, "category"]
+
     is_live = isinstance(source, Velodyne)
     news: Output[Any]
     if isinstance(source, CloudFiles):
@@ -87,7 +100,9 @@ def analyse(
         folder, summary = session.folder, session.summary
         summary |= {"input": name, "device": clusters.device}
         summary["segmenter_device"] = segmenter and segmenter.device
-        graph = _build(source, ground, clusters, tracks, segmenter, folder)
+        results = graph.add("results", CloudResults(folder, tuple(fields)))
+        graph.connect(labelled, results.clouds)
+        graph.connect(tracks.tracks, results.tracks)
         graph.tap(news, 1 if is_live else None)
         session.run(graph, how, "scans", status, account, greeting)
         if scans:
@@ -99,32 +114,6 @@ def analyse(
             raise InputError("\n".join(faults[:_FAULTS_SHOWN] + more))
         if not (scans or session.was_stopped):
             raise InputError(f"no scan came from {name}")
-
-
-def _build(
-    source: CloudFiles | Velodyne,
-    ground: FindGround,
-    clusters: FindClusters,
-    tracks: TrackBoxes,
-    segmenter: SegmentPoints | None,
-    folder: Path,
-) -> Graph:
-    graph = Graph()
-    graph.add("source", source)
-    gpu = reservation(clusters.device) | reservation(segmenter.device if segmenter else "cpu")
-    for title, node in {"ground": ground, "clusters": clusters, "tracks": tracks}.items():
-        graph.add(title, node, process="scan", **gpu)
-    graph.connect(source.clouds, ground.clouds)
-    graph.connect(ground.out, clusters.clouds)
-    graph.connect(clusters.boxes, tracks.boxes)
-    labelled, fields = clusters.out, ["ground", "height", "cluster"]
-    if segmenter is not None:
-        graph.connect(labelled, graph.add("segmenter", segmenter, process="scan", **gpu).clouds)
-        labelled, fields = segmenter.out, [*fields, "category"]
-    results = graph.add("results", CloudResults(folder, tuple(fields)))
-    graph.connect(labelled, results.clouds)
-    graph.connect(tracks.tracks, results.tracks)
-    return graph
 
 
 def _report(summary: dict[str, Any]) -> None:

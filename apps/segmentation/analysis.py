@@ -2,6 +2,7 @@
 
 import csv
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -35,6 +36,19 @@ def analyse(
     if segment.weights is not None:  # or a bad file would be refused only once Ray has started
         AttentionUNet.load(Path(segment.weights))
     torch.set_num_threads(threads)  # for the inline engine
+    graph, gpu = Graph(), reservation(segment.device)
+    frames = graph.add("source", source.node).frames
+    if mean:
+        averager = graph.add("mean", MeanFrame(), process="segment", threads=threads, **gpu)
+        graph.connect(frames, averager.frames)
+        frames = averager.mean
+    graph.add("segment", segment, process="segment", threads=threads, **gpu)
+    graph.connect(frames, segment.frames)
+    objects = segment.objects
+    if track is not None:
+        graph.connect(objects, graph.add("track", track, process="objects").objects)
+        objects = track.tracked
+    graph.connect(objects, graph.add("measure", measure, process="objects").objects)
     entrance = f"source.frames->{'mean' if mean else 'segment'}.frames"
 
     def status(_: Run, stats: Stats) -> Status:
@@ -62,49 +76,21 @@ def analyse(
             "tracked": track is not None,
             "mean": mean,
         }
-        graph = _build(source, segment, track, measure, mean, threads, session.folder)
+        results = SegmentationResults(session.folder, () if mean else source.names)
+        graph.connect(objects, graph.add("results", results, process="objects").objects)
+        graph.connect(measure.measurements, results.measurements)
         session.run(graph, how, "frames", status, account)
         if session.summary["frames_out"]:
-            _tell(**session.summary)
+            _tell(session.summary)
         elif not session.was_stopped:
             raise InputError(f"no frame came from {name}")
 
 
-def _build(
-    source: OpenedInput,
-    segment: Segment,
-    track: TrackObjects | None,
-    measure: MeasureObjects,
-    mean: bool,
-    threads: int,
-    folder: Path,
-) -> Graph:
-    graph, gpu = Graph(), reservation(segment.device)
-    frames = graph.add("source", source.node).frames
-    if mean:
-        averager = graph.add("mean", MeanFrame(), process="segment", threads=threads, **gpu)
-        graph.connect(frames, averager.frames)
-        frames = averager.mean
-    graph.add("segment", segment, process="segment", threads=threads, **gpu)
-    graph.connect(frames, segment.frames)
-    objects = segment.objects
-    if track is not None:
-        graph.connect(objects, graph.add("track", track, process="objects").objects)
-        objects = track.tracked
-    graph.connect(objects, graph.add("measure", measure, process="objects").objects)
-    results = SegmentationResults(folder, () if mean else source.names)
-    graph.add("results", results, process="objects")
-    graph.connect(objects, results.objects)
-    graph.connect(measure.measurements, results.measurements)
-    return graph
-
-
-def _tell(
-    objects: int, frames_in: int, frames_out: int, dropped: int, mean: bool, **_: object
-) -> None:
-    where = f"the mean of {frames_in - dropped}" if mean else frames_out
-    print(f"{objects} objects in {where} of {frames_in} frames ({dropped} dropped).")
-    if not objects:
+def _tell(summary: dict[str, Any]) -> None:
+    came, dropped = summary["frames_in"], summary["dropped"]
+    where = f"the mean of {came - dropped}" if summary["mean"] else summary["frames_out"]
+    print(f"{summary['objects']} objects in {where} of {came} frames ({dropped} dropped).")
+    if not summary["objects"]:
         print("If overlay.png shows objects, give their size in pixels with --diameter.")
 
 
