@@ -1,18 +1,11 @@
 """What a ready-made graph asks Ray for, when a process computes on the GPU."""
 
-from typing import TypedDict
+from typing import Any
 
 from ranvier.operators.devices import Device
 
 
-class Reservation(TypedDict, total=False):
-    """The arguments of `Graph.add` that give a process a share of this machine's GPU."""
-
-    gpus: float
-    host: str
-
-
-def reservation(device: Device, sharers: int = 2) -> Reservation:
+def reservation(device: Device, sharers: int = 2) -> dict[str, Any]:
     """Arguments of `Graph.add` for every node of a process that uses this device, once chosen.
 
     One GPU serves `sharers` such processes. The process stays on this machine, where the device was

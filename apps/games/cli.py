@@ -9,6 +9,7 @@ import typer
 from ..options import THREADS, Device, Launch, Seed, Threads, positive
 
 Game = Annotated[str, typer.Argument(help="An Atari game, such as pong or ms_pacman.")]
+PROBE_FRAMES = 50_000
 _PLAY_MINUTES = 15.0
 _ENCODER_SHARE = 0.2
 
@@ -34,7 +35,7 @@ def atari(
     ] = None,
     probe_frames: Annotated[
         int, typer.Option(min=1000, max=500_000, help="Frames played for the probe.")
-    ] = 50_000,
+    ] = PROBE_FRAMES,
     device: Device = "cpu",
     threads: Threads = THREADS,
     how: Launch,
@@ -94,13 +95,8 @@ def atari(
         try:
             if is_labelled and not session.was_stopped:
                 trained = Encoder.load(weights, stages.device)
-                evaluation = evaluate(
-                    game,
-                    {"trained": trained, "untrained": untrained_like(trained, seed)},
-                    frames=probe_frames,
-                    seed=seed,
-                    report=lambda doing: typer.echo(doing, err=True),
-                )
+                encoders = {"trained": trained, "untrained": untrained_like(trained, seed)}
+                evaluation = evaluate(game, encoders, probe_frames, seed)
                 summary["probe"] = probe_report.summarise(evaluation)
                 probe_report.write_table(folder / "probe.csv", evaluation)
                 typer.echo(probe_report.as_text(evaluation))

@@ -1,6 +1,7 @@
 """The probe benchmark of Anand et al. 2019, on freshly played frames of a game."""
 
-from collections.abc import Callable, Iterator, Mapping
+import sys
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,6 @@ from ranvier.pipeline import Step
 from ranvier.sources.games.ram_labels import ram_variables
 from ranvier.sources.games.stepper import Stepper
 
-PROBE_FRAMES = 50_000
 _COPIES = 8
 _OTHER_GAMES = 1_000_003  # added to the seed, so that the learner has seen none of these games
 
@@ -41,21 +41,15 @@ def untrained_like(encoder: Encoder, seed: int) -> Encoder:
     return untrained
 
 
-def evaluate(
-    game: str,
-    encoders: Mapping[str, Encoder],
-    *,
-    frames: int = PROBE_FRAMES,
-    seed: int = 0,
-    report: Callable[[str], None] = lambda doing: None,
-) -> Evaluation:
+def evaluate(game: str, encoders: Mapping[str, Encoder], frames: int, seed: int) -> Evaluation:
     """Score every encoder on the same frames. Only features are kept, so memory stays small."""
     features: dict[str, list[NDArray[Any]]] = {name: [] for name in encoders}
     prints: list[NDArray[np.uint64]] = []
     firsts, labels = [], []
     for step in _random_play(game, -(-frames // _COPIES), seed + _OTHER_GAMES):
         if step.index % 1250 == 1:
-            report(f"playing frame {len(prints) * _COPIES} of {frames} for the probe")
+            played = len(prints) * _COPIES
+            print(f"playing frame {played} of {frames} for the probe", file=sys.stderr)
         for name, encoder in encoders.items():
             features[name].append(encoder.encode(step.observations))
         prints.append(fingerprints(step.observations))
@@ -73,7 +67,7 @@ def evaluate(
     scores: dict[str, dict[str, Scores]] = {"paper": {}, "whitened": {}}
     for probe, found in scores.items():
         for name, rows in features.items():
-            report(f"fitting the {probe} probe to the {name} encoder")
+            print(f"fitting the {probe} probe to the {name} encoder", file=sys.stderr)
             found[name] = task.probe(np.concatenate(rows), whiten=probe == "whitened", seed=seed)
         found["majority"] = task.majority()
     counts = {part: len(getattr(split, part)) for part in ("train", "validation", "test")}

@@ -72,11 +72,10 @@ class StimulusLogs:
             for key, port in layout_of(node).outputs.items()
             if isinstance(kind := type_of(port), type) and issubclass(kind, Stimulus)
         }
-        for edge in graph.describe().edges:
-            receiver = edge.target.node.partition("#")[0]  # of which it may be a replica
-            if isinstance(nodes[receiver], VirtualMicroscope):
+        for edge in graph.describe().without_replicas().edges:
+            if isinstance(nodes[edge.target.node], VirtualMicroscope):
                 targets.setdefault(edge.source, [])
-            targets.get(edge.source, []).append(receiver)
+            targets.get(edge.source, []).append(edge.target.node)
         for source, names in targets.items():
             takers: list[_Requests | _Deliveries] = []
             for name in names:
