@@ -28,6 +28,7 @@ _OPTIONS: dict[Kind, tuple[str, set[str]]] = {
     "camera": ("a Micro-Manager camera", {"exposure", "property", "frames"}),
     "socket": ("a ZeroMQ address", {"channel", "topic", "allow_remote", "idle"}),
 }
+"""Each kind's options. Those of a movie and of a socket are also their nodes' parameters."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,34 +59,17 @@ class FrameInput(StreamOptions):
 
         `planes` are all that the graph takes, each with a node of its own.
         """
+        options = {name: getattr(self, name) for name in _OPTIONS[self.kind()][1]}
+        if self.kind() == "movie":
+            return Movie(self.name, plane=plane, fps=fps, **options)
         if self.kind() == "socket":
-            return ZmqSource(
-                self.name,
-                topic=self.topic,
-                channel=self.channel,
-                plane=plane,
-                idle=self.idle,
-                allow_remote=self.allow_remote,
-                others=tuple((self.channel, other) for other in planes if other != plane),
-            )
-        if self.kind() == "camera":
-            if plane:
-                raise InputError(f"{self.name} has no plane {plane}: a camera has one")
-            exposure = 1 / fps if self.exposure is None and fps else self.exposure
-            config = "demo" if self.name == DEMO else self.name
-            return MicroManagerCamera(config, exposure, self.frames, self._properties())
-        return Movie(
-            self.name,
-            self.channel,
-            plane,
-            fps,
-            self.pace,
-            self.position,
-            self.axes,
-            self.dataset,
-            self.follow,
-            self.idle,
-        )
+            others = tuple((self.channel, other) for other in planes if other != plane)
+            return ZmqSource(self.name, plane=plane, others=others, **options)
+        if plane:
+            raise InputError(f"{self.name} has no plane {plane}: a camera has one")
+        exposure = 1 / fps if self.exposure is None and fps else self.exposure
+        config = "demo" if self.name == DEMO else self.name
+        return MicroManagerCamera(config, exposure, self.frames, self._properties())
 
     def inspect(self, plane: int = 0) -> MovieInfo:
         """A live input is watched for a moment, and `frames` is how many came."""
