@@ -49,6 +49,7 @@ def analyse(
         graph.connect(objects, graph.add("track", track, process="objects").objects)
         objects = track.tracked
     graph.connect(objects, graph.add("measure", measure, process="objects").objects)
+
     entrance = f"source.frames->{'mean' if mean else 'segment'}.frames"
 
     def status(_: Run, stats: Stats) -> Status:

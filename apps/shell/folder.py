@@ -24,7 +24,7 @@ class ResultsFolder:
     """`products` are the patterns of what the command writes. A folder that has any is refused."""
 
     def __init__(self, out: Path | None, command: str, products: tuple[str, ...]) -> None:
-        self._patterns = products
+        self.patterns = [*products]
         try:
             self.path = out or _new_folder(f"{command}-{time.strftime('%Y%m%d-%H%M%S')}")
             self.path.mkdir(parents=True, exist_ok=True)
@@ -38,7 +38,7 @@ class ResultsFolder:
 
     def products(self) -> list[str]:
         """Those that are there, as paths from the folder."""
-        found = (path for pattern in self._patterns for path in sorted(self.path.glob(pattern)))
+        found = (path for pattern in self.patterns for path in sorted(self.path.glob(pattern)))
         names = dict.fromkeys(path.relative_to(self.path).as_posix() for path in found)
         return [name for name in names if name not in (_RUNNING, FAILED_STARTS, *_RESERVED)]
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import glob
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -49,7 +50,6 @@ class Session:
         self._signal: str | None = None
         self._has_data: bool | None = None
         """None until a launch has been tried."""
-        self._products: list[str] = []
 
     def __enter__(self) -> Self:
         try:
@@ -106,7 +106,8 @@ class Session:
         if record is None and is_fleeting and isinstance(how, LiveLaunch) and not how.no_record:
             record = self.folder / RECORDING
         if record and not record.exists() and self.folder.resolve() in record.resolve().parents:
-            self._products.append(record.resolve().relative_to(self.folder.resolve()).as_posix())
+            inside = record.resolve().relative_to(self.folder.resolve())
+            self._folder.patterns.append(glob.escape(inside.as_posix()))
         disk = DiskWatch(record or self.folder, is_recording=record is not None)
         self.stimuli = self._held.enter_context(
             contextlib.closing(StimulusLogs(graph, self.folder))
@@ -208,13 +209,11 @@ class Session:
         name = signals.ending_signal() or self._signal
         return _ENDINGS.get(name, "terminated") if self.was_stopped else "finished"
 
-    def _files(self) -> list[str]:
-        extra = [name for name in self._products if (self.folder / name).exists()]
-        return [*dict.fromkeys([*self._folder.products(), *extra])]
-
     def _is_empty(self) -> bool:
         """Whether it ended before there was any data, so that the next try may have the folder."""
-        has_data = bool({*self._files()} - {SUMMARY}) if self._has_data is None else self._has_data
+        has_data = self._has_data
+        if has_data is None:
+            has_data = bool({*self._folder.products()} - {SUMMARY})
         return not (has_data or self._ended() == "finished")
 
     def _save(self) -> None:
@@ -223,7 +222,7 @@ class Session:
         if self._failure:
             ending["error"] = _describe(self._failure)
         if self._is_empty():
-            ending["files_without_data"] = self._files()
+            ending["files_without_data"] = self._folder.products()
         ending["notices"] = [{"node": raised.node, "text": raised.text} for raised in notices]
         stats = self.stats and dataclasses.replace(self.stats, notices=notices)
         self._folder.save(self.summary | ending, stats)
@@ -233,7 +232,7 @@ class Session:
         if self._is_empty():
             line += f" before any data. The next try may have --out {self.folder} again."
         else:
-            files = [*dict.fromkeys([*self._files(), SUMMARY])]
+            files = [*dict.fromkeys([*self._folder.products(), SUMMARY])]
             listed = f": {', '.join(files)}" if len(files) <= _MOST_LISTED else "."
             line += f". Results are in {self.folder}{listed}"
         print(line, file=sys.stderr if self._failure else sys.stdout)
