@@ -208,10 +208,13 @@ class ZmqSource(TimedSource):
     def _is_wanted(self, header: dict[str, Any]) -> bool:
         place, own = _place_of(header), (self.channel, self.plane)
         if place != own and place not in self.others:
+            # Two that pull from one sender each get half of its messages, and only one can bind.
+            needs = "a source" if self.is_live() and not self.bind else "an address and a source"
             notice(
                 f"{self.address} also sends channel {place[0]}, plane {place[1]}. This source "
                 f"takes only channel {own[0]}, plane {own[1]}, and no other is passed on or "
-                "recorded. To keep one, give it a source of its own, and list it in `others`.",
+                f"recorded. To keep one, give it {needs} of its own. `others` lists those that "
+                "are left out on purpose.",
                 topic="others",
             )
         return place == own

@@ -93,16 +93,22 @@ def test_bad_messages_are_counted_and_the_run_goes_on(engine, peer, address):
     assert reasons == {"malformed": len(BAD), "oversized": 1, "repeated": 1, "missed": 2}
 
 
-def test_a_channel_that_nobody_was_said_to_take_is_told_of_once(peer, address):
-    node = ZmqSource(address, "pull", bind=True, others=((0, 1),))
+@pytest.mark.parametrize("bind", [False, True])
+@pytest.mark.parametrize("kind", ["sub", "pull"])
+def test_a_channel_that_nobody_was_said_to_take_is_told_of_once(peer, address, kind, bind):
+    node = ZmqSource(address, kind, bind=bind, others=((0, 1),))
     with pytest.warns(Notice) as caught, drive(node) as source:
-        rig = peer(zmq.PUSH)
-        rig.connect(address)
+        rig = peer(zmq.XPUB if kind == "sub" else zmq.PUSH)
+        (rig.connect if bind else rig.bind)(address)
+        if kind == "sub":
+            rig.recv()
         for message in [frame(0, plane=1), frame(0), frame(0, channel=1), frame(1, channel=1), END]:
             rig.send_multipart(message)
         until(lambda: source.tick() or source.ended)
     (told,) = caught
     assert "also sends channel 1, plane 0" in str(told.message) and len(source.take("frames")) == 1
+    can_share_the_address = (kind, bind) == ("sub", False)
+    assert ("an address and a source" not in str(told.message)) == can_share_the_address
     with pytest.raises(InputError, match="pairs"):
         ZmqSource(others=(0, 1))
 
