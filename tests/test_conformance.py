@@ -22,7 +22,17 @@ from ranvier.apps.calcium.stopwatch import AfterStartup, Stopwatch
 from ranvier.operators import agents, calcium, points, representation, segmentation
 from ranvier.operators.agents.agent import Turn
 from ranvier.operators.agents.model import TeamPolicy
-from ranvier.pipeline import Frame, Items, Map, Measurements, Node, Notice, Segmentation, Stimulus
+from ranvier.pipeline import (
+    Frame,
+    Items,
+    Map,
+    Measurements,
+    Node,
+    Notice,
+    Output,
+    Segmentation,
+    Stimulus,
+)
 from ranvier.pipeline.agents import Action, Scene
 from ranvier.pipeline.external.micromanager import shared_core
 from ranvier.pipeline.model.node import layout_of
@@ -40,15 +50,19 @@ REASONS = {
 EXAMPLES = {}
 
 
+def is_working_node(kind):
+    """A class with neither handlers nor outputs is a base that does nothing by itself."""
+    layout = isinstance(kind, type) and issubclass(kind, Node) and layout_of(kind)
+    return bool(layout and (layout.handlers or layout.outputs))
+
+
 def find_nodes():
-    """A class without handlers is a base that does nothing by itself."""
     for folder in "pipeline", "sources", "operators", "sinks", "apps":
         top = importlib.import_module(f"ranvier.{folder}")
         for found in pkgutil.walk_packages(top.__path__, f"{top.__name__}."):
             if not found.name.endswith("__main__"):
                 for kind in vars(importlib.import_module(found.name)).values():
-                    is_node = isinstance(kind, type) and issubclass(kind, Node)
-                    if is_node and kind.__module__ == found.name and layout_of(kind).handlers:
+                    if is_working_node(kind) and kind.__module__ == found.name:
                         yield kind
 
 
@@ -84,6 +98,16 @@ def test_every_example_and_reason_is_of_one_node_that_was_found():
     names = [kind.__name__ for kind in NODES]
     assert set(EXAMPLES) <= set(NODES)
     assert [name for name in REASONS if names.count(name) != 1] == []
+
+
+def test_a_node_that_sends_from_no_handler_is_not_taken_for_a_base():
+    class Greeter(Node):
+        out = Output[str]()
+
+        def setup(self):
+            self.out.send("hello")
+
+    assert is_working_node(Greeter) and not is_working_node(sinks.Writer)
 
 
 def example(*kinds, ignore=()):
