@@ -17,7 +17,7 @@ from ranvier.pipeline.base.extras import require_extra
 
 from .axes import ask_for_axes, fit_axes, parse_axes
 from .rates import usual_rate
-from .stack import Image, Images, Place, Stack, check_frame_size
+from .stack import Image, Images, Picture, Place, Stack, check_frame_size
 
 NPY_SIGNATURE, HDF5_SIGNATURE = b"\x93NUMPY", b"\x89HDF\r\n\x1a\n"
 _RATE_NAMES = ("fps", "fr", "frame_rate", "rate")
@@ -28,16 +28,13 @@ _LEAST_WRITTEN = 0.01
 Opener = Callable[[], contextlib.AbstractContextManager[Any]]
 
 
-@dataclass(frozen=True)
-class _Slice:
+@dataclass
+class _Slice(Picture):
     """One image of a stored array, not yet read."""
 
     array: Any
     key: tuple[int | slice, ...]
     is_transposed: bool
-    path: Path
-    shape: tuple[int, int]
-    dtype: str
 
     def read(self) -> NDArray[Any]:
         try:
@@ -213,7 +210,7 @@ def _array_stack(
                     key = tuple(
                         slice(None) if n in (y, x) else next(rest) for n in range(len(shape))
                     )
-                    picture = _Slice(opened, key, x < y, path, (shape[y], shape[x]), dtype)
+                    picture = _Slice(path, (shape[y], shape[x]), dtype, opened, key, x < y)
                     seconds = float(times[at[0]]) if times is not None else None
                     yield Image(picture, time_point, place, seconds)
 

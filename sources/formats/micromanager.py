@@ -16,7 +16,7 @@ from ranvier.pipeline import InputError
 
 from .names import stem_of, tiffs_in
 from .series import Series
-from .stack import Image, Images, NotYet, Place, Stack, warn
+from .stack import Image, Images, NotYet, Picture, Place, Stack, warn
 from .tiff import MICROMANAGER, Page, TiffReader
 from .watch import Watch
 
@@ -104,14 +104,11 @@ def _placed(page: Page, position: int | None) -> Image:
     return Image(page, time_point, place, elapsed_seconds(text))
 
 
-@dataclass(frozen=True)
-class _Entry:
+@dataclass
+class _Entry(Picture):
     """An image as the NDTiff index gives it."""
 
     axes: dict[str, Any]
-    path: Path
-    shape: tuple[int, int]
-    dtype: str
     pixels_at: int
     metadata_at: int
     metadata_length: int
@@ -154,7 +151,7 @@ def _entries(index: Path, watch: Watch | None) -> Iterator[_Entry | None]:
                 size = width * height * np.dtype(dtype).itemsize
                 if length < 0 or not 0 < size <= metadata_at - pixels_at or width < 0:
                     raise InputError(f"{index} is damaged at byte {start}")
-                yield _Entry(place, path, (height, width), dtype, pixels_at, metadata_at, length)
+                yield _Entry(path, (height, width), dtype, place, pixels_at, metadata_at, length)
             elif watch is None or watch.has_expired():
                 if axes and not (watch and watch.stopped_at):
                     warn(f"{index} is truncated in its last entry")

@@ -5,7 +5,6 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -33,15 +32,12 @@ _IMAGEJ_NUMBERS = dict.fromkeys(("frames", "slices", "channels"), r"[1-9]\d*")
 _IMAGEJ_NUMBERS["finterval"] = r"-?\d+\.?\d*([eE][-+]?\d+)?|NaN|Infinity"
 
 
-@dataclass(frozen=True)
-class _Colour:
+@dataclass
+class _Colour(Picture):
     """One colour of a page."""
 
     page: Page
     which: int
-    path: Path
-    shape: tuple[int, int]
-    dtype: str
 
     def read(self) -> NDArray[Any]:
         pixels: NDArray[Any] = self.page.read()[self.which].copy()
@@ -51,7 +47,7 @@ class _Colour:
 def pictures_of(page: Page) -> list[Picture]:
     if page.samples == 1:
         return [page]
-    return [_Colour(page, n, page.path, page.shape, page.dtype) for n in range(page.samples)]
+    return [_Colour(page.path, page.shape, page.dtype, page, n) for n in range(page.samples)]
 
 
 def in_turn(pages: Iterator[Page | None], axes: Axes) -> Images:

@@ -1,10 +1,11 @@
 """What every format is turned into: a description, and a stream of images that know their place."""
 
 import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -46,15 +47,15 @@ def check_frame_size(path: Path, shape: tuple[int, int], pixel_bytes: int) -> No
         )
 
 
-class Picture(Protocol):
+@dataclass(slots=True)
+class Picture(ABC):
     """Stored pixels, which can be read until the stream that gave them moves on."""
 
-    @property
-    def path(self) -> Path: ...
-    @property
-    def shape(self) -> tuple[int, int]: ...
-    @property
-    def dtype(self) -> str: ...
+    path: Path
+    shape: tuple[int, int]
+    dtype: str
+
+    @abstractmethod
     def read(self) -> NDArray[Any]: ...
 
 

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from ranvier.pipeline import InputError
 from ranvier.pipeline.base.stamp import now
 
-from .stack import check_frame_size
+from .stack import Picture, check_frame_size
 from .watch import SETTLING
 
 DESCRIPTION, SOFTWARE, MICROMANAGER, ZEISS_LSM = 270, 305, 51123, 34412
@@ -40,14 +40,12 @@ Tags = dict[int, tuple[int, int, bytes]]
 
 
 @dataclass(slots=True)
-class Page:
+class Page(Picture):
     """One image directory of a TIFF, whose pixels are on disk and not yet read."""
 
     reader: "TiffReader"
     tags: Tags
     directory_at: int
-    shape: tuple[int, int]
-    dtype: str
     samples: int
     plain_at: int | None
     """Where the pixels start, if they are one run of uncompressed grey values."""
@@ -55,10 +53,6 @@ class Page:
     """Counts the file's pages from 0."""
     follows_loss: bool = False
     """Whether images are missing between the page before and this one."""
-
-    @property
-    def path(self) -> Path:
-        return self.reader.path
 
     @property
     def nbytes(self) -> int:
@@ -225,7 +219,9 @@ class TiffReader:
         self.has_begun = self.is_cut and at < self._size
         if not self.is_cut or end > self._size:
             return None
-        page = Page(self, first.tags, first.directory_at, first.shape, first.dtype, 1, at)
+        page = Page(
+            self.path, first.shape, first.dtype, self, first.tags, first.directory_at, 1, at
+        )
         is_followed = is_settled or self._read(end, first.nbytes).strip(b"\0")
         if is_followed or self._looks_filled(page, end, end):
             return page
@@ -295,7 +291,7 @@ class TiffReader:
             raise InputError(f"{self.path} is damaged: page {self.count} has no sensible size")
         check_frame_size(self.path, shape, samples * width // 8)
         dtype = "bool" if bits == 1 else f"{kind}{width}"
-        return Page(self, tags, directory_at, shape, dtype, samples, run_at)
+        return Page(self.path, shape, dtype, self, tags, directory_at, samples, run_at)
 
     def _read_directory(self, at: int) -> Tags | None:
         head = self._read(at, self._tag_count.size) if at else b""
