@@ -214,7 +214,7 @@ def _array_stack(
                     seconds = float(times[at[0]]) if times is not None else None
                     yield Image(picture, time_point, place, seconds)
 
-    stack = Stack(name, images, axes.size("C"), axes.size("Z"), axes.size("P"))
+    stack = Stack(name, images, *axes.counts)
     if not letters and len(shape) == 3 and shape[0] == shape[1] != shape[2]:
         stack.notes.append("The first axis is read as time. If it is the last, give axes YXT.")
     return stack

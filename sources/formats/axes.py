@@ -23,8 +23,8 @@ class Axes:
         return self.sizes.get(letter, 1)
 
     @property
-    def per_time_point(self) -> int:
-        return self.size("C") * self.size("Z") * self.size("P")
+    def counts(self) -> tuple[int, int, int]:
+        return self.size("C"), self.size("Z"), self.size("P")
 
     def locate(self, number: int) -> tuple[int, Place]:
         """The time point and place of the image that is stored as this number."""

@@ -33,7 +33,7 @@ _MOST_PLACES = 1 << 16
 def open_stack(path: Path, axes: str | None, dataset: str | None, watch: Watch | None) -> Stack:
     """With a `watch`, raises NotYet until enough has been written."""
     stack = _open(path, axes, dataset, watch)
-    if not 0 < stack.channels * stack.planes * stack.positions <= _MOST_PLACES:
+    if not 0 < math.prod(stack.counts) <= _MOST_PLACES:
         raise InputError(
             f"{path} claims {stack.channels} channels, {stack.planes} planes and "
             f"{stack.positions} positions; a time point may have {_MOST_PLACES:,} images"
@@ -159,11 +159,9 @@ def _rolls_on_from(first: Path, earlier: set[Path]) -> Belongs:
     start, pattern = natural_key(first), pattern_of(first)
 
     def belongs(path: Path) -> bool:
-        key = natural_key(path)
-        is_renumbered = pattern_of(path) == pattern and key[:-2] == start[:-2]
-        is_extended = pattern_of(path) == f"{pattern}_*" and stem_of(path).startswith(
-            stem_of(first)
-        )
+        own = pattern_of(path)
+        is_renumbered = own == pattern and natural_key(path)[:-2] == start[:-2]
+        is_extended = own == f"{pattern}_*" and stem_of(path).startswith(stem_of(first))
         return (is_renumbered or is_extended) and path not in earlier
 
     return belongs
@@ -223,7 +221,7 @@ def _open_split(split: FilesByPlace, is_of_series: Belongs, watch: Watch | None)
 
     parts = {key: part(key) for key in split.files}
     sample = parts[min(parts)]
-    inner = sample.channels, sample.planes, sample.positions
+    inner = sample.counts
 
     def images(wanted: Place) -> Images:
         outer, within = zip(*map(divmod, wanted, inner), strict=True)

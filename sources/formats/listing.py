@@ -6,17 +6,10 @@ from pathlib import Path
 
 from ranvier.pipeline import InputError
 
+from . import strays
 from .folder import choose_series, pattern_of
 from .names import stem_of, tiffs_in
 from .stack import NotYet, warn
-from .strays import (
-    is_preview,
-    is_vendor_preview,
-    left_out,
-    names_preview,
-    refuse_thorimage_raw,
-    refuse_unread_folder,
-)
 
 
 class Listing:
@@ -28,21 +21,22 @@ class Listing:
         self._pattern = pattern
         self.files = list(filter(self._matches, tiffs_in(folder)))
         self._known = set(self.files)
-        previews = [] if names_preview(pattern or "") else list(filter(is_preview, self.files))
-        is_routine = all(map(is_vendor_preview, previews))
+        wants_previews = strays.names_preview(pattern or "")
+        previews = [] if wants_previews else list(filter(strays.is_preview, self.files))
+        is_routine = all(map(strays.is_vendor_preview, previews))
         self._leave_out(previews, "previews", self.facts if is_routine else self.notes)
         if not is_growing and not (pattern and self.files):
-            refuse_unread_folder(folder, self.files)
+            strays.refuse_unread_folder(folder, self.files)
         elif not self.files:
-            refuse_thorimage_raw(folder)
+            strays.refuse_thorimage_raw(folder)
         if not self.files:
             but = f" but previews, such as {previews[0].name}" if previews else ""
             raise NotYet if is_growing else InputError(f"{path} holds no TIFF files{but}")
         patterns = set(map(pattern_of, self.files)) if is_growing and not pattern else set()
         # A series may have only its first file so far. "movie" may come before "movie_1".
         if heads := {name[:-2] for name in patterns if "*" in name}:
-            strays = {name for name in patterns - heads if "*" not in name}
-            unlike = [file for file in self.files if pattern_of(file) in strays]
+            unnumbered = {name for name in patterns - heads if "*" not in name}
+            unlike = [file for file in self.files if pattern_of(file) in unnumbered]
             self._leave_out(unlike, "named unlike the series", self.notes)
 
     def series(self) -> tuple[list[Path], Callable[[Path], bool]]:
@@ -50,16 +44,16 @@ class Listing:
         files, is_alike = (
             (self.files, self._matches) if self._pattern else choose_series(self.files, self.notes)
         )
-        chosen, are_previews = set(files), names_preview(stem_of(files[0]))
+        chosen, are_previews = set(files), strays.names_preview(stem_of(files[0]))
 
         def belongs(file: Path) -> bool:
             if file in self._known:
                 return file in chosen
-            if is_alike(file) and (are_previews or not names_preview(stem_of(file))):
+            if is_alike(file) and (are_previews or not strays.names_preview(stem_of(file))):
                 return True
-            if self._matches(file) and not is_vendor_preview(file):
+            if self._matches(file) and not strays.is_vendor_preview(file):
                 self._known.add(file)
-                warn(left_out([file], "named unlike the series"))
+                warn(strays.left_out([file], "named unlike the series"))
             return False
 
         return files, belongs
@@ -69,5 +63,5 @@ class Listing:
 
     def _leave_out(self, files: list[Path], why: str, told: list[str]) -> None:
         if unwanted := set(files):
-            told.append(left_out(files, why))
+            told.append(strays.left_out(files, why))
             self.files = [file for file in self.files if file not in unwanted]

@@ -54,11 +54,9 @@ def open_image_stack(first: Page, files: list[Path], watch: Watch | None) -> Sta
     if len({path.name.partition("MMStack")[0] for path in heads}) > 1:
         raise InputError(f"{first.path.parent} holds several acquisitions; name a file of one")
     is_split = not re.search(r"MMStack(_\d+)?$", stem_of(first.path))
-    positions = int(summary.get("Positions", 1))
+    positions = len(heads) if is_split else int(summary.get("Positions", 1))
     if is_split and len(heads) > 1:
         heads.sort(key=_position_of)
-    if is_split:
-        positions = len(heads)
 
     def images(wanted: Place) -> Images:
         head = heads[wanted.position if is_split else 0]

@@ -59,7 +59,7 @@ def in_turn(pages: Iterator[Page | None], axes: Axes) -> Images:
             yield None
             continue
         if page.follows_loss:
-            if axes.per_time_point > page.samples:
+            if math.prod(axes.counts) > page.samples:
                 raise InputError(
                     f"images are missing before {page.path}, so its channels and planes cannot be "
                     "told apart; read the files from there on by themselves"
@@ -79,8 +79,7 @@ def _seconds_of(page: Page, clock: EpochClock) -> float | None:
 
 
 def stack_in_turn(name: str, series: Series, axes: Axes) -> Stack:
-    sizes = axes.size("C"), axes.size("Z"), axes.size("P")
-    return Stack(name, lambda _: in_turn(series.pages(), axes), *sizes)
+    return Stack(name, lambda _: in_turn(series.pages(), axes), *axes.counts)
 
 
 def stated_shape(first: Page) -> tuple[int, ...]:

@@ -54,12 +54,14 @@ def open_prairie(xml: Path) -> Stack:
     def chosen(place: Place) -> list[_Listed]:
         return [e for e in listed if (e.channel, e.plane) == (channels[place.channel], place.plane)]
 
+    # The rate comes from the times, since averaging and pauses leave the stated frame period off.
+    times = [(e.time_point, e.seconds) for e in chosen(Place()) if e.seconds is not None]
     return Stack(
         "PrairieView",
         lambda place: _images(xml.parent, chosen(place), place),
         len(channels),
         max(entry.plane for entry in listed) + 1,
-        fps=None if listed[0].is_line_scan else _rate(chosen(Place())),
+        fps=None if listed[0].is_line_scan else usual_rate(times),
         channel_names=tuple(names.values()),
         notes=notes,
         is_rate_final=True,
@@ -92,11 +94,6 @@ def _read_xml(xml: Path) -> Iterator[_Listed]:
                         kind == "Linescan",
                     )
                 element.clear()
-
-
-def _rate(entries: list[_Listed]) -> float | None:
-    """From the times, since averaging and pauses leave the stated frame period off."""
-    return usual_rate([(e.time_point, e.seconds) for e in entries if e.seconds is not None])
 
 
 def scans_volumes(folder: Path) -> bool | None:

@@ -40,7 +40,7 @@ class Selection:
         return open_stack(Path(self.path), self.axes, self.dataset, watch)
 
     def images(self, stack: Stack) -> Iterator[Image | None]:
-        for name, wanted, count in zip(Place._fields, self.place, _counts(stack), strict=True):
+        for name, wanted, count in zip(Place._fields, self.place, stack.counts, strict=True):
             if not 0 <= wanted < count:
                 raise InputError(
                     f"{self.path} has no {name} {wanted}: it has {count} {name}(s), counted from 0"
@@ -107,13 +107,13 @@ class Selection:
 
     def _compare_with_finished(self, followed: Stack) -> None:
         """Some writers say what their pages are only when they close the file."""
-        counts = _counts(followed)
+        counts = followed.counts
         with held_notices(), contextlib.suppress(InputError, OSError):
-            counts = _counts(self.open())
-        if counts != _counts(followed):
+            counts = self.open().counts
+        if counts != followed.counts:
             layout = "{} channel(s), {} plane(s) and {} position(s)".format
             warn(
-                f"{self.path} was followed as {layout(*_counts(followed))}, but now has "
+                f"{self.path} was followed as {layout(*followed.counts)}, but now has "
                 f"{layout(*counts)}. Read it again, and give axes when following such a movie."
             )
 
@@ -124,10 +124,6 @@ def as_frame(
     picture = image.picture
     pixels = picture.read(empty) if isinstance(picture, Page) else picture.read()
     return Frame(pixels, image.time_point, image.seconds, fps)
-
-
-def _counts(stack: Stack) -> tuple[int, int, int]:
-    return stack.channels, stack.planes, stack.positions
 
 
 def _kind(picture: Picture) -> str:

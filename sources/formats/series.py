@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .new_files import PATIENCE, NewFiles
 from .stack import warn
-from .tiff import Page, TiffReader
+from .tiff import Page, TiffReader, count_pages
 from .watch import SETTLING, Watch
 
 
@@ -82,8 +82,7 @@ class Series:
             self._look_for_files()
         if len(self._waiting) != 1:
             return bool(self._waiting)
-        with TiffReader(self._waiting[0]) as reader:
-            return reader.next_page() is not None
+        return count_pages(self._waiting[0], 1) > 0
 
     def _look_for_files(self, is_last_look: bool = False) -> None:
         if self._new_files:

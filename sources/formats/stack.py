@@ -102,3 +102,7 @@ class Stack:
     """Whether `fps` is already all that the timestamps have to say."""
     burst: int = 1
     """Time points that a plane gets in a row before the other planes have their turn."""
+
+    @property
+    def counts(self) -> tuple[int, int, int]:
+        return self.channels, self.planes, self.positions
