@@ -111,17 +111,11 @@ def read_frames(
     give a MovieWarning.
     """
     selection = Selection(path, Place(channel, plane, position), axes, dataset)
-    for found in selection.poll(_watch(idle) if follow else None):
+    for found in selection.poll(Watch(idle) if follow else None):
         if found is None:
             time.sleep(POLL)
         else:
             yield as_frame(*found)
-
-
-def _watch(idle: float | None, resumed_from: float | None = None) -> Watch:
-    if idle is not None and not idle > 0:
-        raise InputError(f"idle must be a positive number of seconds, not {idle!r}")
-    return Watch(idle, resumed_from)
 
 
 class Movie(FileSource):
@@ -154,7 +148,7 @@ class Movie(FileSource):
         require_positive(fps=self.fps)
         if self.axes is not None:
             parse_axes(self.axes)
-        _watch(self.idle)
+        Watch(self.idle)  # for its check
 
     def setup(self) -> None:
         place = Place(self.channel, self.plane, self.position)
@@ -214,7 +208,7 @@ class Movie(FileSource):
 
     def _start(self, last: int, resumed_from: float | None) -> None:
         self._last = last
-        watch = _watch(self.idle, resumed_from) if self.follow else None
+        watch = Watch(self.idle, resumed_from) if self.follow else None
         if watch and last < 0:
             watch.looked_at = now() - (time.time() - self._absent_at)
         self._all = self._selection.poll(watch)

@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+from ranvier.pipeline import InputError
 from ranvier.pipeline.base.stamp import now
 
 SETTLING = 1.0
@@ -16,6 +17,8 @@ class Watch:
     """
 
     def __init__(self, idle: float | None = None, resumed_from: float | None = None) -> None:
+        if idle is not None and not idle > 0:
+            raise InputError(f"idle must be a positive number of seconds, not {idle!r}")
         self.idle = math.inf if idle is None else idle
         self.resumed_from = resumed_from
         """After a restart, the `time.time()` at which following first began."""
