@@ -70,10 +70,11 @@ def _load(config: str) -> None:
     if not core.getDeviceAdapterSearchPaths():
         raise InputError("Micro-Manager's device adapters were not found; run mmcore install")
     try:
-        core.loadSystemConfiguration("MMConfig_demo.cfg" if config == "demo" else config)
-    except (OSError, RuntimeError, ValueError) as error:
+        with device_errors(f"load {config}"):
+            core.loadSystemConfiguration("MMConfig_demo.cfg" if config == "demo" else config)
+    except InputError:
         core.unloadAllDevices()
-        raise InputError(f"Micro-Manager cannot load {config}: {_one_line(error)}") from None
+        raise
     if config == "demo":
         for label, device in _DEMO_EXTRAS.items():
             core.loadDevice(label, "DemoCamera", device)
@@ -91,7 +92,7 @@ def device_errors(doing: str) -> Iterator[None]:
     except InputError:
         raise
     except (OSError, RuntimeError, ValueError) as error:
-        raise InputError(f"Micro-Manager cannot {doing}: {_one_line(error)}") from None
+        raise InputError(f"Micro-Manager cannot {doing}: {' '.join(str(error).split())}") from None
 
 
 def require_device(core: Any, label: str, *kinds: str) -> str:
@@ -141,7 +142,3 @@ def _driven_by(core: Any, label: str) -> set[str]:
             names = set(core.getDevicePropertyNames(device)) - {"Name", "Description", "Label"}
             found += {core.getProperty(device, name) for name in names} & (loaded - set(found))
     return set(found)
-
-
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())

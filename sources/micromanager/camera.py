@@ -7,13 +7,7 @@ from typing import Any
 from ranvier.pipeline import Frame, InputError, Node, Output, every, resources_of
 from ranvier.pipeline.base.errors import suggest
 from ranvier.pipeline.base.stamp import now
-from ranvier.pipeline.external.micromanager import (
-    Config,
-    device_errors,
-    require_no_auto_shutter,
-    require_property,
-    shared_core,
-)
+from ranvier.pipeline.external import micromanager
 from ranvier.pipeline.model.parameters import require_positive
 
 from .camera_clock import CameraClock
@@ -31,7 +25,7 @@ class MicroManagerCamera(Node):
     exposure can have begun. Micro-Manager does not tell a camera's rate, so its `fps` is None.
     """
 
-    config: Config
+    config: micromanager.Config
     exposure: float | None = None
     """Seconds. By default, what the configuration sets."""
     count: int | None = None
@@ -52,14 +46,14 @@ class MicroManagerCamera(Node):
                 raise InputError(f"the property '{key}' needs its device, as in 'Camera.{key}'")
 
     def setup(self) -> None:
-        self._core = core = resources_of(self).enter_context(shared_core(self.config))
+        self._core = core = resources_of(self).enter_context(micromanager.shared_core(self.config))
         self._is_started = False
         self._first_number: int | None = None
         self._next_index = self._next_in_core = 0
         for key, value in self.properties.items():
             device, name = key.split(".", 1)
-            require_property(core, device, name)
-            with device_errors(f"set {key} to {value!r}"):
+            micromanager.require_property(core, device, name)
+            with micromanager.device_errors(f"set {key} to {value!r}"):
                 if key == "Core.Shutter" and core.getShutterDevice() not in ("", value):
                     core.setShutterOpen(False)  # or the core would open the new one in its place
                 core.setProperty(device, name, value)
@@ -67,7 +61,7 @@ class MicroManagerCamera(Node):
             raise InputError(f"{self.config} names no camera")
         if core.getNumberOfComponents() > 1 or core.getNumberOfCameraChannels() > 1:
             raise InputError(f"{self.config}: only a single grey camera can be read")
-        with device_errors("prepare the camera"):
+        with micromanager.device_errors("prepare the camera"):
             if self.exposure is not None:
                 core.setExposure(1000 * self.exposure)
             core.setCircularBufferMemoryFootprint(self.buffer_mb)
@@ -80,8 +74,8 @@ class MicroManagerCamera(Node):
     def acquire(self) -> None:
         core = self._core
         if not self._is_started:  # not in setup(), when the rest of the graph may not be ready
-            with device_errors("start the camera"):
-                require_no_auto_shutter(core)
+            with micromanager.device_errors("start the camera"):
+                micromanager.require_no_auto_shutter(core)
                 self._clock = CameraClock(core.getExposure() / 1000, self.readout)
                 core.startContinuousSequenceAcquisition(0)
             self._is_started = True
