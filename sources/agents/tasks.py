@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
-from ranvier.pipeline.model.parameters import require_positive
 from ranvier.pipeline.payloads.agents import TaskBatch, Team
 
 from . import task_kernels as kernels
@@ -19,7 +18,6 @@ class TimedBatch(TaskBatch):
     """Agents that are all alike, in episodes of a fixed number of `steps`."""
 
     def __init__(self, stem: str, agents: int, size: int, choices: int, steps: int, copies: int):
-        require_positive(copies=copies)
         names = tuple(f"{stem}_{number}" for number in range(agents))
         super().__init__(Team(names, (size,) * agents, (choices,) * agents), copies)
         self.steps = steps

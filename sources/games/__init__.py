@@ -4,7 +4,7 @@ from ranvier.pipeline.base.extras import require_extra
 
 require_extra("games", "gymnasium", "ale_py")
 
-from ranvier.pipeline.payloads.learning import Tally  # noqa: E402
+from ranvier.pipeline import Tally  # noqa: E402
 
 from .atari import AtariGame  # noqa: E402
 from .environment import Environment  # noqa: E402

@@ -43,10 +43,8 @@ class Stepper:
         last, ended = self.step, self.step.terminated | self.step.truncated
         actions = self._checked(actions)
         observations, rewards, terminated, truncated, info = self.envs.step(actions)
-        first, final = (
-            ended if self._mode is AutoresetMode.NEXT_STEP else terminated | truncated,
-            None,
-        )
+        first = ended if self._mode is AutoresetMode.NEXT_STEP else terminated | truncated
+        final = None
         if self._mode is AutoresetMode.DISABLED and first.any():
             # As under SAME_STEP, so that the next action answers the new episode's observation.
             ending = copy.deepcopy((observations, terminated, truncated))

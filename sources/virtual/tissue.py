@@ -127,9 +127,8 @@ class VirtualTissue:
             cells += self._dendrites @ (_RESTING_PHOTONS * (0.5 + 1.2 * self.state.dendrites))
         if self._bends is not None:
             keep = math.exp(-step / _BEND_MEMORY)
-            self.state.bends = keep * last.bends + math.sqrt(1 - keep**2) * random.normal(
-                size=_BENDS
-            )
+            kicks = random.normal(size=_BENDS)
+            self.state.bends = keep * last.bends + math.sqrt(1 - keep**2) * kicks
         scene = self._view(self._neuropil * (1 + 0.04 * glow) + cells.reshape(self._neuropil.shape))
         photons = random.poisson(scene * 0.5 ** (last.frames * step / _HALF_LIFE))
         counts = _GAIN * photons + random.normal(_OFFSET, _READ_NOISE, photons.shape)
