@@ -36,7 +36,11 @@ class Stepper:
             )
         self._mode = AutoresetMode(self.envs.metadata.get("autoreset_mode", "NextStep"))
         self._seed = seed
-        self._start(0)
+        try:
+            self._start(0)
+        except BaseException:  # the caller never gets them to close
+            self.envs.close()
+            raise
 
     def advance(self, actions: Any) -> Step:
         """Apply one action for each copy."""

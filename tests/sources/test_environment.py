@@ -1,3 +1,4 @@
+import contextlib
 import time
 
 import gymnasium
@@ -48,6 +49,25 @@ def test_episode_starts_are_flagged_under_every_autoreset_mode(mode):
     assert [step.first[0] for step in steps] == list(np.diff(times, prepend=99) != 1)
     assert sum(step.terminated[0] for step in steps) == 2
     assert "odd" not in steps[1].info
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_each_copy_is_closed_once_even_if_the_first_reset_fails(fails):
+    closed = []
+
+    class Robot(Cue):
+        def reset(self, **given):
+            if fails:
+                raise OSError("it is switched off")
+            return super().reset(**given)
+
+        def close(self):
+            closed.append(self)
+
+    ending = pytest.raises(OSError, match="switched off") if fails else contextlib.nullcontext()
+    with ending, drive(Environment(Robot, copies=2)):
+        pass
+    assert len(closed) == len(set(closed)) == 2
 
 
 class Counter(gymnasium.Env):
