@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from .errors import InputError
 
@@ -45,7 +45,7 @@ def atomic_write(path: Path, *, sync: bool = True, reserved: bool = False) -> It
         raise
 
 
-def write_all(file: BinaryIO, *chunks: Any) -> None:
+def write_all(file: BinaryIO, *chunks: bytes | bytearray | memoryview) -> None:
     """Write to an unbuffered file, which may take only a part of a chunk at a time."""
     for chunk in chunks:
         rest = memoryview(chunk)
