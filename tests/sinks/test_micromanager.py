@@ -280,3 +280,13 @@ def test_the_example_brings_the_image_back(monkeypatch):
     # A loaded machine cannot keep up with 30 frames a second, and the stage refuses late moves.
     errors = hold_still.run(count=58, bump_every=40, exposure=0.2)
     assert max(errors) > 8 and errors[-1] < 1
+
+
+def test_a_configuration_that_fails_halfway_is_told_in_a_line_and_leaves_no_device():
+    Path("rig.cfg").write_text("Device,Camera,DemoCamera,DCam\nDevice,Laser,NoAdapter,Laser\n")
+    with shared_core("demo") as core:
+        pass
+    line = r"^Micro-Manager cannot load .*rig.cfg: .*NoAdapter.*$"
+    with pytest.raises(InputError, match=line), shared_core("rig.cfg"):
+        pass
+    assert core.getLoadedDevices() == ("Core",)

@@ -142,3 +142,8 @@ def test_an_agent_is_told_whether_its_episode_ended_or_was_cut_short(max_steps, 
         lasts = [env.take(port)[-1] for port in ("to_host", "to_late_guest")]
     assert all(each.last for each in lasts)
     assert [each.truncated for each in lasts] == expected
+
+
+def test_a_batch_needs_a_copy():
+    with pytest.raises(InputError, match="copies must be a positive number"):
+        open_worlds("secret", 0)

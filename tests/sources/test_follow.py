@@ -105,3 +105,10 @@ def test_what_cannot_be_followed(tmp_path):
     (tmp_path / "a.tif").write_bytes(b"")
     with pytest.raises(InputError, match="overwritten"):
         next(frames)
+
+
+def test_an_idle_time_that_would_end_it_at_once_is_refused():
+    with pytest.raises(InputError, match="idle must be a positive number of seconds, not 0"):
+        Movie("a.tif", follow=True, idle=0)
+    with pytest.raises(InputError, match="not -1"):
+        next(read_frames("a.tif", follow=True, idle=-1))
