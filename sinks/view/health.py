@@ -108,6 +108,7 @@ class Monitor:
         self._edges = {edge.name: edge for edge in graph.edges}
         self._rates = {name: _stated_rate(graph.nodes[name]) for name in live}
         self._arrivals: dict[str, float] = {}
+        self._periods = defaultdict[str, Histogram](Histogram)
         edges = {name: EdgeStats() for name in self._edges}
         self._start = began, Stats(edges, {name: NodeStats() for name in graph.nodes})
         self._past = deque([self._start])
@@ -173,10 +174,13 @@ class Monitor:
                     self._arrivals[source] = max(age, 0)
 
     def _next_frame(self, source: str | None, edges: dict[str, EdgeHealth]) -> float | None:
-        """How old a frame is when the next one comes."""
-        if not (source and (rate := self._rates[source] or _rate_of(source, edges))):
+        """How old a frame is when the next one usually comes, so that a stall excuses nothing."""
+        if source and (rate := self._rates[source] or _rate_of(source, edges)):
+            self._periods[source].add(1 / rate)
+        if not (source and source in self._periods):
             return None
-        return 1 / rate + min(self._arrivals.get(source, 0), _OLDEST_ARRIVAL / rate)
+        period = self._periods[source].percentile(50)
+        return period + min(self._arrivals.get(source, 0), _OLDEST_ARRIVAL * period)
 
     def _bottleneck(
         self, nodes: dict[str, NodeHealth], edges: dict[str, EdgeHealth]

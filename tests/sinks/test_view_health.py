@@ -26,9 +26,9 @@ class Camera(Count):
     def obey(self, order): ...
 
 
-def chain():
+def chain(fps=50):
     graph = Graph()
-    camera = graph.add("camera", Camera(period=60, cannot_wait=True))
+    camera = graph.add("camera", Camera(period=60, cannot_wait=True, fps=fps))
     graph.chain(graph.add("a", Relay()), b := graph.add("b", Relay()))
     graph.connect(camera.out, graph._nodes["a"].node.inp, Queue(4))
     return graph, camera, b
@@ -140,6 +140,14 @@ def test_nor_does_a_slow_handler_among_quick_ones_or_another_inputs_age():
         books.nodes["a"].latency.add(0.07)
     [latency] = books.after(1, latency=0.045, untimed=["camera"], a=0.04).latencies
     assert (latency.deadline, latency.late) == (pytest.approx(0.025, 0.02), 50)
+
+
+@pytest.mark.parametrize("rate", [5, 0])
+def test_a_source_of_no_stated_rate_does_not_clear_the_late_count_by_stalling(rate):
+    books = Books(chain(fps=0)[0])
+    books.after(10, latency=0.03)
+    [latency] = books.after(6, rate=rate, latency=0.001).latencies
+    assert (latency.deadline, latency.late) == (pytest.approx(0.02, 0.01), 500)
 
 
 def test_frames_of_unknown_age_are_counted_apart():
