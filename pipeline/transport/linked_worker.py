@@ -116,7 +116,6 @@ class LinkedWorker(Worker):
         )
 
     def abandon(self, names: Set[str]) -> None:
-
         def abandon() -> None:
             for number, edge in enumerate(self._plan.edges):
                 if edge.target.node in names and number in self._senders:

@@ -3,14 +3,13 @@
 import functools
 import hmac
 import threading
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import zmq
 from zmq.utils import z85
 
-from ..runtime.reactor import Reactor
 from .protocol import Packet, decode, encode
+from .wire import Wire
 
 Socket = zmq.Socket[bytes]
 _HEARTBEAT = 0.5
@@ -88,9 +87,8 @@ def listen(keys: Keys, ip: str, silence: float = EDGE_SILENCE) -> tuple[Socket, 
     sock = _new_socket(keys, silence, ip)
     sock.curve_server, sock.zap_domain = True, keys.public
     sock.bind(f"{_url(ip)}:*")
-    return sock, RemoteAddress(
-        ip, int(sock.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
-    )
+    port = sock.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2]
+    return sock, RemoteAddress(ip, int(port))
 
 
 def await_caller(sock: Socket, timeout: float) -> None:
@@ -129,28 +127,14 @@ def is_connected(sock: Socket) -> bool:
     return bool(sock.get(_EVENTS))
 
 
-class RemoteWire:
-    """A `Wire` to another host. A packet may bring a block of bytes with it."""
+class RemoteWire(Wire):
+    """A wire to another host. A packet may bring a block of bytes with it."""
 
     is_remote = True
 
-    def __init__(
-        self,
-        sock: Socket,
-        reactor: Reactor,
-        on_message: Callable[[Any], None],
-        on_lost: Callable[[], None],
-    ) -> None:
-        self.closed = False
-        self.expects_more = False
-        self.unsent = bytearray()
-        self._socket: Any = sock
-        self._descriptor = sock.fileno()
-        self._reactor = reactor
-        self._on_message = on_message
-        self._on_lost = on_lost
-        reactor.watch(self._descriptor, self.serve)
-        reactor.overdue.append(self.serve)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._reactor.overdue.append(self.serve)
 
     def send(self, packet: Packet, block: Any = None) -> None:
         if self.closed:
@@ -181,9 +165,3 @@ class RemoteWire:
     def read_block(self) -> bytes:
         block: bytes = self._socket.recv()
         return block
-
-    def close(self) -> None:
-        if not self.closed:
-            self.closed = True
-            self._reactor.forget(self._descriptor)
-            self._socket.close()

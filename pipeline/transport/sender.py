@@ -19,7 +19,7 @@ from ..runtime.outlet import Outlet
 from ..stats.metrics import EdgeStats
 from .protocol import FILLED, Ack, Counts, End, Header, Mark, NewClass, NewRing
 from .ring import Ring, lay_out, write_arrays
-from .wire import LocalWire, Opener, Wire
+from .wire import Opener, Wire
 
 OVERFULL = "overfull"
 _SLACK = 8
@@ -89,7 +89,7 @@ class Sender(Outlet):
             self._tally()
 
     def wake_receiver(self) -> None:
-        if self._transmitted == self._taken and isinstance(self._wire, LocalWire):
+        if self._transmitted == self._taken and self._wire:
             self._wire.knock()
 
     def lease(self, size: int) -> Blank | None:

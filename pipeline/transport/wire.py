@@ -6,8 +6,10 @@ import secrets
 import socket
 import struct
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from ..runtime.reactor import UNFINISHED, Reactor
 from .protocol import Packet, decode, encode
@@ -82,47 +84,57 @@ def dial(address: Address, number: int = 0, process: int = 0) -> socket.socket:
     return sock
 
 
-class Wire(Protocol):
-    """A connection to another process, on this host or on another."""
+@dataclass(eq=False)
+class Wire(ABC):
+    """A connection to another process, on this host or on another.
 
-    closed: bool
-    is_remote: bool
-    expects_more: bool
-    unsent: bytearray
+    It calls `_on_message` for each packet, and `_on_lost` if the peer goes away.
+    """
 
+    _socket: Any
+    _reactor: Reactor
+    _on_message: Callable[[Any], None]
+    _on_lost: Callable[[], None]
+    is_remote = False
+
+    def __post_init__(self) -> None:
+        self.closed = False
+        self.unsent = bytearray()
+        self.expects_more = False
+        """Set while the last message only announces the next."""
+        self._descriptor: int = self._socket.fileno()
+        self._reactor.watch(self._descriptor, self.serve)
+
+    @abstractmethod
     def send(self, packet: Packet) -> None: ...
-    def serve(self) -> object: ...
-    def close(self) -> None: ...
+
+    @abstractmethod
+    def serve(self) -> object:
+        """Move whatever can move, in both directions."""
+
+    def knock(self) -> None:  # noqa: B027
+        """Wake the peer with an empty message, where that saves time."""
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self.unsent.clear()
+            self._reactor.forget(self._descriptor)
+            self._socket.close()
 
 
 Opener = Callable[[Callable[[Any], None], Callable[[], None]], Wire]
 """Makes a wire, given what to call for each message and what to call if the peer goes away."""
 
 
-class LocalWire:
-    """A `Wire` on one host. It calls `on_message` for each packet, and `on_lost` at the end."""
+class LocalWire(Wire):
+    """A wire on one host, over a stream socket."""
 
-    is_remote = False
-
-    def __init__(
-        self,
-        sock: socket.socket,
-        reactor: Reactor,
-        on_message: Callable[[Any], None],
-        on_lost: Callable[[], None],
-    ) -> None:
-        self.closed = False
-        self.unsent = bytearray()
-        self.expects_more = False
-        """Set while the last message only announces the next."""
-        self._socket = sock
-        self._reactor = reactor
-        self._on_message = on_message
-        self._on_lost = on_lost
+    def __post_init__(self) -> None:
         self._unread = bytearray()
         self._awaits_room = False
-        sock.setblocking(False)
-        reactor.watch(sock, self.serve)
+        self._socket.setblocking(False)
+        super().__post_init__()
 
     def send(self, packet: Packet) -> None:
         if not self.closed:
@@ -130,12 +142,10 @@ class LocalWire:
             self._write(_LENGTH.pack(len(body)) + body)
 
     def knock(self) -> None:
-        """Wake the peer with an empty message."""
         if not (self.closed or self.unsent):
             self._write(_KNOCK)
 
     def serve(self) -> object:
-        """Move whatever can move, in both directions."""
         has_news = bool(self.unsent)
         if has_news:
             self._write()
@@ -154,13 +164,6 @@ class LocalWire:
             if len(chunk) < _CHUNK and has_news:
                 break
         return None if has_news else UNFINISHED
-
-    def close(self) -> None:
-        if not self.closed:
-            self.closed = True
-            self.unsent.clear()
-            self._reactor.forget(self._socket)
-            self._socket.close()
 
     def _dispatch(self, chunk: bytes) -> bool:
         """Whether anything came but a knock, or a message that only announces another."""
@@ -199,4 +202,4 @@ class LocalWire:
             self.unsent.clear()
         if self._awaits_room != bool(self.unsent):
             self._awaits_room = bool(self.unsent)
-            self._reactor.watch(self._socket, self.serve, write=self._awaits_room)
+            self._reactor.watch(self._descriptor, self.serve, write=self._awaits_room)
