@@ -43,7 +43,7 @@ class NamedPorts(Node):
             return port.__get__(self)
 
 
-def add_outputs(node: NamedPorts, outputs: Mapping[str, Output[Any]]) -> None:
+def add_outputs(node: Node, outputs: Mapping[str, Output[Any]]) -> None:
     declared = type(node)._layout
     vars(node)["_layout"] = dataclasses.replace(declared, outputs={**declared.outputs, **outputs})
 

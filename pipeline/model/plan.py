@@ -123,13 +123,6 @@ class Plan(Topology):
 
     def capacity_upstream(self, node: str) -> int:
         """How many messages can be on their way to a node: the most one branch can lead by."""
-        reached, frontier, total = {node}, [node], 0
-        while frontier:
-            receiver = frontier.pop()
-            for edge in self.edges:
-                if edge.target.node == receiver and not edge.feedback:
-                    total += edge.policy.size + 1
-                    if edge.source.node not in reached:
-                        reached.add(edge.source.node)
-                        frontier.append(edge.source.node)
-        return total
+        forward = Plan({}, [edge for edge in self.edges if not edge.feedback])
+        reached = forward.upstream(node)
+        return sum(edge.policy.size + 1 for edge in forward.edges if edge.target.node in reached)

@@ -30,15 +30,10 @@ def private_edges(plan: Plan) -> list[Edge]:
 def _feeds(plan: Plan, name: str) -> set[Endpoint]:
     """The outputs that feed a node, and those further up that send a type which it takes."""
     taken = [port._type for port in plan.nodes[name].node._layout.inputs.values()]
-    return {
-        edge.source
-        for edge in plan.edges
-        if not edge.feedback
-        and (
-            edge.target.node == name
-            or (
-                plan.nodes[edge.source.node].node._layout.outputs[edge.source.port]._type in taken
-                and name in plan.downstream([edge.target.node], with_feedback=False)
-            )
-        )
-    }
+    found = set()
+    for edge in plan.edges:
+        sent = plan.nodes[edge.source.node].node._layout.outputs[edge.source.port]._type
+        is_further_up = sent in taken and name in plan.downstream([edge.target.node])
+        if not edge.feedback and (edge.target.node == name or is_further_up):
+            found.add(edge.source)
+    return found

@@ -1,15 +1,16 @@
 """A replicated node as a splitter, its copies, and a merger that puts their work back in order."""
 
-import dataclasses
 import heapq
 import itertools
 import numbers
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from typing import Any, Literal
 
 from ..base.errors import GraphError, InputError
 from ..base.stamp import Stamp
 from .handlers import every, on
+from .named_ports import add_outputs
 from .node import Node, context_of
 from .plan import Edge, Endpoint, Placed, Plan
 from .policies import Queue
@@ -34,11 +35,6 @@ def copies_of(name: str, names: Iterable[str]) -> list[str]:
     return copies or [name]
 
 
-def _declare_outputs(node: Node, retains: dict[str, bool]) -> None:
-    outputs = {name: Output[Any](retain=retain) for name, retain in retains.items()}
-    vars(node)["_layout"] = dataclasses.replace(type(node)._layout, outputs=outputs)
-
-
 class Split(Node):
     """Shares a stream out among a node's copies, and numbers each message."""
 
@@ -47,7 +43,7 @@ class Split(Node):
     inp = Input[Any]()
 
     def __post_init__(self) -> None:
-        _declare_outputs(self, {f"to{number}": False for number in range(self.count)})
+        add_outputs(self, {f"to{number}": Output() for number in range(self.count)})
 
     def setup(self) -> None:
         self._issued = 0
@@ -96,7 +92,7 @@ class Merge(Node):
     inp = Input[Any]()
 
     def __post_init__(self) -> None:
-        _declare_outputs(self, self.retains)
+        add_outputs(self, {port: Output(retain=retain) for port, retain in self.retains.items()})
 
     def setup(self) -> None:
         self._next: Ticket = (0, 1)
@@ -150,21 +146,17 @@ def replicate(plan: Plan, name: str, count: int, key: Key | None) -> Plan:
     edges = [edge for edge in plan.edges if edge.target.node != name]
     for edge in incoming:
         if edge.target.port == split:
-            edges.append(
-                dataclasses.replace(edge, target=Endpoint(splitter, "inp"), label=edge.name)
-            )
+            edges.append(replace(edge, target=Endpoint(splitter, "inp"), label=edge.name))
         else:
-            edges += [
-                dataclasses.replace(edge, target=Endpoint(c, edge.target.port)) for c in copies
-            ]
+            edges += [replace(edge, target=Endpoint(copy, edge.target.port)) for copy in copies]
     for number, copy in enumerate(copies):
-        added[copy] = dataclasses.replace(placed, process=f"<{copy}>", split=split)
+        added[copy] = replace(placed, process=f"<{copy}>", split=split)
         edges.append(Edge(Endpoint(splitter, f"to{number}"), Endpoint(copy, split), _LANE))
         if layout.outputs:
             edges.append(Edge(Endpoint(copy, BATCHES), Endpoint(name, "inp"), _LANE))
     if layout.outputs:
         retains = {port: output._retain for port, output in layout.outputs.items()}
-        added[name] = dataclasses.replace(router, node=Merge(count, retains))
+        added[name] = replace(router, node=Merge(count, retains))
     nodes: dict[str, Placed] = {}
     for other, its_place in plan.nodes.items():
         nodes |= added if other == name else {other: its_place}

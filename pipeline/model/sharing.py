@@ -6,7 +6,7 @@ from typing import Any
 
 from ..base.errors import GraphError, InputError
 from .node import Node, is_realtime
-from .plan import Plan
+from .plan import Placed, Plan
 
 
 def share(plan: Plan) -> Plan:
@@ -35,15 +35,9 @@ def share(plan: Plan) -> Plan:
     for name, key, parameter in parameters:
         if parameter.asks_realtime and getattr(plan.nodes[name].node, key) is None:
             sources = filter(plan.is_source, plan.nodes)
-            feeding = [s for s in sources if name in plan.downstream([s], with_feedback=False)]
+            feeding = [s for s in sources if name in plan.downstream([s])]
             told[name][key] = any(is_realtime(plan.nodes[source].node) for source in feeding)
-    copies = {
-        name: _tell(name, plan.nodes[name].node, values, plan.is_source(name))
-        for name, values in told.items()
-        if values
-    }
-    changed = {name: dataclasses.replace(plan.nodes[name], node=n) for name, n in copies.items()}
-    return Plan(plan.nodes | changed, plan.edges)
+    return Plan({name: _tell(plan, name, told[name]) for name in plan.nodes}, plan.edges)
 
 
 def streams(plan: Plan, key: str) -> list[set[str]]:
@@ -65,7 +59,7 @@ def streams(plan: Plan, key: str) -> list[set[str]]:
     inner = Plan({}, [edge for edge in plan.edges if edge.target.node not in ends])
     found: list[set[str]] = []
     for name in members:
-        reached = inner.downstream([name], with_feedback=False).intersection(members)
+        reached = inner.downstream([name]).intersection(members)
         joined = reached.union(*(stream for stream in found if stream & reached))
         found = [stream for stream in found if not stream & reached] + [joined]
     return found
@@ -84,14 +78,16 @@ def _states(node: Node, key: str) -> bool:
     return _is_given(node, key) and not (sharing.unless and getattr(node, sharing.unless))
 
 
-def _tell(name: str, node: Node, values: dict[str, Any], is_source: bool) -> Node:
-    node = copy.copy(node)
+def _tell(plan: Plan, name: str, values: dict[str, Any]) -> Placed:
+    if not values:
+        return plan.nodes[name]
+    node = copy.copy(plan.nodes[name].node)
     vars(node)["_agreed"] = values
-    if not is_source:
+    if not plan.is_source(name):
         vars(node).update(values)
         node._given = node._given.union(values)
         try:
             node.__post_init__()
         except InputError as error:
             raise GraphError(f"'{name}': {error}") from None
-    return node
+    return dataclasses.replace(plan.nodes[name], node=node)
