@@ -3,8 +3,9 @@
 import contextlib
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
@@ -19,13 +20,6 @@ from ..reader import Recording
 from .comparison import Difference
 
 Listener = Callable[[str, Stamp, Any], object]
-
-
-class Advancing(Protocol):
-    """A node's player, as those see it that wait for its messages."""
-
-    def run_ahead(self) -> bool:
-        """Take its next turn now. False if it has none, or is in the middle of one."""
 
 
 class Exchange:
@@ -54,7 +48,8 @@ class Exchange:
         inner = Plan({}, [inbox.edge for inbox in self.inboxes.values()])
         self.free = inner.downstream(changed, with_feedback=True)
         """The nodes that a changed parameter can reach."""
-        self.senders: Mapping[str, Advancing] = {}
+        self.run_ahead: dict[str, Callable[[], bool]] = {}
+        """By node, its player's method of that name."""
         self._listener = listener
         self._held: dict[tuple[str, str, int], tuple[Stamp, Sealed]] = {}
         self._wanted = Counter(
@@ -82,7 +77,8 @@ class Exchange:
             self.lacking[name] += 1
             self._wanted.pop((name, sent.port, sent.serial), None)
         else:
-            self.publish(name, sent.port, sent.stamp, RecordedMessage(self.recording, sent))
+            message = RecordedMessage(sent.serial, sent.value, self.recording)
+            self.publish(name, sent.port, sent.stamp, message)
 
     def publish(self, name: str, port: str, stamp: Stamp, message: Sealed) -> None:
         self.sent[f"{name}.{port}"] += 1
@@ -99,17 +95,13 @@ class Exchange:
             return Stamp(source.node, -1, self.recording.start_time, sender=source.node), initial
         key = *source, serial
         while key not in self._held:
-            if key not in self._wanted or not self.senders[source.node].run_ahead():
+            if key not in self._wanted or not self.run_ahead[source.node]():
                 return None
         self._wanted[key] -= 1
         if self._wanted[key]:
             return self._held[key]
         del self._wanted[key]
         return self._held.pop(key)
-
-    def differ(self, time: float, node: str, stamp: Stamp | None, what: str) -> None:
-        if self.difference is None:
-            self.difference = Difference(time - self.recording.start_time, node, stamp, what)
 
     def use_threads(self, name: str) -> None:
         """Sums that are split among threads round differently, so use as many as the node had."""
@@ -133,17 +125,16 @@ class Exchange:
         self._threads = None
 
 
+@dataclass
 class RecordedMessage:
     """A message that is read from the disk only when a node takes it."""
 
-    def __init__(self, recording: Recording, sent: events.Sent) -> None:
-        assert sent.value is not None
-        self.serial = sent.serial
-        self._value = sent.value
-        self._recording = recording
+    serial: int
+    value: events.Value
+    recording: Recording
 
     def unpack(self) -> Any:
-        return pack(self._recording._open(self._value)).frozen().unpack()
+        return pack(self.recording._open(self.value)).frozen().unpack()
 
     def discard(self) -> None:
         """It holds nothing."""

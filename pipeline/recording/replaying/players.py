@@ -20,7 +20,7 @@ from ...runtime.reports import Failure
 from ...runtime.runner import Runner
 from ...stats.metrics import NodeState
 from .. import events, version1
-from .comparison import describe
+from .comparison import Difference, describe
 from .exchange import Exchange
 
 
@@ -74,6 +74,7 @@ class Player:
         sent = (e for e in exchange.recording._events(name) if isinstance(e, events.Sent))
         self._turns = turns or map(LoggedTurn, sent)
         self.upcoming = next(self._turns, None)
+        exchange.run_ahead[name] = self.run_ahead
 
     def advance(self, is_needed: bool = False) -> None:
         """Take the next turn. `is_needed` says that another node waits for what it sends."""
@@ -86,6 +87,7 @@ class Player:
             self._is_playing = False
 
     def run_ahead(self) -> bool:
+        """Take the next turn now. False if there is none, or if one is being taken."""
         if can := self.upcoming is not None and not self._is_playing:
             self.advance(is_needed=True)
         return can
@@ -239,7 +241,7 @@ class ExactPlayer(NodePlayer):
             self._differ(stamp, f"it sent on {port}, where it had sent on {recorded.port}")
         elif recorded.stamp[:2] != stamp[:2]:
             self._differ(stamp, f"{port} had the stamp {recorded.stamp[:2]} before")
-        elif self._is_first() and not self._is_same(recorded, parcel):
+        elif self._exchange.difference is None and not self._is_same(recorded, parcel):
             if recorded.value is None:
                 self._differ(stamp, f"{port} differs (only a digest of this large one was kept)")
             else:
@@ -254,11 +256,10 @@ class ExactPlayer(NodePlayer):
             return any(sent.digest == digest for digest in version1.digests_of(parcel))
         return sent.digest == events.digest_of(parcel)
 
-    def _is_first(self) -> bool:
-        return self._exchange.difference is None
-
     def _differ(self, stamp: Stamp, what: str) -> None:
-        self._exchange.differ(self._logged.turn.time, self.name, stamp, what)
+        if self._exchange.difference is None:
+            time = self._logged.turn.time - self._exchange.recording.start_time
+            self._exchange.difference = Difference(time, self.name, stamp, what)
 
 
 class FreePlayer(NodePlayer):

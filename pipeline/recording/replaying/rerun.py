@@ -146,7 +146,6 @@ def _run(
         for name, node in nodes.items()
     }
     players = {n: running.get(n) or Player(exchange, n) for n in recording.graph["nodes"]}
-    exchange.senders = players
 
     def settle(names: Container[str]) -> None:
         while sum(player.settle() for name, player in running.items() if name in names):
