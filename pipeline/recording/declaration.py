@@ -87,8 +87,7 @@ def is_data(value: Any) -> bool:
         return not value.dtype.hasobject
     if kind is dict:
         return is_data([*value.items()])
-    is_our_record = is_ours(kind.__module__) and dataclasses.is_dataclass(kind)
-    if is_our_record:
+    if is_ours(kind.__module__) and dataclasses.is_dataclass(kind):
         return all(is_data(getattr(value, field.name)) for field in dataclasses.fields(value))
     is_our_tuple = is_ours(kind.__module__) and isinstance(value, tuple)
     return (is_our_tuple or kind in (list, tuple, set, frozenset)) and all(map(is_data, value))

@@ -40,7 +40,10 @@ class Folder:
 
     def write(self, name: str, offset: int, *chunks: Any) -> None:
         if not offset:
-            self._create(self.path / name, chunks)
+            if (path := self.path / name).exists():
+                raise FileExistsError(errno.EEXIST, f"{path.name} is there already")
+            with atomic_write(path, sync=False) as file:  # the launching process syncs it
+                write_all(file, *chunks)
             return
         if name not in self._open:
             self._open[name] = io.FileIO(self.path / name, "r+")
@@ -61,12 +64,6 @@ class Folder:
     def close_all(self) -> None:
         while self._open:
             self._open.popitem()[1].close()
-
-    def _create(self, path: Path, chunks: tuple[Any, ...]) -> None:
-        if path.exists():
-            raise FileExistsError(errno.EEXIST, f"{path.name} is there already")
-        with atomic_write(path, sync=False) as file:  # the launching process syncs it
-            write_all(file, *chunks)
 
 
 class Shipment:

@@ -36,11 +36,10 @@ class Recorder:
         path = Path(where).absolute()
         self.folder = Folder(path)
         self.open_journal = functools.partial(Journal, self.folder)
-        self._delivered = Folder(path)
         self.failure: Future[RecordingError] = Future()
         """Settled, from any thread, if the launching process cannot write its part."""
         self._plan = plan
-        self._notices = NoticeFile(self._delivered, "run")
+        self._notices = NoticeFile(self.folder, "run")
         self._has_failed = self._has_finished = False
         self._error: OSError | None = None
         self._reserved = _RESERVED_PER_NODE * len(plan.nodes)
@@ -93,7 +92,7 @@ class Recorder:
         if not self._has_failed:
             try:
                 for name, offset, data in writes:
-                    self._delivered.write(name, offset, data)
+                    self.folder.write(name, offset, data)
             except OSError as error:
                 self._has_failed = True
                 return cannot_write(self.folder, error)
@@ -104,7 +103,6 @@ class Recorder:
         path, self._has_finished = self.folder.path, True
         self._syncer.stop()
         self.folder.close_all()
-        self._delivered.close_all()
         ending = {
             "end_time": now(),
             "failures": [{"node": f.node, "reason": f.reason[:1000]} for f in failures],
