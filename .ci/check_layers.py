@@ -33,6 +33,18 @@ PART_OF = {"representation": "games"}
 NAMED_TUPLES = {"_asdict", "_fields", "_make", "_replace"}
 
 
+def bindings_of(file, tree):
+    """Each name that an import binds, with the dotted name of what it imports."""
+    package = ["ranvier", *file.split("/")[:-1]]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((a.asname or a.name, a.name.split(".")) for a in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else []
+            module = node.module.split(".") if node.module else []
+            yield from ((a.asname or a.name, [*base, *module, a.name]) for a in node.names)
+
+
 class Source:
     """The syntax tree of each file, by its path from the root."""
 
@@ -41,17 +53,24 @@ class Source:
         self.trees = {
             path.relative_to(root).as_posix(): ast.parse(path.read_bytes()) for path in paths
         }
+        self.bindings = {file: [*bindings_of(file, tree)] for file, tree in self.trees.items()}
+        self.uses = {file: [*self._uses(file)] for file in self.trees}
 
     def imports(self, file):
         """The dotted name of each thing that it imports, also lazily or for type checkers."""
-        package = ["ranvier", *file.split("/")[:-1]]
+        return [name for _, name in self.bindings[file]]
+
+    def _uses(self, file):
+        """Its imports, and what it reaches through them, as `ray._private` after `import ray`."""
+        yield from self.imports(file)
+        bound = {name[0]: name[:1] for alias, name in self.bindings[file] if "." in alias}
+        bound |= dict(self.bindings[file])
         for node in ast.walk(self.trees[file]):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.split(".") for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                base = package[: len(package) + 1 - node.level] if node.level else []
-                module = node.module.split(".") if node.module else []
-                yield from ([*base, *module, alias.name] for alias in node.names)
+            members = []
+            while isinstance(node, ast.Attribute):
+                node, members = node.value, [node.attr, *members]
+            if members and isinstance(node, ast.Name) and node.id in bound:
+                yield [*bound[node.id], *members]
 
     def file_of(self, name):
         """The file that defines one of our names, through any package that only passes it on."""
@@ -60,13 +79,16 @@ class Source:
             if f"{stem}.py" in self.trees:
                 return f"{stem}.py"
             if (init := f"{stem}/__init__.py") in self.trees:
-                passed = (n for n in self.imports(init) if n[-1:] == name[end:] and n != name)
+                wanted = name[end : end + 1]
+                passed = (
+                    n for a, n in self.bindings[init] if [a] == wanted and n != name[: end + 1]
+                )
                 return next(map(self.file_of, passed), init)
         return None
 
     def our_imports(self):
         for file in self.trees:
-            for name in self.imports(file):
+            for name in self.uses[file]:
                 if name[0] == "ranvier" and (target := self.file_of(name)):
                     yield file, target
 
@@ -79,8 +101,9 @@ def wrong_layers(source):
                 yield f"{file} may not import ranvier.{rest[0]}"
             if top in CONFINED and not file.startswith(CONFINED[top]):
                 yield f"{file} may not import {top}"
+        for top, *rest in source.uses[file]:
             if top == "ray" and any(map(is_private, rest)) and file != RAYS_PRIVATE_PARTS:
-                yield f"{file} imports a private part of Ray; only {RAYS_PRIVATE_PARTS} may"
+                yield f"{file} uses a private part of Ray; only {RAYS_PRIVATE_PARTS} may"
 
 
 def circles(source):
@@ -133,6 +156,19 @@ def members_defined(tree):
                 yield node.attr
 
 
+def members_used(tree):
+    """Each as its line, what holds it, and its name."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute():
+                yield node.lineno, node.value, node.attr
+            case ast.Call(
+                func=ast.Name(id="getattr" | "setattr" | "hasattr"),
+                args=[holder, ast.Constant(value=str(member)), *_],
+            ):
+                yield node.lineno, holder, member
+
+
 def private_uses(source):
     """Types are not known here, so a name that another folder defines is taken to be that one's,
     unless this package defines it too, or it is a member of `self` that this folder defines."""
@@ -143,14 +179,14 @@ def private_uses(source):
     for file, tree in source.trees.items():
         folder, package = file.partition("/")[0], "/".join(file.split("/")[:2])
         for name in source.imports(file):
-            if name[0] == "ranvier" and name[1] != folder and any(map(is_private, name)):
+            if name[0] == "ranvier" and name[1:2] != [folder] and any(map(is_private, name)):
                 yield f"{file} imports the private {'.'.join(name)}"
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Attribute) and is_private(node.attr):
-                own = defined[folder if ast.unparse(node.value) == "self" else package]
-                owners = [name for name in sorted(MAY_IMPORT[folder]) if node.attr in defined[name]]
-                if owners and node.attr not in own:
-                    yield f"{file}:{node.lineno} uses {node.attr}, which is private to {owners[0]}/"
+        for line, holder, member in members_used(tree):
+            if is_private(member):
+                own = defined[folder if ast.unparse(holder) == "self" else package]
+                owners = [name for name in sorted(MAY_IMPORT[folder]) if member in defined[name]]
+                if owners and member not in own:
+                    yield f"{file}:{line} uses {member}, which is private to {owners[0]}/"
 
 
 def unexplained_classes(source):

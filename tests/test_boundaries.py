@@ -7,7 +7,8 @@ from conftest import ROOT
 
 faults = runpy.run_path(ROOT / ".ci/check_layers.py")["faults"]
 SOUND = {
-    "pipeline/__init__.py": "from .model.node import Node",
+    "pipeline/__init__.py": "from .model.node import Node\n"
+    "from .payloads.sound import Tone as Loud",
     "pipeline/model/node.py": 'class Node:\n "A step."\n def __init__(self): self._state = 0',
     "pipeline/runtime/runner.py": "from ..model.node import Node\nNode()._state",
     "pipeline/payloads/sound.py": "",
@@ -37,10 +38,15 @@ def test_a_sound_tree_passes(tmp_path):
         ("sinks/a.py", "import ranvier.operators.sound.pitch", "may not import ranvier.operators"),
         ("operators/a.py", "def f():\n import ray", "may not import ray"),
         ("pipeline/engines/ray/a.py", "from ray._private import services", "private part of Ray"),
+        ("pipeline/engines/ray/a.py", "import ray\nray._private.worker", "private part of Ray"),
+        ("pipeline/engines/ray/a.py", "from ray import util as u\nu._own", "private part of Ray"),
         ("pipeline/a.py", "from unittest import mock", "may not import unittest"),
         ("pipeline/model/a.py", "def f():\n from ..runtime import runner", "an import circle"),
         ("apps/light/a.py", "from ..sound import graph", "of the field light"),
         ("sinks/light/a.py", "import ranvier.pipeline.payloads.sound", "of the field light"),
+        ("sinks/light/a.py", "from ranvier.pipeline import Loud", "of the field light"),
+        ("sinks/light/a.py", "from ranvier import pipeline\npipeline.Loud", "of the field light"),
+        ("sinks/a.py", "import ranvier\ngetattr(ranvier, '_state')", "private to pipeline/"),
         ("sinks/a.py", "def f(node): return node._state", "private to pipeline/"),
         ("sinks/a.py", "from ranvier.pipeline.model.node import _own", "imports the private"),
         ("sinks/a.py", "class Crew: pass", "Crew needs a first line"),
