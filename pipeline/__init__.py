@@ -26,6 +26,7 @@ from .payloads.agents import Team as Team
 from .payloads.calcium import Activity, Cells
 from .payloads.calcium import CellsUsed as CellsUsed
 from .payloads.frame import Frame
+from .payloads.frame_clock import FrameClock as FrameClock
 from .payloads.games import Step
 from .payloads.learning import GameState as GameState
 from .payloads.learning import PolicyProgress as PolicyProgress

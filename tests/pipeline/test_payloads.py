@@ -1,6 +1,9 @@
 """What may travel, and who owns it."""
 
+import dataclasses
 import gc
+import importlib
+import pkgutil
 from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,8 +26,10 @@ from ranvier.pipeline import (
     PayloadError,
     every,
     on,
+    payloads,
 )
 from ranvier.pipeline.codec.parcel import hand_over, pack
+from ranvier.pipeline.codec.type_names import name_of
 from ranvier.pipeline.transport import ring
 
 
@@ -173,3 +178,11 @@ def test_an_array_that_is_handed_over_is_sent_without_a_copy_and_cannot_be_chang
     assert np.shares_memory(received, array)
     with pytest.raises(ValueError, match="WRITEABLE"):
         received.flags.writeable = True
+
+
+def test_no_shared_payload_is_stored_under_the_name_of_its_file():
+    found = pkgutil.iter_modules(payloads.__path__, f"{payloads.__name__}.")
+    members = [m for each in found for m in vars(importlib.import_module(each.name)).values()]
+    records = [m for m in members if dataclasses.is_dataclass(m) or hasattr(m, "_fields")]
+    assert "ranvier.pipeline:FrameClock" in map(name_of, records)  # a restart stores one
+    assert [name for name in map(name_of, records) if ".payloads." in name] == []
