@@ -32,9 +32,12 @@ class LearnerNode(Node):
         from .torch_tools.devices import prepare_to_learn
 
         self._file = None if save is None else Path(save)
-        self._owns_file = context_of(self).life > 0
-        if self._file is not None and not self._owns_file:
-            if self._file.is_dir() or not os.access(self._file.parent, os.W_OK):
+        self._owns_file = False
+        if self._file is not None and context_of(self).life:
+            self._owns_file = self._file.exists()
+        elif self._file is not None:
+            folder = self._file.parent
+            if self._file.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
                 raise InputError(f"{save} cannot be written; name a file in a folder that exists")
             require_unused(self._file)
         prepare_to_learn(device)
@@ -45,11 +48,16 @@ class LearnerNode(Node):
             self._save()
 
     def _save(self) -> None:
-        if self._file is not None:
-            if not self._owns_file:  # another run may have taken the name meanwhile
-                require_unused(self._file)
-            self._write(self._file)
-            self._owns_file, self._saved_at = True, time.monotonic()
+        if self._file is None:
+            return
+        if not self._owns_file:
+            try:
+                require_unused(self._file)  # another run may have taken the name meanwhile
+            except InputError as error:
+                context_of(self).fail_run(error)  # a restart would take that file for its own
+                raise
+        self._write(self._file)
+        self._owns_file, self._saved_at = True, time.monotonic()
 
     def _write(self, path: Path) -> None:
         raise NotImplementedError

@@ -14,6 +14,7 @@ from ranvier.operators.budget import Budget
 from ranvier.operators.representation import Decision, EncoderLearner, PolicyLearner
 from ranvier.operators.torch_tools.optimiser import Optimiser
 from ranvier.pipeline import Graph, InputError, NodeError, launch
+from ranvier.pipeline.model.node import context_of
 from ranvier.pipeline.testing import drive
 from ranvier.sources.agents.tasks import Secret
 
@@ -85,6 +86,38 @@ def test_a_restarted_learner_replaces_its_own_file(tmp_path):
         run.wait()
     assert len(run.stats().nodes["learner"].faults) == 1
     assert TeamWeights.load(tmp_path / "t.npz").team == SECRET().team
+
+
+class Overtaken(TeamLearner):
+    """Another run saves under its name, after a first life that may fail before it has saved."""
+
+    fails: bool = False
+
+    def _save_if_due(self):
+        if self.fails and not context_of(self).life:
+            raise RuntimeError("out of order")
+        if not self.save.exists():
+            self.save.write_text("another run's")
+        self._save()
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_restart_gives_a_learner_no_right_to_another_runs_file(fails, tmp_path):
+    graph = Graph()
+    learner = Overtaken(SECRET, updates=3, save=tmp_path / "t.npz", fails=fails)
+    graph.add("learner", learner, restarts=3)
+    with pytest.raises(NodeError, match="there already"):
+        launch(graph, engine="inline").wait()
+    assert (tmp_path / "t.npz").read_bytes() == b"another run's"
+
+
+@pytest.mark.parametrize("name", ["folder", "absent/t.npz", "file/t.npz"])
+def test_a_learner_refuses_at_once_a_place_where_it_could_never_save(name, tmp_path):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "file").touch()
+    learner = TeamLearner(SECRET, updates=1, save=tmp_path / name)
+    with pytest.raises(InputError, match="a folder that exists"), drive(learner):
+        pytest.fail("it must refuse before it trains")
 
 
 def test_a_restored_team_learner_has_only_the_rest_of_its_seconds():
