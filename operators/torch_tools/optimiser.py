@@ -39,7 +39,7 @@ class Optimiser:
     def descend(self, loss: Tensor, rate: float, muon_rate: float = 0.0) -> None:
         """Raises InputError for a loss that is not finite, before it can spoil the weights."""
         if not loss.isfinite():
-            raise InputError(f"the loss is no longer finite; try a rate below {rate:g}")
+            raise InputError("the loss is no longer finite; check the data, or lower the rate")
         network = self._network
         network.zero_grad()
         torch.autograd.backward(loss)
