@@ -90,3 +90,7 @@ class PointNetwork(nn.Module):
             x = self.decode[n](skips[n] + self.up[n](x).index_select(0, owners[n + 1]), *graphs[n])
         logits: Tensor = self.head(x).index_select(0, owners[0])
         return logits
+
+    @torch.inference_mode()
+    def classify(self, levels: Sequence[Level]) -> Tensor:
+        return self.forward(levels).argmax(1)

@@ -7,21 +7,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ranvier.pipeline.base.extras import require_extra
-
-require_extra("torch", "torch")
-
-import torch  # noqa: E402
-
-from .. import weight_files  # noqa: E402
-from ..devices import Device  # noqa: E402
-from ..numba_tools.kernels import Floats  # noqa: E402
-from ..torch_tools.devices import find_device  # noqa: E402
-from ..torch_tools.weights import read_module, write_module  # noqa: E402
-from .arrays import as_points, in_pieces  # noqa: E402
-from .ground import find_ground  # noqa: E402
-from .network import PointNetwork  # noqa: E402
-from .pyramid import build_pyramid  # noqa: E402
+from .. import weight_files
+from ..devices import Device
+from ..numba_tools.kernels import Floats
+from ..torch_tools.devices import find_device
+from ..torch_tools.weights import read_module, write_module
+from .arrays import as_points, in_pieces
+from .ground import find_ground
+from .network import PointNetwork
+from .pyramid import build_pyramid
 
 __all__ = ["PointSegmenter"]
 
@@ -61,6 +55,5 @@ class PointSegmenter:
             # Whole multiples of every voxel size, so that all pieces have the same grid.
             shift = (np.round(rows[usable.argmax(), :3] / 12) * 12).astype(np.float32)
             levels = build_pyramid(rows[usable, :3] - shift, rows[usable, 3])
-            with torch.inference_mode():
-                labels[usable] = self.network(levels).argmax(1).cpu().numpy()
+            labels[usable] = self.network.classify(levels).cpu().numpy()
         return labels

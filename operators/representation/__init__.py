@@ -3,22 +3,19 @@
 Needs the `torch` extra.
 """
 
-from ranvier.pipeline.base.extras import require_extra
+from ranvier.pipeline import GameState, PolicyProgress, Progress
 
-require_extra("torch", "torch")
-
-from ranvier.pipeline.payloads.learning import GameState, PolicyProgress, Progress  # noqa: E402
-
-from .encoder import Encoder  # noqa: E402
-from .encoder import EncoderWeights as EncoderWeights  # noqa: E402
-from .encoder import Layer as Layer  # noqa: E402
-from .frame_encoder import Features, FrameEncoder  # noqa: E402
-from .learner import EncoderLearner  # noqa: E402
-from .online_probe import OnlineProbe  # noqa: E402
-from .policy import Decision as Decision  # noqa: E402
-from .policy import Policy, PolicyLearner  # noqa: E402
-from .policy import PolicyWeights as PolicyWeights  # noqa: E402
-from .trainer import Trainer  # noqa: E402
+from .. import torch_tools  # noqa: F401 - first, so that a missing extra is named
+from .encoder import Encoder
+from .encoder import EncoderWeights as EncoderWeights
+from .encoder import Layer as Layer
+from .frame_encoder import Features, FrameEncoder
+from .learner import EncoderLearner
+from .online_probe import OnlineProbe
+from .policy import Decision as Decision
+from .policy import Policy, PolicyLearner
+from .policy import PolicyWeights as PolicyWeights
+from .trainer import Trainer
 
 # Names that are not in `__all__` are here because recordings store them under this package.
 __all__ = [

@@ -3,17 +3,14 @@
 Needs the `torch` extra.
 """
 
-from ranvier.pipeline.base.extras import require_extra
-
-require_extra("torch", "torch")
-
-from .measuring import measure_objects  # noqa: E402
-from .network import AttentionUNet  # noqa: E402
-from .nodes import MeanFrame, MeasureObjects, Segment, TrackObjects  # noqa: E402
-from .scores import Matches, match_objects  # noqa: E402
-from .segmenter import Segmenter  # noqa: E402
-from .tracking import ObjectTracker  # noqa: E402
-from .trainer import SegmenterTrainer  # noqa: E402
+from .. import torch_tools  # noqa: F401 - first, so that a missing extra is named
+from .measuring import measure_objects
+from .network import AttentionUNet
+from .nodes import MeanFrame, MeasureObjects, Segment, TrackObjects
+from .scores import Matches, match_objects
+from .segmenter import Segmenter
+from .tracking import ObjectTracker
+from .trainer import SegmenterTrainer
 
 __all__ = [
     "AttentionUNet",

@@ -1,6 +1,8 @@
 """Every Torch operator on a pretend GPU, which finds tensors that were left on the CPU."""
 
 import runpy
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -94,3 +96,10 @@ def test_the_refusal_says_what_to_do(built_for, visible, advice, monkeypatch):
     assert choose_device("auto", "torch") == "cpu"
     with pytest.raises(InputError, match=advice):
         choose_device("cuda", "torch")
+
+
+@pytest.mark.parametrize("module", ["representation", "segmentation", "points.segmenter"])
+def test_without_torch_an_import_names_the_install_command(module):
+    script = f"import sys; sys.modules['torch'] = None; import ranvier.operators.{module}"
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert 'MissingExtra: this needs torch: run pip install ".[torch]"' in said
