@@ -10,15 +10,10 @@ from ranvier.pipeline.base.extras import require_extra
 Device = Literal["cpu", "cuda", "auto"]
 
 
-def check_device(device: str) -> None:
-    """Raises InputError for an unknown name. It does not look at this machine."""
-    if device not in ("cpu", "cuda", "auto"):
-        raise InputError(f"the device must be cpu, cuda or auto, not {device!r}")
-
-
 def choose_device(device: str, library: Literal["numba", "torch"]) -> Literal["cpu", "cuda"]:
     """With "auto", CUDA where that library can use it. With "cuda", an error where it cannot."""
-    check_device(device)
+    if device not in ("cpu", "cuda", "auto"):
+        raise InputError(f"the device must be cpu, cuda or auto, not {device!r}")
     if library == "torch":
         require_extra("torch", "torch")
     elif device == "auto" and not importlib.util.find_spec("numba_cuda"):

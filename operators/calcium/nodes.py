@@ -14,7 +14,7 @@ from ranvier.pipeline.model.node import context_of, was_given
 from ranvier.pipeline.model.parameters import shared, whether_realtime
 from ranvier.pipeline.payloads.frame_clock import SETTLING, FrameClock, choose_rate
 
-from ..devices import Device, check_device
+from ..devices import Device
 from ..numba_tools.kernels import Floats, compile_kernels
 from .extractor import on_device
 from .flags import FlagCount
@@ -65,15 +65,11 @@ class _TimingNode(_AlgorithmNode):
         self._flags = FlagCount()
 
     def snapshot(self) -> Any:
-        return self._on_host(), self._clock
+        return self._algorithm, self._clock
 
     def restore(self, state: Any) -> None:
-        self._algorithm, self._clock = copy.deepcopy(
-            state if type(state) is tuple else (state, None)
-        )
-
-    def _on_host(self) -> Any:
-        return self._algorithm
+        state = state if type(state) is tuple else (state, None)  # version 1 stored no clock
+        self._algorithm, self._clock = copy.deepcopy(state)
 
 
 class Register(_AlgorithmNode):
@@ -257,7 +253,6 @@ class ExtractActivity(_TimingNode):
     bins = Output[Floats]()
 
     def _make(self) -> FramePath:
-        check_device(self.device)
         motion = MotionCorrector(self.cell_diameter, self.max_shift, self.piecewise)
         return FramePath.of(motion, _or_any(self.fps), self.decay, self.delay)
 
@@ -265,12 +260,12 @@ class ExtractActivity(_TimingNode):
         super().setup()
         self._algorithm = on_device(self._make(), self.device)
 
+    def snapshot(self) -> Any:
+        return self._algorithm.on_host(), self._clock
+
     def restore(self, state: Any) -> None:
         super().restore(state)
         self._algorithm = on_device(self._algorithm, self.device)
-
-    def _on_host(self) -> Any:
-        return self._algorithm.on_host()
 
     @on(footprints)
     def update(self, footprints: Footprints) -> None:
