@@ -33,15 +33,12 @@ class cuda_kernel(Generic[P]):
     def __init__(self, function: Callable[P, None], threads: int = THREADS) -> None:
         self.function, self.threads = function, threads
         [self.signature] = signatures(function)
+        # Without the bound, a large block may ask for more registers than there are.
+        self._limits = {"launch_bounds": threads} if threads > THREADS else {}
 
     @functools.cached_property
     def compiled(self) -> Any:
         return cuda.jit(self.signature, cache=True, **self._limits)(self.function)
-
-    @property
-    def _limits(self) -> dict[str, int]:
-        # Without the bound, a large block may ask for more registers than there are.
-        return {"launch_bounds": self.threads} if self.threads > THREADS else {}
 
     def over(self, items: int) -> Callable[P, None]:
         """A launch with a thread for each item, as far as the grid goes."""
@@ -58,13 +55,7 @@ def one_block_kernel(function: Callable[P, None]) -> cuda_kernel[P]:
     return cuda_kernel(function, MOST_THREADS)
 
 
-def device_function(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Decorates a function that CUDA kernels call, and that itself uses `cuda`."""
-    compiled: Callable[..., Any] = cuda.jit(device=True)(function)
-    return compiled
-
-
-@device_function
+@cuda.jit(device=True)  # type: ignore[untyped-decorator]
 def block_sum(value: float, shared: NDArray[Any], out: NDArray[Any], place: int) -> None:
     """out[place] = the sum of every thread's value. All the block's threads must call it.
 
