@@ -9,8 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.operators.representation import Encoder
-from ranvier.operators.representation.probe_data import fingerprints, split_by_episode, varied
-from ranvier.operators.representation.probe_scores import ProbeTask, Scores
+from ranvier.operators.representation.probe_task import (
+    ProbeTask,
+    Scores,
+    fingerprints,
+    split_by_episode,
+    varied,
+)
 from ranvier.operators.torch_tools.devices import seeded
 from ranvier.pipeline import Step
 from ranvier.sources.games.ram_labels import ram_variables

@@ -19,9 +19,8 @@ from ..torch_tools.weights import read_module, write_module
 from ..weight_files import State, nest, part
 from .model import TeamWeights
 from .network import Critic, TeamNetwork
-from .recipe import Recipe
+from .recipe import Phase, Recipe, phase_at
 from .rollout import TeamRollout, advantages, explore
-from .schedule import Phase, phase_at
 
 _MUON_RATE, _ADAM_RATE = 0.04, 0.01
 _SETTLING = 80

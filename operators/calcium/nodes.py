@@ -17,7 +17,6 @@ from ranvier.pipeline.payloads.frame_clock import SETTLING, FrameClock, choose_r
 from ..devices import Device
 from ..numba_tools.kernels import Floats, compile_kernels
 from .extractor import on_device
-from .flags import FlagCount
 from .kernels import (
     background_kernels,
     demix_kernels,
@@ -32,6 +31,7 @@ from .nmf import component, shapes
 from .nmf.demixer import Demixer, frames_per_bin
 from .nmf.footprints import Footprints, Traces
 from .nmf.online import DIAMETERS, BinLearner
+from .obstacles import FlagCount
 from .path import FramePath
 from .signals.dff import DeltaF
 from .signals.inference import Inference

@@ -1,4 +1,4 @@
-"""What keeps a trigger from firing, and when that has lasted long enough to tell the user."""
+"""What keeps a trigger from firing, and when there is enough of it to tell the user."""
 
 import math
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ _TEXTS = {
     "flagged": "Every frame is flagged, so the trigger cannot fire.",
     "above": "The signal stays at or above the threshold, so the trigger cannot fire again.",
 }
+_BLOCK, _MANY = 200, 20  # frames
 
 
 @dataclass
@@ -67,3 +68,23 @@ def _find(activity: Activity, ids: list[int], is_armed: bool) -> Iterator[tuple[
             yield "lost", cell
         elif activity.retired is not None and cell in activity.retired:
             yield "retired", cell
+
+
+@dataclass
+class FlagCount:
+    """Counts flagged frames block by block, and raises a notice if a block has many."""
+
+    _frames: int = 0
+    _flagged: int = 0
+
+    def add(self, flagged: bool, index: int) -> None:
+        self._frames += 1
+        self._flagged += flagged
+        if flagged and self._flagged == _MANY:
+            notice(
+                f"{_MANY} of the {self._frames} frames up to frame {index} were flagged as blank, "
+                "NaN or another scene. They repeat the last values, and fire no trigger.",
+                topic="flagged",
+            )
+        if self._frames == _BLOCK:
+            self._frames = self._flagged = 0

@@ -17,8 +17,8 @@ from .. import weight_files
 from ..devices import Device
 from ..torch_tools.devices import find_device
 from ..torch_tools.weights import read_module, write_module
-from .images import shrink
 from .repeats import PIXELS_IN_A_WORD, convolve_distinct
+from .streams import shrink
 
 Architecture = Literal["quick", "paper"]
 FEATURES = 256

@@ -16,8 +16,7 @@ from ..torch_tools.devices import find_device, seeded
 from ..torch_tools.weights import write_module
 from . import repeats
 from .encoder import Encoder, EncoderWeights
-from .images import shrink
-from .streams import images_of
+from .streams import images_of, shrink
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -17,9 +17,8 @@ from ..numba_tools.kernels import compile_kernels
 from ..torch_tools.devices import Precision
 from . import repeats
 from .encoder import Architecture, EncoderWeights
-from .images import shrink
 from .replay import HELD_OUT, TRAINING, UNPAIRED, PairMemory
-from .streams import Continuity, images_of
+from .streams import Continuity, images_of, shrink
 from .trainer import BATCH, LEARNING_RATE, Objective, Trainer
 
 _HOLD_OUT_EVERY = 16

@@ -17,8 +17,7 @@ from ..torch_tools.devices import Precision, find_device, training_dtype
 from . import intensity
 from .instances import Labels, follow_directions, split_at_necks, without_specks
 from .network import BEST_DIAMETER, REACH, STRIDE, AttentionUNet
-from .resizing import resize, resize_labels, scaled
-from .tiles import spans
+from .resizing import resize, resize_labels, scaled, spans
 
 MOST_PIXELS = 8192 * 8192
 _ANY_STRIDE = 32

@@ -7,9 +7,9 @@ import torch
 from game_kit import dots
 
 from ranvier.operators.representation import Encoder, Trainer
-from ranvier.operators.representation.images import shrink
 from ranvier.operators.representation.objectives import PixelPrediction, info_nce, information_bound
 from ranvier.operators.representation.repeats import convolve_distinct
+from ranvier.operators.representation.streams import shrink
 from ranvier.pipeline import InputError
 
 

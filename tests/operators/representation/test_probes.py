@@ -4,9 +4,14 @@ from game_kit import coded, make_step, steps_of
 
 from ranvier.operators.representation import OnlineProbe
 from ranvier.operators.representation.online_probe import StreamingDiscriminant
-from ranvier.operators.representation.probe_data import Split, split_by_episode, varied
 from ranvier.operators.representation.probe_kernels import adam_step, shift_to_peak, softmax_errors
-from ranvier.operators.representation.probe_scores import ProbeTask, weighted_f1
+from ranvier.operators.representation.probe_task import (
+    ProbeTask,
+    Split,
+    split_by_episode,
+    varied,
+    weighted_f1,
+)
 from ranvier.pipeline import InputError
 from ranvier.pipeline.testing import drive
 

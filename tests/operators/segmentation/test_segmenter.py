@@ -7,7 +7,7 @@ from torch import nn
 from ranvier.operators.segmentation import AttentionUNet, Matches, Segmenter, match_objects
 from ranvier.operators.segmentation.instances import follow_directions
 from ranvier.operators.segmentation.network import NUCLEI, REACH
-from ranvier.operators.segmentation.tiles import spans
+from ranvier.operators.segmentation.resizing import spans
 from ranvier.operators.segmentation.training_kernels import warp, write_targets
 from ranvier.pipeline import InputError
 
