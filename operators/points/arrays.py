@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ranvier.pipeline import InputError
 
-from ..numba_tools.kernels import Floats, Image, OutImage, kernel
+from ..numba_tools.kernels import Floats, Image, kernel
 
 _FLOAT32_REACH = 16384.0  # metres; from here on float32 is coarser than a millimetre
 
@@ -26,22 +26,16 @@ def as_points(points: ArrayLike) -> Floats:
     return np.ascontiguousarray(array, np.float32)
 
 
-def bounds(points: Floats) -> NDArray[np.float64]:
-    """[2, 2]: the least and the greatest (x, y) of the finite points. Infinite if none is."""
-    corners = np.empty((2, 2), np.float32)
-    _bounds(points, corners)
-    return corners.astype(np.float64)
-
-
 @kernel
-def _bounds(points: Image, corners: OutImage) -> None:
+def bounds(points: Image) -> NDArray[np.float64]:
+    """[2, 2]: the least and the greatest (x, y) of the finite points. Infinite if none is."""
     west = south = np.float32(np.inf)
     east = north = np.float32(-np.inf)
     for i in range(len(points)):
         x, y = points[i, 0], points[i, 1]
         if abs(x) + abs(y) + abs(points[i, 2]) < np.inf:
             west, east, south, north = min(west, x), max(east, x), min(south, y), max(north, y)
-    corners[0, 0], corners[0, 1], corners[1, 0], corners[1, 1] = west, south, east, north
+    return np.array(((west, south), (east, north)), np.float64)
 
 
 def in_pieces(

@@ -74,9 +74,7 @@ def _find(
     cells = kernels.lowest_points(*frame, grid, owners, floors, places)
     floors, places = floors[:cells], places[:cells]
     planes = _surface(grid, floors, places, thickness, max_slope * cell, _ROUGHNESS * cell)
-    kernels.measure_heights(*frame, owners, floors, planes, ground.height)
-    standing = np.zeros(cells, np.int64)
-    kernels.near_surface(*frame, owners, ground.height, thickness, standing, ground.mask)
+    kernels.measure_heights(*frame, owners, floors, planes, thickness, ground.mask, ground.height)
     return ground
 
 
@@ -109,9 +107,8 @@ def _surface(
     planes[:, 0] = (envelope(z, is_ground, rise) - envelope(-z, is_ground, rise)) / 2
     kernels.fit_planes(grid, floors, places, is_ground, 3, 0.0, planes)
     is_ground |= ~is_anchor & (np.abs(z - planes[:, 0]) < 2 * step)
-    raised = np.empty(len(z), np.bool_)
     for _ in range(2):
-        kernels.stands_out(grid, floors, places, is_ground, planes, step / 2, roughness, raised)
+        raised = kernels.stands_out(grid, floors, places, is_ground, planes, step / 2, roughness)
         is_ground &= ~raised
     kernels.fit_planes(grid, floors, places, is_ground, 2, 2.0, planes)
     return planes

@@ -17,7 +17,6 @@ from ..numba_tools.kernels import (
     OutPairs,
     OutVector,
     Pairs,
-    Vector,
     helper,
     kernel,
 )
@@ -146,9 +145,9 @@ def stands_out(
     planes: Image,
     step: float,
     rise: float,
-    raised: OutMask,
-) -> None:
-    """Mark the ground cells that, with their slope taken out, stand above several near them."""
+) -> Mask:
+    """The ground cells that, with their slope taken out, stand above several near them."""
+    raised = np.empty(len(floors), np.bool_)
     for a in range(len(floors)):
         lower = near = 0
         if is_ground[a]:
@@ -161,6 +160,7 @@ def stands_out(
                         lower += above > step + rise * np.sqrt(u * u + v * v)
                         near += 1
         raised[a] = 4 * lower > near
+    return raised
 
 
 @helper
@@ -177,9 +177,12 @@ def measure_heights(
     owners: Indices,
     floors: Image,
     planes: Image,
+    thickness: float,
+    ground: OutMask,
     heights: OutVector,
 ) -> None:
-    scale = np.float32(1) / cell
+    """Ground is within `thickness` above the surface, or a quarter of it where something stands."""
+    scale, standing = np.float32(1) / cell, np.zeros(len(floors), np.int64)
     for i in range(len(points)):
         a = owners[i]
         if a < 0:
@@ -188,22 +191,6 @@ def measure_heights(
             u = (points[i, 0] - west) * scale - floors[a, 0]
             v = (points[i, 1] - south) * scale - floors[a, 1]
             heights[i] = points[i, 2] - planes[a, 0] - planes[a, 1] * u - planes[a, 2] * v
-
-
-@kernel
-def near_surface(
-    points: Image,
-    west: float,
-    south: float,
-    cell: float,
-    owners: Indices,
-    heights: Vector,
-    thickness: float,
-    standing: OutIndices,
-    ground: OutMask,
-) -> None:
-    """Ground is within `thickness` above the surface, or a quarter of it where something stands."""
-    scale = np.float32(1) / cell
     for i in range(len(points)):
         if thickness <= heights[i] < 3 * thickness:
             u, v = (points[i, 0] - west) * scale, (points[i, 1] - south) * scale
