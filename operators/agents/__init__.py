@@ -3,7 +3,7 @@
 Only `TeamLearner` needs Torch, and loads it in its own process.
 """
 
-from ranvier.pipeline.payloads.learning import TeamProgress
+from ranvier.pipeline import TeamProgress
 
 from .agent import GatedAgent, RealTimeAgent
 from .agent import Turn as Turn

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ranvier.pipeline import InputError, Output, every, live, resources_of
+from ranvier.pipeline import InputError, Output, TeamProgress, every, live, resources_of
 from ranvier.pipeline.base.extras import require_extra
 from ranvier.pipeline.model.parameters import require_positive
 from ranvier.pipeline.payloads.agents import TaskBatch
-from ranvier.pipeline.payloads.learning import TeamProgress
 
 from ..budget import Budget
 from ..devices import Device

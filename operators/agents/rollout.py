@@ -70,9 +70,8 @@ def advantages(
 
     One that is only cut short is credited with the value of its final state.
     """
-    goes_on = discount * ((rollout.present & ~rollout.first) | rollout.truncated)[1:].astype(
-        np.float32
-    )
+    follows = (rollout.present & ~rollout.first) | rollout.truncated
+    goes_on = discount * follows[1:].astype(np.float32)
     gains: NDArray[Any] = rewards - values
     gains[:-1] += goes_on * values[1:]
     gains *= rollout.present

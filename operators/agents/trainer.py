@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ranvier.pipeline import InputError
+from ranvier.pipeline import InputError, TeamProgress
 from ranvier.pipeline.payloads.agents import TaskBatch
-from ranvier.pipeline.payloads.learning import TeamProgress
 
 from ..devices import Device
 from ..torch_tools.devices import find_device, seeded

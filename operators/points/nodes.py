@@ -136,11 +136,8 @@ class TrackBoxes(Node):
     tracks = Output[Tracks]()
 
     def __post_init__(self) -> None:
-        self._tracker = BoxTracker(
-            rate=RATE if self.rate is None else self.rate,
-            max_distance=self.max_distance,
-            memory=self.memory,
-        )
+        rate = RATE if self.rate is None else self.rate
+        self._tracker = BoxTracker(rate=rate, max_distance=self.max_distance, memory=self.memory)
 
     def setup(self) -> None:
         self.__post_init__()

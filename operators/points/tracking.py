@@ -101,10 +101,8 @@ class BoxTracker:
             cKDTree(tracks["centre"]), self._max_distance, output_type="ndarray"
         )
         reshaping = np.abs(boxes.sizes[near["i"]] - tracks["size"][near["j"]]).sum(axis=1)
-        # Each box may also stay single, at a price.
-        costs = np.r_[
-            near["v"] + _SIZE_WEIGHT * reshaping, np.full(count, 1.5 * self._max_distance)
-        ]
+        single = np.full(count, 1.5 * self._max_distance)  # each box may stay so, at a price
+        costs = np.r_[near["v"] + _SIZE_WEIGHT * reshaping, single]
         # Whole numbers keep the solver's comparisons exact, and a cost of 0 would mean no edge.
         costs = np.round(1e4 * costs / self._max_distance) + 1
         each = np.arange(count)

@@ -147,10 +147,8 @@ class Encoder(nn.Module):
             pixels -= (self.mean.round() if are_bytes else self.mean).to(pixels.dtype)
         pixels = pixels.mul_(self.scale).to(dtype)
         if self.grids[0] != self.shape:
-            rows, columns = self.grids[0]
-            pixels = nn.functional.pad(
-                pixels, (0, columns - self.shape[1], 0, rows - self.shape[0])
-            )
+            (rows, columns), (high, wide) = self.shape, self.grids[0]
+            pixels = nn.functional.pad(pixels, (0, wide - columns, 0, high - rows))
         return pixels
 
     def look(self, pixels: Tensor) -> Tensor:

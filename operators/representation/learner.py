@@ -112,11 +112,9 @@ class EncoderLearner(LearnerNode):
         # Ticks and frames take turns. Giving a turn up after each frame lets the queue drain.
         self._backlog = self._backlog + 1 if self._has_new_frame else 0
         self._has_new_frame = False
-        if self._pause() == 0 and self._backlog % self.batch == 0:
+        self._rests = self._pause() == 0 and self._backlog % self.batch == 0
+        if self._rests:
             self._update()
-            self._rests = True
-        else:
-            self._rests = False
 
     def _pause(self) -> float:
         """Seconds from this tick to the next. Only a tick without a pause trains."""

@@ -89,10 +89,8 @@ class _Transposed(nn.Sequential):
         channels = [1, *(layer.channels for layer in encoder.layers)]
         for at, (inputs, kernel, stride) in reversed(list(enumerate(encoder.layers))):
             rows, columns = ((side - kernel) % stride for side in encoder.grids[at])
-            self.append(nn.ReLU(inplace=True))
-            self.append(
-                nn.ConvTranspose2d(inputs, channels[at], kernel, stride, 0, (rows, columns))
-            )
+            layer = nn.ConvTranspose2d(inputs, channels[at], kernel, stride, 0, (rows, columns))
+            self.extend([nn.ReLU(inplace=True), layer])
 
     def forward(self, grid: Tensor) -> Tensor:
         images: Tensor = super().forward(grid.permute(0, 3, 1, 2))  # type: ignore[no-untyped-call]

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline import Input, InputError, Node, Output, Step, on
+from ranvier.pipeline import GameState, Input, InputError, Node, Output, Step, on
 from ranvier.pipeline.model.parameters import require_positive
-from ranvier.pipeline.payloads.learning import GameState
 
 _VALUES = 256
 _REFIT_EVERY = 128  # frames; while it has seen fewer, each time their number doubles

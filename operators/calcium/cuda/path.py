@@ -41,18 +41,12 @@ class _Problem:
         lengths = np.diff(problem.starts)[problem.order]
         # Places past a row's end are never read.
         places = problem.starts[problem.order] + np.arange(lengths.max())[:, None]
-        entries = (
-            up(problem.columns.take(places, mode="clip")),
-            up(problem.gram.take(places, mode="clip")),
-        )
+        neighbours = up(problem.columns.take(places, mode="clip"))
+        entries = neighbours, up(problem.gram.take(places, mode="clip"))
         self._sweep = *entries, up(lengths), diagonal, up(problem.order), up(problem.groups)
         self._solution = solution
-        self.cells = (
-            up(footprints._rows),
-            *(starts, columns, gram, diagonal),
-            up(np.resize(footprints._light, max(self._count, 1))),  # a kernel takes no empty array
-            solution,
-        )
+        light = np.resize(footprints._light, max(self._count, 1))  # a kernel takes no empty array
+        self.cells = up(footprints._rows), starts, columns, gram, diagonal, up(light), solution
         """The first arguments of `read_cells`."""
 
     def solve(self, image: DeviceImage) -> None:

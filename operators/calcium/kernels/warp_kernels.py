@@ -42,11 +42,8 @@ def correlate_tiles(
             continue
         rows, pitch = bottom - top, right - left + 2
         for y in range(rows + 2):
-            row, start, column = (
-                np.uint64(top + dy + y - 1),
-                np.uint64(y * pitch),
-                np.uint64(left + dx - 1),
-            )
+            row, column = np.uint64(top + dy + y - 1), np.uint64(left + dx - 1)
+            start = np.uint64(y * pitch)
             for x in range(np.uint64(pitch)):
                 pixels[start + x] = np.float32(image[row, column + x]) - level
         for y in range(rows):
@@ -57,11 +54,9 @@ def correlate_tiles(
         for i in range(3):
             line, a, b, c = pixels[i * pitch :], np.float32(0), np.float32(0), np.float32(0)
             for k in range(rows * pitch):
-                a, b, c = (
-                    a + weights[k] * line[k],
-                    b + weights[k] * line[k + 1],
-                    c + weights[k] * line[k + 2],
-                )
+                a += weights[k] * line[k]
+                b += weights[k] * line[k + 1]
+                c += weights[k] * line[k + 2]
             sums[n, i, 0], sums[n, i, 1], sums[n, i, 2] = a, b, c
 
 
@@ -89,11 +84,10 @@ def field_at(field: Stack, places: Image, height: int, width: int) -> Floats:
     """The field's (y, x) at each of the places, or NaN at one that is NaN."""
     found = np.full((len(places), 2), np.nan, np.float32)
     for n in range(len(places)):
-        if abs(places[n, 0]) < math.inf:
+        y, x = places[n, 0], places[n, 1]
+        if abs(y) < math.inf:
             for axis in range(2):
-                found[n, axis] = displacement(
-                    field[axis], places[n, 0], places[n, 1], height, width
-                )
+                found[n, axis] = displacement(field[axis], y, x, height, width)
     return found
 
 

@@ -15,7 +15,7 @@ from ...numba_tools.kernels import Floats, compile_kernels
 from ..kernels import filters, motion_kernels, warp_kernels
 from ..kernels.frame_operations import DeviceImage, FrameOps
 from .bending import Bending
-from .template import Match, Template, bands, detail, some_of, tiles, without_noise
+from .template import Match, Template, bands, some_of, tiles
 
 SMALLEST_SIDE = 16
 _MEMORY = 1200  # frames in the template's mean
@@ -97,7 +97,7 @@ class MotionCorrector:
                 return self._flagged(index)
             self._usual_peak += (peak - self._usual_peak) / min(self._learned, 20)
             confidence = min(peak / self._usual_peak, 1.0) if peak else 0.0
-            self._follow(match, peak, self._template.sharpness)
+            self._follow(match, peak, float(self._template.sharpnesses[-1]))
             if self._bending is not None:
                 self._bend(self._bending, self._template, image, level, noise)
         moved = ops.output(pixels.shape)
@@ -167,10 +167,8 @@ class MotionCorrector:
         error = 2 / (sharpness * peak**2)
         dy, dx = match.y - self._position[0], match.x - self._position[1]
         surprise = (dy * dy + dx * dx) / 2
-        excess = surprise - error - self._doubt
-        self._restlessness += (min(excess, 50 * error + 1) - self._restlessness) / min(
-            self._learned, 100
-        )
+        excess = min(surprise - error - self._doubt, 50 * error + 1)
+        self._restlessness += (excess - self._restlessness) / min(self._learned, 100)
         doubt = self._doubt + max(self._restlessness, error / 400)
         if surprise > 9 * (doubt + error) and peak > _CLEAR_PEAK:
             doubt = surprise
@@ -190,10 +188,11 @@ class MotionCorrector:
             steps = (0, 1, 2) if count & (count - 1) == 0 else ()
         else:
             steps = (count % _REBUILD_EVERY,)
-        if 0 in steps:
-            self._draft = without_noise(self._ops, self._mean, self.cell_diameter)
-        if 1 in steps:
-            self._draft = detail(self._ops, self._draft, self.cell_diameter)
+        if 0 in steps:  # the mean without its noise
+            self._draft = self._ops.blur(self._mean, max(self.cell_diameter / 12, 0.8))
+        if 1 in steps:  # of that, what a wider blur would take away, faded out towards the edges
+            smooth, self._draft = self._draft, self._ops.blur(self._draft, self.cell_diameter / 6)
+            self._ops.taper_difference(smooth, self._draft, math.ceil(self.cell_diameter / 3))
         if 2 in steps:
             self._template, self._draft = self._next_template(), None
 

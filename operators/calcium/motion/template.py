@@ -80,10 +80,6 @@ class Template:
         sharpnesses = np.nan_to_num(2 - sides / (2 * peaks))
         return cls(pattern, boxes, chosen, np.sqrt(energy[:, 1, 1]), biases, sharpnesses)
 
-    @property
-    def sharpness(self) -> float:
-        return float(self.sharpnesses[-1])
-
     def climb(
         self,
         ops: FrameOps,
@@ -141,14 +137,3 @@ class Template:
                 break
         heights /= self.norms[:-1].clip(1e-30)
         return places, heights.clip(0)
-
-
-def without_noise(ops: FrameOps, mean: DeviceImage, feature_size: float) -> DeviceImage:
-    return ops.blur(mean, max(feature_size / 12, 0.8))
-
-
-def detail(ops: FrameOps, image: DeviceImage, feature_size: float) -> DeviceImage:
-    """What a blur would take away, faded out towards the edges."""
-    pattern = ops.blur(image, feature_size / 6)
-    ops.taper_difference(image, pattern, math.ceil(feature_size / 3))
-    return pattern

@@ -37,14 +37,8 @@ class Background:
         light = blur(resting - np.float32(offset), diameter / 3)
         brightness = max(float(light.mean()), 1e-12)
         texture = np.clip(light / np.float32(brightness), 0.1, 3)
-        return cls(
-            resting,
-            texture,
-            np.zeros_like(resting),
-            offset,
-            brightness,
-            round(_KNOT_SPACING * diameter),
-        )
+        spacing = round(_KNOT_SPACING * diameter)
+        return cls(resting, texture, np.zeros_like(resting), offset, brightness, spacing)
 
     def expect_noise(self, noise: float) -> None:
         self.certainty[:] = (noise / _TEXTURE_DOUBT) ** 2

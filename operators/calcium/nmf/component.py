@@ -102,7 +102,9 @@ class Component:
             self.evidence = self.past
             return self.past > 0
         energy = present + self.memory * self.trace_noise**2
-        top, left = self._centred(residuals.shape[1:])
+        top, left = self.top, self.left
+        if not self.seeded:
+            top, left = corner_for(*self.centre, side, residuals.shape[1:])
         anchor = _moved(self.patch, top - self.top, left - self.left)
         estimate = anchor + weigh_movie(residuals, top, left, side, trace / np.float32(energy))
         patch = tidy(estimate, self.noise / math.sqrt(energy), anchor, diameter)
@@ -123,11 +125,6 @@ class Component:
         self.trace *= scale
         self.norm = math.sqrt(self.patch.sum())
         self.shape = measure(self.patch)
-
-    def _centred(self, frame: tuple[int, ...]) -> tuple[int, int]:
-        if self.seeded:
-            return self.top, self.left
-        return corner_for(*self.centre, len(self.patch), frame)
 
 
 def corner_for(y: float, x: float, side: int, frame: tuple[int, ...]) -> tuple[int, int]:

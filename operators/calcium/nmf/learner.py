@@ -115,9 +115,8 @@ class Learner:
         top, left = corner_for(*middle, self.side, self.ring.shape[1:])
         patch = np.zeros((self.side, self.side), np.float32)
         patch[y - top : y - top + height, x - left : x - left + width] = box
-        component = Component.start(
-            top, left, patch, len(self.ring), self.detector.noise_at(*middle), 0
-        )
+        noise = self.detector.noise_at(*middle)
+        component = Component.start(top, left, patch, len(self.ring), noise, 0)
         component.seeded = True
         self.selection.components.append(component)
         self.selection.accept(component)
@@ -130,9 +129,8 @@ class Learner:
             rows, columns = np.ogrid[top : top + self.side, left : left + self.side]
             distance = np.hypot(rows - y, columns - x) / (0.3 * self.diameter)
             bell = np.exp(-0.5 * distance**2).astype(np.float32)
-            c = Component.start(
-                top, left, bell, len(self.ring), self.detector.noise_at(y, x), self.bins
-            )
+            noise = self.detector.noise_at(y, x)
+            c = Component.start(top, left, bell, len(self.ring), noise, self.bins)
             flash = project_movie(self.ring[slot : slot + 1], top, left, c.patch)[0] / c.norm
             if flash > _WORTH_TRYING * c.noise:
                 if self._fit(c) and self._fit(c) and c.evidence > _WORTH_KEEPING:
@@ -163,9 +161,8 @@ class Learner:
 
     def _merge(self, refined: list[Component]) -> None:
         components, changed, gone = list(self.selection.components), set(refined), set[Component]()
-        for i, j, shared in zip(
-            *(part.tolist() for part in overlaps(*self._shapes())), strict=True
-        ):
+        rows, columns, products = (part.tolist() for part in overlaps(*self._shapes()))
+        for i, j, shared in zip(rows, columns, products, strict=True):
             pair = components[i], components[j]
             if i == j or changed.isdisjoint(pair) or not gone.isdisjoint(pair):
                 continue
@@ -188,10 +185,8 @@ class Learner:
 
     def _publish(self) -> Footprints:
         self.problem = problem = self._pose(0.15 * self.detector.typical_noise)
-        count = len(self.selection.components)
-        light = problem.at_rest[:count] / problem.diagonal[:count] - np.float32(
-            self.background.offset
-        )
+        count, offset = len(self.selection.components), np.float32(self.background.offset)
+        light = problem.at_rest[:count] / problem.diagonal[:count] - offset
         centres = np.array([*(c.centre for c in self.selection.components), (np.nan, np.nan)], "f4")
         rows = self.selection.rows()
         retired = np.setdiff1d(np.arange(len(rows)), self.selection.ids(), assume_unique=True)
