@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ranvier.pipeline.payloads.agents import Team
 
 from .. import weight_files
-from ..numba_tools.kernels import Floats
+from ..array_types import Floats
 from . import model_kernels as kernels
 
 Flags = NDArray[np.bool_]

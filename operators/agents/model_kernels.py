@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from ..numba_tools.kernels import Floats, Image, Mask, OutImage, Stack, Vector, helper, kernel
+from ..array_types import Floats, Image, Mask, OutImage, Stack, Vector
+from ..numba_tools.kernels import helper, kernel
 
 _ZERO, _ONE, _TWO = np.float32(0), np.float32(1), np.float32(2)
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ranvier.pipeline.payloads.agents import Team
 
-from ..numba_tools.kernels import Floats
+from ..array_types import Floats
 from .model import KEY, MEMORY, STATE, VALUE, TeamWeights, layer_shapes
 
 _FIRST_URGE = 2.0  # gates start open, since nobody learns to listen to silence

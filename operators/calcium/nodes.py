@@ -14,8 +14,9 @@ from ranvier.pipeline.model.node import context_of, was_given
 from ranvier.pipeline.model.parameters import shared, whether_realtime
 from ranvier.pipeline.payloads.frame_clock import SETTLING, FrameClock, choose_rate
 
+from ..array_types import Floats
 from ..devices import Device
-from ..numba_tools.kernels import Floats, compile_kernels
+from ..numba_tools.kernels import compile_kernels
 from .extractor import on_device
 from .kernels import (
     background_kernels,

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity
 
-from ..numba_tools.kernels import Floats
+from ..array_types import Floats
 from .motion.corrector import MotionCorrector
 from .nmf.demixer import Demixer, frames_per_bin
 from .nmf.footprints import Footprints

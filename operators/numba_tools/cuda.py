@@ -25,7 +25,7 @@ config.CUDA_LOW_OCCUPANCY_WARNINGS = False  # a step for each of 400 traces is m
 
 
 class cuda_kernel(Generic[P]):
-    """A compiled GPU function, which has the annotations of `kernels` and returns None.
+    """A compiled GPU function, which has the annotations of a `kernel` and returns None.
 
     Its arrays must be contiguous, on the device, and of exactly those types: a launch checks none.
     """

@@ -13,39 +13,13 @@ import sys
 import typing
 from collections.abc import Callable
 from types import ModuleType
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import numba
-import numpy as np
 from numba.extending import register_jitable
-from numpy.typing import NDArray
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-Floats = NDArray[np.float32]
-Ints = NDArray[np.int64]
-
-
-def _array(dtype: Any, dimensions: int, readonly: bool) -> Any:
-    return numba.types.Array(dtype, dimensions, "C", readonly=readonly)
-
-
-Vector = Annotated[Floats, _array(numba.float32, 1, True)]
-Image = Annotated[Floats, _array(numba.float32, 2, True)]
-Stack = Annotated[Floats, _array(numba.float32, 3, True)]
-Counts = Annotated[NDArray[np.uint16], _array(numba.uint16, 2, True)]
-Pixels = Annotated[NDArray[Any], _array(numba.uint16, 2, True), _array(numba.float32, 2, True)]
-"""An image as most cameras give it, or of floats. The kernel is compiled for both."""
-Indices = Annotated[Ints, _array(numba.int64, 1, True)]
-Pairs = Annotated[Ints, _array(numba.int64, 2, True)]
-OutVector = Annotated[Floats, _array(numba.float32, 1, False)]
-OutImage = Annotated[Floats, _array(numba.float32, 2, False)]
-OutStack = Annotated[Floats, _array(numba.float32, 3, False)]
-OutIndices = Annotated[Ints, _array(numba.int64, 1, False)]
-OutPairs = Annotated[Ints, _array(numba.int64, 2, False)]
-Mask = Annotated[NDArray[np.bool_], _array(numba.boolean, 1, True)]
-OutMask = Annotated[NDArray[np.bool_], _array(numba.boolean, 1, False)]
 
 _SCALARS = {int: numba.int64, float: numba.float32, bool: numba.boolean}
 # Sums may be reordered, so that they vectorise. Comparisons with NaN still hold, but isfinite()
@@ -78,7 +52,7 @@ def _explain_the_wait() -> None:
 
 
 class kernel(Generic[P, R]):
-    """A compiled CPU function. Its arguments are float32, int, bool or the arrays named above."""
+    """A compiled CPU function. Its arguments are float32, int, bool or those of `array_types`."""
 
     def __init__(self, function: Callable[P, R]) -> None:
         self._function = function

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ranvier.pipeline import InputError
 
-from ..numba_tools.kernels import Floats, Image, kernel
+from ..array_types import Floats, Image
+from ..numba_tools.kernels import kernel
 
 _FLOAT32_REACH = 16384.0  # metres; from here on float32 is coarser than a millimetre
 

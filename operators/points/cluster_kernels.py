@@ -8,7 +8,8 @@ Group g is rows `starts[g]` to `starts[g + 1]` of the sorted points, and cube c 
 
 import numpy as np
 
-from ..numba_tools.kernels import Image, Indices, OutImage, OutIndices, Pairs, helper, kernel
+from ..array_types import Image, Indices, OutImage, OutIndices, Pairs
+from ..numba_tools.kernels import helper, kernel
 
 _ANGLES = 32  # tried in a quarter turn
 

@@ -6,8 +6,8 @@ from numpy.typing import ArrayLike
 from ranvier.pipeline import Boxes, Cloud, InputError
 from ranvier.pipeline.model.parameters import require_positive
 
+from ..array_types import Ints
 from ..devices import Device
-from ..numba_tools.kernels import Ints
 from . import cluster_kernels as kernels
 from . import voxel_kernels
 from .arrays import as_points

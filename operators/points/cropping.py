@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ranvier.pipeline import InputError
 
-from ..numba_tools.kernels import Image, OutMask, kernel
+from ..array_types import Image, OutMask
+from ..numba_tools.kernels import kernel
 from .arrays import as_points
 
 Corner = tuple[float, float, float]

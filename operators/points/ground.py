@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ranvier.pipeline.model.parameters import require_positive
 
-from ..numba_tools.kernels import Floats, Ints
+from ..array_types import Floats, Ints
 from . import ground_kernels as kernels
 from .arrays import as_points, bounds, in_pieces
 

@@ -7,7 +7,7 @@ its row and column. Lengths are in cells unless they are heights.
 
 import numpy as np
 
-from ..numba_tools.kernels import (
+from ..array_types import (
     Image,
     Indices,
     Mask,
@@ -17,9 +17,8 @@ from ..numba_tools.kernels import (
     OutPairs,
     OutVector,
     Pairs,
-    helper,
-    kernel,
 )
+from ..numba_tools.kernels import helper, kernel
 
 BORDER = 4
 _SPLIT = 5  # a cell has this many columns a side, each a bit of one integer

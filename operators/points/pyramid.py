@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ..numba_tools.kernels import Floats, Ints
+from ..array_types import Floats, Ints
 from .voxels import voxel_grid
 
 SIZES = (0.15, 0.6, 1.5, 4.0)  # metres; the first only evens out very dense clouds

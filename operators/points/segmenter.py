@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import weight_files
+from ..array_types import Floats
 from ..devices import Device
-from ..numba_tools.kernels import Floats
 from ..torch_tools.devices import find_device
 from ..torch_tools.weights import read_module, write_module
 from .arrays import as_points, in_pieces

@@ -11,7 +11,7 @@ from scipy.spatial import cKDTree
 from ranvier.pipeline import Boxes, InputError, Tracks
 from ranvier.pipeline.model.parameters import require_positive
 
-from ..numba_tools.kernels import Ints
+from ..array_types import Ints
 
 RATE = 10.0
 MAX_DISTANCE = 2.0

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from ranvier.pipeline import Cloud, InputError
 
-from ..numba_tools.kernels import Floats, Ints
+from ..array_types import Floats, Ints
 from ..torch_tools.optimiser import Optimiser
 from .ground import find_ground
 from .network import CLASSES, PointNetwork

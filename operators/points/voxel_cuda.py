@@ -12,17 +12,8 @@ import numpy as np
 from numba import cuda
 from numpy.typing import NDArray
 
+from ..array_types import Floats, Image, Indices, Ints, OutImage, OutIndices, OutPairs, Pairs
 from ..numba_tools.cuda import cuda_kernel
-from ..numba_tools.kernels import (
-    Floats,
-    Image,
-    Indices,
-    Ints,
-    OutImage,
-    OutIndices,
-    OutPairs,
-    Pairs,
-)
 from .voxel_kernels import REACH, slot_of, table_mask
 
 Sums = Annotated[NDArray[np.float64], numba.types.Array(numba.float64, 2, "C")]

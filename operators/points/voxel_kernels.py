@@ -2,16 +2,8 @@
 
 import numpy as np
 
-from ..numba_tools.kernels import (
-    Image,
-    Indices,
-    OutImage,
-    OutIndices,
-    OutPairs,
-    Pairs,
-    kernel,
-    portable,
-)
+from ..array_types import Image, Indices, OutImage, OutIndices, OutPairs, Pairs
+from ..numba_tools.kernels import kernel, portable
 
 REACH = 2.0**60  # voxels from the origin
 

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from ranvier.pipeline.model.parameters import require_positive
 
+from ..array_types import Floats, Ints
 from ..devices import Device, choose_device
-from ..numba_tools.kernels import Floats, Ints
 from . import voxel_kernels as kernels
 from .arrays import as_points
 

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..numba_tools.kernels import Floats
+from ..array_types import Floats
 from ..torch_tools.devices import seeded
 from .probe_kernels import adam_step, shift_to_peak, softmax_errors
 

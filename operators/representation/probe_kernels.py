@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from ..numba_tools.kernels import Floats, Ints
+from ..array_types import Floats, Ints
 
 _compiled = numba.njit(cache=True, fastmath=True, error_model="numpy")
 # Smaller numbers change nothing, and their squares are subnormal, which is slow on many CPUs.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
 
-from ..numba_tools.kernels import Floats
+from ..array_types import Floats
 from .probe import Labels, LinearProbe, whitener
 
 SHORTEST_EPISODE = 65

@@ -14,7 +14,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ..numba_tools.kernels import Image, Indices, Ints, OutImage, OutPairs, kernel
+from ..array_types import Image, Indices, Ints, OutImage, OutPairs
+from ..numba_tools.kernels import kernel
 
 Grids = Annotated[Ints, numba.types.Array(numba.int64, 3, "C", readonly=True)]
 OutGrids = Annotated[Ints, numba.types.Array(numba.int64, 3, "C")]

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from ranvier.pipeline import InputError
 
-from ..numba_tools.kernels import Floats
+from ..array_types import Floats
 from .intensity import compress, level
 from .network import BEST_DIAMETER
 from .resizing import resize, resize_labels, scaled

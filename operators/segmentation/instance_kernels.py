@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from ..numba_tools.kernels import Indices, Ints, OutIndices, OutVector, Stack, helper, kernel
+from ..array_types import Indices, Ints, OutIndices, OutVector, Stack
+from ..numba_tools.kernels import helper, kernel
 
 
 @helper

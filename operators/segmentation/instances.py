@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ..numba_tools.kernels import Floats, Ints
+from ..array_types import Floats, Ints
 from .instance_kernels import find_basins, rate_basins
 
 Labels = NDArray[np.int32]

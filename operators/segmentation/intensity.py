@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from ranvier.pipeline import InputError
 
-from ..numba_tools.kernels import Floats
+from ..array_types import Floats
 
 Polarity = Literal["auto", "bright", "dark"]
 """Of the objects, against their background."""

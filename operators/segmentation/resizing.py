@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from ..numba_tools.kernels import Floats
+from ..array_types import Floats
 
 
 def scaled(shape: tuple[int, ...], zoom: float) -> tuple[int, int]:

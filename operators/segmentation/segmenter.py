@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from ranvier.pipeline import InputError
 
+from ..array_types import Floats
 from ..devices import Device
-from ..numba_tools.kernels import Floats
 from ..torch_tools.devices import Precision, find_device, training_dtype
 from . import intensity
 from .instances import Labels, follow_directions, split_at_necks, without_specks

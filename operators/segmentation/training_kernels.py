@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from ..numba_tools.kernels import Image, OutImage, OutStack, Vector, kernel
+from ..array_types import Image, OutImage, OutStack, Vector
+from ..numba_tools.kernels import kernel
 
 
 @kernel

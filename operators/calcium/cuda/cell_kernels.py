@@ -5,17 +5,8 @@ import math
 import numpy as np
 from numba import cuda
 
+from ...array_types import Image, Indices, OutImage, OutStack, OutVector, Pairs, Stack, Vector
 from ...numba_tools.cuda import THREADS, block_sum, cuda_kernel, one_block_kernel
-from ...numba_tools.kernels import (
-    Image,
-    Indices,
-    OutImage,
-    OutStack,
-    OutVector,
-    Pairs,
-    Stack,
-    Vector,
-)
 from ..kernels.demix_kernels import MOST_SWEEPS, knot_product, read_cell, relaxed, square_span
 from ..kernels.trace_kernels import next_dff, next_spikes
 

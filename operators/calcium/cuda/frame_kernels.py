@@ -5,18 +5,9 @@ import math
 import numpy as np
 from numba import cuda
 
+from ...array_types import Counts, Floats, Image, OutImage, OutStack, Pairs, Stack, Vector
 from ...numba_tools.cuda import THREADS, block_sum, cuda_kernel
-from ...numba_tools.kernels import (
-    Counts,
-    Floats,
-    Image,
-    OutImage,
-    OutStack,
-    Pairs,
-    Stack,
-    Vector,
-    portable,
-)
+from ...numba_tools.kernels import portable
 from ..kernels.motion_kernels import cubic_taps, in_view, taper
 from ..kernels.warp_kernels import displacement
 

@@ -7,8 +7,8 @@ import numpy as np
 from numba import cuda
 from numpy.typing import DTypeLike, NDArray
 
+from ...array_types import Floats, Ints
 from ...numba_tools.cuda import Mirror
-from ...numba_tools.kernels import Floats, Ints
 from ...numba_tools.threads import share_out
 from ..kernels.filters import gaussian_taps
 from ..kernels.frame_operations import DeviceImage, FrameOps

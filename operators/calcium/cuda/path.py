@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity
 
+from ...array_types import Floats
 from ...numba_tools.cuda import Mirror
-from ...numba_tools.kernels import Floats, compile_kernels
+from ...numba_tools.kernels import compile_kernels
 from ..kernels import motion_kernels, warp_kernels
 from ..kernels.frame_operations import DeviceImage, FrameOps
 from ..kernels.trace_kernels import with_rows

@@ -4,7 +4,8 @@ import functools
 
 import numpy as np
 
-from ...numba_tools.kernels import Floats, Image, OutImage, kernel
+from ...array_types import Floats, Image, OutImage
+from ...numba_tools.kernels import kernel
 
 
 @functools.lru_cache(maxsize=16)

@@ -2,19 +2,8 @@
 
 import numpy as np
 
-from ...numba_tools.kernels import (
-    Floats,
-    Image,
-    Indices,
-    Ints,
-    OutStack,
-    OutVector,
-    Pairs,
-    Stack,
-    Vector,
-    kernel,
-    portable,
-)
+from ...array_types import Floats, Image, Indices, Ints, OutStack, OutVector, Pairs, Stack, Vector
+from ...numba_tools.kernels import kernel, portable
 
 MOST_SWEEPS = 50
 _OVERSHOOT = 1.2  # of each step. It takes fewer sweeps, and ends nearer the optimum.

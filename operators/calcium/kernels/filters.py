@@ -4,7 +4,8 @@ import functools
 
 import numpy as np
 
-from ...numba_tools.kernels import Floats, Image, Vector, kernel
+from ...array_types import Floats, Image, Vector
+from ...numba_tools.kernels import kernel
 
 
 @functools.lru_cache(maxsize=64)

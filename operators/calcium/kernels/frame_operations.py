@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...numba_tools.kernels import Floats, Ints
+from ...array_types import Floats, Ints
 from ...numba_tools.threads import share_out
 from . import filters, motion_kernels, warp_kernels
 

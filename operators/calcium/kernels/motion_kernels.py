@@ -4,17 +4,8 @@ import math
 
 import numpy as np
 
-from ...numba_tools.kernels import (
-    Floats,
-    Image,
-    OutImage,
-    OutStack,
-    Pairs,
-    Pixels,
-    Stack,
-    kernel,
-    portable,
-)
+from ...array_types import Floats, Image, OutImage, OutStack, Pairs, Pixels, Stack
+from ...numba_tools.kernels import kernel, portable
 
 
 @kernel

@@ -2,18 +2,8 @@
 
 import numpy as np
 
-from ...numba_tools.kernels import (
-    Floats,
-    Image,
-    Indices,
-    Ints,
-    OutImage,
-    OutStack,
-    Pairs,
-    Stack,
-    Vector,
-    kernel,
-)
+from ...array_types import Floats, Image, Indices, Ints, OutImage, OutStack, Pairs, Stack, Vector
+from ...numba_tools.kernels import kernel
 
 
 @kernel

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from ...numba_tools.kernels import Floats, OutImage, OutStack, Vector, kernel, portable
+from ...array_types import Floats, OutImage, OutStack, Vector
+from ...numba_tools.kernels import kernel, portable
 
 NOISE_FIELDS = 3
 """A row of state begins with: samples seen, the last one, and the standard deviation of noise."""

@@ -8,19 +8,8 @@ import math
 
 import numpy as np
 
-from ...numba_tools.kernels import (
-    Floats,
-    Image,
-    Ints,
-    OutImage,
-    OutStack,
-    Pairs,
-    Pixels,
-    Stack,
-    helper,
-    kernel,
-    portable,
-)
+from ...array_types import Floats, Image, Ints, OutImage, OutStack, Pairs, Pixels, Stack
+from ...numba_tools.kernels import helper, kernel, portable
 from .motion_kernels import cubic_taps, in_view
 
 

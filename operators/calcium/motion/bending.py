@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import scipy
 
-from ...numba_tools.kernels import Floats
+from ...array_types import Floats
 
 _TILE = 3  # cell diameters; a larger tile bends within itself, which smears its peak
 _LEAST_TILE = 24  # pixels

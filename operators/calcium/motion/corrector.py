@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from ranvier.pipeline import InputError
 from ranvier.pipeline.model.parameters import require_positive
 
-from ...numba_tools.kernels import Floats, compile_kernels
+from ...array_types import Floats
+from ...numba_tools.kernels import compile_kernels
 from ..kernels import filters, motion_kernels, warp_kernels
 from ..kernels.frame_operations import DeviceImage, FrameOps
 from .bending import Bending

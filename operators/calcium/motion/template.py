@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy
 
-from ...numba_tools.kernels import Floats, Ints
+from ...array_types import Floats, Ints
 from ..kernels.frame_operations import DeviceImage, FrameOps
 from ..kernels.motion_kernels import summits
 

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from ...numba_tools.kernels import Floats
+from ...array_types import Floats
 from ..kernels.background_kernels import adapt_background, remove_background, spread_knots, tents
 from ..kernels.filters import blur
 

@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from ...numba_tools.kernels import Floats, Vector, kernel
+from ...array_types import Floats, Vector
+from ...numba_tools.kernels import kernel
 from ..kernels.patches import paint_movie, project_movie, weigh_movie
 from .shapes import Shape, measure, tidy
 

@@ -7,7 +7,7 @@ import numpy as np
 from ranvier.pipeline import InputError
 from ranvier.pipeline.model.parameters import require_positive
 
-from ...numba_tools.kernels import Floats
+from ...array_types import Floats
 from ..kernels.frame_operations import DeviceImage, FrameOps
 from ..kernels.warp_kernels import field_at
 from ..motion.corrector import Registered

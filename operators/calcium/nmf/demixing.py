@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import scipy
 
-from ...numba_tools.kernels import Floats, Ints
+from ...array_types import Floats, Ints
 from ...numba_tools.threads import share_out
 from ..kernels.background_kernels import gather_knots, tents
 from ..kernels.demix_kernels import descend, knot_products, project, weigh_squares

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...numba_tools.kernels import Floats
+from ...array_types import Floats
 from ..kernels.filters import blur, shrink
 
 _FLASH = 2.0  # standard deviations from which a flash counts as evidence

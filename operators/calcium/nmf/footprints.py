@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...numba_tools.kernels import Floats, Ints
+from ...array_types import Floats, Ints
 from ..kernels.demix_kernels import read_cells
 from .demixing import Demixing
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ranvier.pipeline import Cells
 
-from ...numba_tools.kernels import Floats, Ints
+from ...array_types import Floats, Ints
 from ..kernels.patches import overlaps, paint, project_movie
 from .background import Background
 from .component import ACTIVE, Component, corner_for

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import Cells, InputError
 
-from ...numba_tools.kernels import Floats
+from ...array_types import Floats
 from ..kernels.filters import shrink
 from ..motion.corrector import Registered
 from .demixer import ROUND, STARTUP_BINS, Demixer, frames_per_bin

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import InputError
 
-from ...numba_tools.kernels import Floats
+from ...array_types import Floats
 
 Seed = tuple[int, int, Floats]
 """The (y, x) of a mask's bounding box, and the weights inside it."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...numba_tools.kernels import Ints
+from ...array_types import Ints
 from .component import Component
 from .shapes import is_cell_like, is_neurite_like
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...numba_tools.kernels import Floats, Image, kernel
+from ...array_types import Floats, Image
+from ...numba_tools.kernels import kernel
 from ..kernels.filters import blur
 
 _OUTLINE = 0.25  # of the peak

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ranvier.pipeline.model.parameters import require_positive
 
-from ...numba_tools.kernels import Floats
+from ...array_types import Floats
 from ..kernels.trace_kernels import NOISE_FIELDS, step_dff, with_rows
 
 _BLOCKS = 60

@@ -7,7 +7,7 @@ import numpy as np
 from ranvier.pipeline import Activity
 from ranvier.pipeline.payloads.calcium import Clock
 
-from ...numba_tools.kernels import Floats
+from ...array_types import Floats
 from ..nmf.footprints import Traces
 from .dff import DeltaF
 from .oasis import Oasis

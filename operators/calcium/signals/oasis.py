@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ranvier.pipeline import InputError
 from ranvier.pipeline.model.parameters import require_positive
 
-from ...numba_tools.kernels import Floats
+from ...array_types import Floats
 from ..kernels.trace_kernels import NOISE_FIELDS, step_oasis, with_rows
 
 LONGEST_DELAY = 100
