@@ -14,11 +14,12 @@ from typing import TypeGuard
 from ranvier.pipeline import GraphError, Node, Subgraph, notice
 from ranvier.pipeline.base.errors import suggest
 from ranvier.pipeline.base.extras import MissingExtra
+from ranvier.pipeline.model.node import Component
 
 GROUP = "ranvier.nodes"
 
 
-def find_class(name: str, folder: Path) -> type[Node | Subgraph]:
+def find_class(name: str, folder: Path) -> type[Component]:
     """Ours or an entry point by its name, or "module:Class" from beside the file or installed."""
     if ":" in name:
         return _own_class(name, folder)
@@ -42,7 +43,7 @@ def find_class(name: str, folder: Path) -> type[Node | Subgraph]:
     raise GraphError(f"there is no node type '{name}'. {suggest(name, known)}")
 
 
-def _load(entry: importlib.metadata.EntryPoint) -> type[Node | Subgraph]:
+def _load(entry: importlib.metadata.EntryPoint) -> type[Component]:
     label = f"the entry point '{entry.name} = {entry.value}'"
     try:
         kind = entry.load()
@@ -70,20 +71,16 @@ def _exported(package: str) -> list[str]:
     return []
 
 
-def _node_classes(module: ModuleType) -> dict[str, type[Node | Subgraph]]:
+def _node_classes(module: ModuleType) -> dict[str, type[Component]]:
     names = getattr(module, "__all__", None) or [n for n in vars(module) if not n.startswith("_")]
     return {name: kind for name in names if _can_be_added(kind := getattr(module, name))}
 
 
-def _can_be_added(kind: object) -> TypeGuard[type[Node | Subgraph]]:
-    return (
-        isinstance(kind, type)
-        and issubclass(kind, (Node, Subgraph))
-        and kind not in (Node, Subgraph)
-    )
+def _can_be_added(kind: object) -> TypeGuard[type[Component]]:
+    return isinstance(kind, type) and issubclass(kind, Component) and kind not in (Node, Subgraph)
 
 
-def _own_class(name: str, folder: Path) -> type[Node | Subgraph]:
+def _own_class(name: str, folder: Path) -> type[Component]:
     module_name, _, class_name = name.rpartition(":")
     if module_name.endswith(".py"):
         folder, module_name = (folder / module_name).parent, Path(module_name).stem

@@ -9,19 +9,10 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ranvier.pipeline import (
-    Graph,
-    GraphError,
-    InputError,
-    Latest,
-    Node,
-    Queue,
-    RanvierError,
-    Subgraph,
-)
+from ranvier.pipeline import Graph, GraphError, InputError, Latest, Queue, RanvierError
 from ranvier.pipeline.base.errors import suggest
 from ranvier.pipeline.model.named_ports import NamedPorts
-from ranvier.pipeline.model.node import layout_of
+from ranvier.pipeline.model.node import Component, layout_of
 from ranvier.pipeline.model.parameter_text import OUT, convert, parse_value, split_setting
 from ranvier.pipeline.model.parameters import Parameter
 from ranvier.pipeline.model.private_edges import is_private
@@ -62,8 +53,8 @@ class _Reader:
     out: Path
     dry_run: bool
     graph: Graph = dataclasses.field(default_factory=Graph)
-    nodes: dict[str, Node | Subgraph | None] = dataclasses.field(default_factory=dict)
-    classes: dict[str, type[Node | Subgraph]] = dataclasses.field(default_factory=dict)
+    nodes: dict[str, Component | None] = dataclasses.field(default_factory=dict)
+    classes: dict[str, type[Component]] = dataclasses.field(default_factory=dict)
     faults: list[str] = dataclasses.field(default_factory=list)
 
     def read(self, settings: Sequence[str]) -> Graph:
@@ -74,7 +65,11 @@ class _Reader:
             raise GraphError(f"{self.path}: write each node as a table, as in [nodes.camera]")
         if not isinstance(edges, list) or not all(isinstance(edge, dict) for edge in edges):
             raise GraphError(f"{self.path}: write each edge as a table under [[edges]]")
-        changes = self._read_settings(settings)
+        changes: dict[str, dict[str, str]] = {}
+        for setting in settings:
+            with self._about(f"--set {setting}"):
+                name, key, text = split_setting(setting)
+                changes.setdefault(name, {})[key] = text
         for name, table in tables.items():
             self.nodes[name] = None
             with self._about(f"node '{name}'"):
@@ -123,14 +118,6 @@ class _Reader:
             if key not in known:
                 self.faults.append(f"{subject}: there is no key '{key}'. {suggest(key, known)}")
 
-    def _read_settings(self, settings: Sequence[str]) -> dict[str, dict[str, str]]:
-        changes: dict[str, dict[str, str]] = {}
-        for setting in settings:
-            with self._about(f"--set {setting}"):
-                name, key, text = split_setting(setting)
-                changes.setdefault(name, {})[key] = text
-        return changes
-
     def _add_node(self, name: str, table: dict[str, Any], changes: dict[str, str]) -> None:
         if not isinstance(table.get("type"), str):
             raise GraphError('it needs a type, as in type = "Movie"')
@@ -159,7 +146,7 @@ class _Reader:
     def _values(
         self,
         name: str,
-        kind: type[Node | Subgraph],
+        kind: type[Component],
         table: dict[str, Any],
         changes: dict[str, str],
         options: list[str],
@@ -197,9 +184,8 @@ class _Reader:
         if edge.keys() & {"policy", "size", "max_age"}:  # or else a subgraph's input may have one
             options["policy"] = _policy(edge, "latest" if is_feedback else "queue")
         if len(ends) == 2 and None not in ends:
-            (self.graph.feedback if is_feedback else self.graph.connect)(
-                ends[0], ends[1], **options
-            )
+            connect = self.graph.feedback if is_feedback else self.graph.connect
+            connect(ends[0], ends[1], **options)
 
     def _port(self, text: object, side: str) -> Any:
         """None if the node has a mistake of its own."""
@@ -223,24 +209,21 @@ def _log_of(actuator: str) -> str:
 
 def _check_cores(graph: Graph) -> None:
     """A Micro-Manager configuration is loaded by one process, which holds all of its devices."""
-    description = graph.describe()  # which also checks the graph as a whole
-    loaded: dict[str, tuple[str, str]] = {}
-    borrowers = {}
-    devices = {
-        copy: placed.node.config
+    nodes = graph.describe().nodes  # which also checks the graph as a whole
+    devices = [
+        (copy, nodes[copy].process, placed.node.config)
         for name, placed in graph.placed.items()
         if isinstance(placed.node, MicroManagerCamera | MicroManagerDevice)
-        for copy in copies_of(name, description.nodes)
-    }
-    for name, config in devices.items():
-        process = description.nodes[name].process
+        for copy in copies_of(name, nodes)
+    ]
+    loaded: dict[str, tuple[str, str]] = {}
+    for name, process, config in devices:
         if config is None:
-            borrowers[name] = process
             continue
         first, its_process = loaded.setdefault(str(config), (name, process))
         if its_process != process:
             raise GraphError(f"'{first}' and '{name}' load one config, so give them one process")
-    for name, process in borrowers.items():
+    for name, process, _ in devices:
         if all(process != other for _, other in loaded.values()):
             raise GraphError(f"node '{name}' needs a config, or the same process as the camera")
 
