@@ -26,37 +26,25 @@ def add_team(
     They run in real time if it has a rate, and else in lock step. Each gets the `parameters`, and
     a process of its own unless `process` names one for all.
     """
-    if env.rate is None:
-        return {**_in_lock_step(graph, env, process, start=weights, **parameters)}
-    parameters.setdefault("patience", _PATIENCE / env.rate)
-    return {**_in_real_time(graph, env, process, start=weights, **parameters)}
-
-
-def _in_lock_step(
-    graph: Graph, env: TeamEnvironment, process: str | None, **parameters: Any
-) -> dict[str, GatedAgent]:
-    team = {}
+    if env.rate is not None:
+        parameters.setdefault("patience", _PATIENCE / env.rate)
+        team = {name: RealTimeAgent(name, start=weights, **parameters) for name in env.agents}
+        for name, agent in team.items():
+            graph.add(as_identifier(name), agent, process=process)
+            graph.connect(env.stream(name), agent.observations, Latest())
+            graph.feedback(agent.actions, env.actions)
+        for sender, listener in itertools.permutations(team, 2):
+            graph.feedback(team[sender].messages, team[listener].heard)
+        return {**team}
+    in_step = {}
     for name in env.agents:
         peers = tuple(peer for peer in env.agents if peer != name)
-        agent = team[name] = GatedAgent(name, peers=peers, **parameters)
-        graph.add(as_identifier(name), agent, process=process)
-        graph.connect(env.scenes, agent.scenes)
-        graph.connect(env.stream(name), agent.observations)
-        graph.feedback(agent.turns, agent.turn, Queue())
-        graph.feedback(agent.actions, env.actions, Queue())
-    for sender, listener in itertools.permutations(team, 2):
-        graph.feedback(team[sender].messages, team[listener].ear(sender), Queue())
-    return team
-
-
-def _in_real_time(
-    graph: Graph, env: TeamEnvironment, process: str | None, **parameters: Any
-) -> dict[str, RealTimeAgent]:
-    team = {name: RealTimeAgent(name, **parameters) for name in env.agents}
-    for name, agent in team.items():
-        graph.add(as_identifier(name), agent, process=process)
-        graph.connect(env.stream(name), agent.observations, Latest())
-        graph.feedback(agent.actions, env.actions)
-    for sender, listener in itertools.permutations(team.values(), 2):
-        graph.feedback(sender.messages, listener.heard)
-    return team
+        gated = in_step[name] = GatedAgent(name, peers=peers, start=weights, **parameters)
+        graph.add(as_identifier(name), gated, process=process)
+        graph.connect(env.scenes, gated.scenes)
+        graph.connect(env.stream(name), gated.observations)
+        graph.feedback(gated.turns, gated.turn, Queue())
+        graph.feedback(gated.actions, env.actions, Queue())
+    for sender, listener in itertools.permutations(in_step, 2):
+        graph.feedback(in_step[sender].messages, in_step[listener].ear(sender), Queue())
+    return {**in_step}
