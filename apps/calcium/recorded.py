@@ -1,5 +1,6 @@
 """A recording's calcium results as stores. No user's code is imported or run for them."""
 
+import contextlib
 import dataclasses
 import datetime
 import re
@@ -9,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.pipeline import Activity, Cells, Frame, InputError, RanvierError, Stamp
-from ranvier.pipeline.payloads.calcium import CellsUsed
+from ranvier.pipeline import Activity, Cells, CellsUsed, Frame, InputError, RanvierError, Stamp
 from ranvier.pipeline.recording import Recording
 from ranvier.pipeline.recording.replaying.rerun import recompute
 from ranvier.sinks.calcium.store import Store, StoreWriter
@@ -61,10 +61,16 @@ class _Filler:
 
     def fill(self, folder: Path) -> bool:
         """False if there is no activity."""
+        has_all_cells, lacks_cells = True, False
+        for message in self._recording.messages(self._cells_output) if self._cells_output else ():
+            self._keep(message.value)
+            has_all_cells &= message.is_kept
+            lacks_cells = not message.is_kept  # the last ones were too large to keep
+        lacks_a_used_cell = not (has_all_cells or self._holders.keys() >= self._wanted)
         self._store = StoreWriter(folder)
-        try:
-            lacks_activity, lacks_cells = self._read()
-            if lacks_activity or lacks_cells or self._lacks_a_used_cell():
+        with contextlib.closing(self._store):
+            lacks_activity = not self._read_activity()
+            if lacks_activity or lacks_cells or lacks_a_used_cell:
                 lacks_cells &= not self._compute_again(lacks_activity, lacks_cells)
             if self._last is None:
                 return False
@@ -80,24 +86,14 @@ class _Filler:
             for used in self._used:
                 self._store.mark_used(used)
             return True
-        finally:
-            self._store.close()
 
-    def _read(self) -> tuple[bool, bool]:
-        """Whether some activity, and whether the last cells, were too large to keep."""
-        self._has_all_cells, lacks_cells = True, False
-        for message in self._recording.messages(self._cells_output) if self._cells_output else ():
-            self._keep(message.value)
-            self._has_all_cells &= message.is_kept
-            lacks_cells = not message.is_kept
+    def _read_activity(self) -> bool:
+        """False if some was too large to keep."""
         for message in self._recording.messages(self._output):
             if not message.is_kept:
-                return True, lacks_cells
+                return False
             self._append(message.value, message.stamp)
-        return False, lacks_cells
-
-    def _lacks_a_used_cell(self) -> bool:
-        return not (self._has_all_cells or self._holders.keys() >= self._wanted)
+        return True
 
     def _compute_again(self, lacks_activity: bool, lacks_cells: bool) -> bool:
         """Whether the replay got as far as the recording."""
@@ -124,9 +120,8 @@ class _Filler:
         except RanvierError as error:
             why = str(error)
         if why:
-            lost = (
-                f"the traces after {self._written} frames" if lacks_activity else "the footprints"
-            )
+            traces = f"the traces after {self._written} frames"
+            lost = traces if lacks_activity else "the footprints"
             self._losses.add(f"Too large to record, {lost} cannot be computed again: {why}.")
         if latest and (not lacks_cells or latest.version > self._holders[None].version):
             self._holders[None] = latest
