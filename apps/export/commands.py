@@ -40,9 +40,7 @@ def read_commands(
     for path in sorted(path for pattern in LOGS for path in folder.glob(pattern)):
         name = owners.get(path.name, path.stem.removesuffix(".commands"))
         entries = read_log(path)
-        with path.open("rb") as file:
-            file.seek(max(path.stat().st_size - 1, 0))
-            is_cut = file.read() != b"\n"
+        is_cut = not path.read_bytes().endswith(b"\n")
         if is_cut:
             losses.of(path, "its last commands may be missing or incomplete")
         if len(entries) >= len(commands.get(name, ())) + (is_cut and name in commands):

@@ -14,7 +14,6 @@ from .tables import Export, general_tables, write_tables
 from .timeline import Clock
 
 FORMAT_VERSION = 1
-NWB_NAME = "session.nwb"
 
 
 def export(folder: Path, out: Path, clock: Clock | None, metadata: Metadata | None) -> list[str]:
@@ -38,7 +37,7 @@ def export(folder: Path, out: Path, clock: Clock | None, metadata: Metadata | No
             why = "".join(f" {text}" for text in experiment.losses)
             raise InputError(f"{folder} holds neither results to export nor a recording.{why}")
         if metadata:
-            write_nwb(experiment, exports, metadata, draft / NWB_NAME)
+            write_nwb(experiment, exports, metadata, draft / "session.nwb")
         text = json.dumps(_describe(experiment), indent=2)
         (draft / "export.json").write_text(text + "\n", encoding="utf-8")
         out.mkdir(exist_ok=True)

@@ -71,18 +71,18 @@ def convert(value: Any, annotation: object, folder: Path | None, out: Path | Non
     Relative paths start at `folder`, or with "{out}" at `out`. With no folder, text names no file.
     """
     options = _options(annotation)
+    origins = [typing.get_origin(option) or option for option in options]
     literals = [o for o in options if typing.get_origin(o) is Literal]
     words = [word for literal in literals for word in typing.get_args(literal)]
     if value in words:
         return value
-    if folder and isinstance(value, str) and any(map(_is_path, options)):
+    if folder and isinstance(value, str) and (Path in origins or os.PathLike in origins):
         if out and value.startswith(OUT):
             return out / value.removeprefix(OUT).lstrip("/\\")
         return folder / Path(value).expanduser()
     if isinstance(value, str) and len(literals) == len(options):
         raise InputError(f"there is no choice {value!r}. {suggest(value, map(str, words))}")
-    for option in options:
-        kind, inner = typing.get_origin(option) or option, typing.get_args(option)
+    for kind, inner in zip(origins, map(typing.get_args, options), strict=True):
         if kind is np.ndarray and folder and isinstance(value, str):
             return _load_array(folder / Path(value).expanduser())
         if kind is np.ndarray and isinstance(value, list | tuple):
@@ -123,7 +123,3 @@ def _flattened(table: dict[str, Any]) -> dict[str, Any]:
 def _options(annotation: object) -> tuple[Any, ...]:
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     return typing.get_args(annotation) if is_union else (annotation,)
-
-
-def _is_path(option: object) -> bool:
-    return (typing.get_origin(option) or option) in (Path, os.PathLike)

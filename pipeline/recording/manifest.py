@@ -21,32 +21,7 @@ _LIBRARIES = {"ranvier", "numpy", "scipy", "numba", "torch", "ray", "tifffile", 
 
 
 def describe_run(plan: Plan, engine: str) -> dict[str, Any]:
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
-    return {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "started": datetime.datetime.now().astimezone().isoformat(),
-        "start_time": now(),
-        "host": CLOCK,
-        "engine": engine,
-        "directory": os.getcwd(),
-        "script": script and os.path.abspath(script),
-        "arguments": sys.argv[1:],
-        "versions": installed_versions(),
-        **_stored_graph(plan),
-    }
-
-
-def installed_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version(), "platform": platform.platform()}
-    for library in sorted(_LIBRARIES):
-        for found in importlib.metadata.distributions(name=library):
-            versions.setdefault(library, found.version)
-    return versions
-
-
-def _stored_graph(plan: Plan) -> dict[str, Any]:
-    """Its description, and what a replay needs beyond that."""
+    """The graph's description, and what a replay needs beyond that."""
     stored = stored_form(plan)
     for name, placed in plan.nodes.items():
         node, layout = placed.node, placed.node._layout
@@ -59,7 +34,28 @@ def _stored_graph(plan: Plan) -> dict[str, Any]:
         }
     for edge in plan.edges:
         stored["edges"][edge.name]["initial"] = [to_plain(value) for value in edge.initial]
-    return stored
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    return {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "started": datetime.datetime.now().astimezone().isoformat(),
+        "start_time": now(),
+        "host": CLOCK,
+        "engine": engine,
+        "directory": os.getcwd(),
+        "script": script and os.path.abspath(script),
+        "arguments": sys.argv[1:],
+        "versions": installed_versions(),
+        **stored,
+    }
+
+
+def installed_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version(), "platform": platform.platform()}
+    for library in sorted(_LIBRARIES):
+        for found in importlib.metadata.distributions(name=library):
+            versions.setdefault(library, found.version)
+    return versions
 
 
 def _import_root(kind: type) -> str | None:

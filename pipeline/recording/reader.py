@@ -2,7 +2,6 @@
 
 import datetime
 import functools
-import heapq
 import json
 import os
 from collections.abc import Callable, Collection, Iterator
@@ -178,12 +177,10 @@ class Recording:
         stored = version1.described(self.graph) if self._is_version_1 else self.graph
         return GraphDescription.from_stored(stored)
 
-    def _all(self, kind: type[E]) -> Iterator[tuple[str, E]]:
-        found = [
-            [(node, event) for event in self._events(node) if isinstance(event, kind)]
-            for node in self.graph["nodes"]
-        ]
-        return heapq.merge(*found, key=lambda pair: pair[1].time)
+    def _all(self, kind: type[E]) -> list[tuple[str, E]]:
+        every = ((node, event) for node in self.graph["nodes"] for event in self._events(node))
+        found = [(node, event) for node, event in every if isinstance(event, kind)]
+        return sorted(found, key=lambda pair: pair[1].time)
 
     def _sent(self, node: str, port: str) -> Iterator[events.Sent]:
         held: events.Sent | None = None  # its value may yet come, as the output's retained one
