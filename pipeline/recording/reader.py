@@ -127,17 +127,16 @@ class Recording:
         """What an input such as "laser.commands" was handed, with each call's time and stamp."""
         nodes, edges = self.describe().nodes, self.describe().edges
         _require("input", port, [f"{name}.{key}" for name in nodes for key in nodes[name].inputs])
-        sent = {
-            edge.name: {each.serial: each for each in self._sent(*edge.source)}
-            for edge in edges
-            if str(edge.target) == port
-        }
+        logs = {edge.name: self._sent(*edge.source) for edge in edges if str(edge.target) == port}
+        ahead = {edge: next(log, None) for edge, log in logs.items()}  # an edge keeps their order
         for event in self._events(port.rpartition(".")[0]):
             if isinstance(event, events.Handled):
                 for edge, serial in filter(None, event.causes):
-                    if found := sent.get(edge, {}).get(serial):
-                        yield self._message(found)._replace(time=event.time, stamp=event.stamp)
-                    elif edge in sent:
+                    while (sent := ahead.get(edge)) and sent.serial < serial:
+                        ahead[edge] = next(logs[edge], None)
+                    if sent and sent.serial == serial:
+                        yield self._message(sent)._replace(time=event.time, stamp=event.stamp)
+                    elif edge in logs:
                         yield Message(event.time, event.stamp, None, False)
 
     def calls(self, node: str) -> Iterator[Call]:

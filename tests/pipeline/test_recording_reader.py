@@ -2,11 +2,13 @@
 
 import os
 import shutil
+import tracemalloc
 
+import numpy as np
 import pytest
 from conftest import ROOT
 
-from ranvier.pipeline import RecordingError, Stimulus
+from ranvier.pipeline import Graph, Input, Items, Node, RecordingError, Stimulus, launch, on
 from ranvier.pipeline.recording import Recording
 
 
@@ -23,6 +25,32 @@ def test_an_input_gives_what_it_was_handed_at_the_time_of_each_call(folder):
     assert [message[:2] for message in received] == calls
     with pytest.raises(RecordingError, match=r"no input 'laser\.command'.*laser\.commands"):
         next(recording.received("laser.command"))
+
+
+class Modulator(Node):
+    holograms = Input[np.ndarray]()
+
+    @on(holograms)
+    def show(self, hologram):
+        pass
+
+
+def test_an_input_s_messages_are_read_one_at_a_time(tmp_path):
+    graph = Graph()
+    modulator = graph.add("modulator", Modulator())
+    for name, sign in ("left", -1), ("right", 1):
+        holograms = [np.full((4, 64, 64), sign * n) for n in range(1, 51)]  # 13 MB in all
+        graph.connect(graph.add(name, Items(holograms)).out, modulator.holograms)
+    with launch(graph, engine="inline", record=tmp_path) as run:
+        run.wait()
+    received = Recording(tmp_path).received("modulator.holograms")
+    tracemalloc.start()
+    try:
+        values = [message.value[0, 0, 0] for message in received]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert sorted(values) == [*range(-50, 0), *range(1, 51)] and peak < 4e6
 
 
 def test_frames_without_pixels_need_no_tiff_file(folder):
