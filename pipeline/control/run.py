@@ -129,7 +129,7 @@ class RunStatus:
     live_sources: frozenset[str]
     """The nodes that said that they cannot wait, once they were set up."""
     processes: dict[str, str]
-    """By node, the process that runs it. On the inline engine they all key one."""
+    """By node, the process that runs it. On the inline engine they all share one."""
 
 
 class Run:
@@ -291,9 +291,8 @@ class Run:
             else:
                 self._supervisor.cut_short()
             raise
-        signals.unsubscribe(
-            self._subscriber
-        )  # also where KeyboardInterrupt takes the report's place
+        # Also where KeyboardInterrupt takes the report's place.
+        signals.unsubscribe(self._subscriber)
 
     def _report(self) -> None:
         supervisor = self._supervisor

@@ -63,7 +63,8 @@ class ReplicaCaller(Caller):
             super().handle(stamp, handler, *values)
             return
         ticket, *message = values[0]  # a ticket alone asks how far this copy has got
-        self.outputs.acts = acts = list[Act]()
+        acts: list[Act] = []
+        self.outputs.acts = acts
         try:
             if message:
                 super().handle(stamp, handler, *message)

@@ -116,7 +116,7 @@ class Scheduler:
                     self.abort({name})
 
     def guarded(self, runner: Runner, action: Callable[[], object]) -> bool:
-        """WorkerReport what `action` raises as the node's failure, and end or suspend the node."""
+        """Report what `action` raises as the node's failure, and end or suspend the node."""
         try:
             return bool(action())
         except BaseException as error:  # sys.exit() in a node must reach the caller too
