@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import TracebackType
@@ -145,6 +145,8 @@ class Run:
     ) -> None:
         self._graph = graph
         self._plan = plan
+        self._copies = {name: copies_of(name, plan.nodes) for name in graph.placed}
+        """By each name at the launch, the plan's nodes that hold its parameters."""
         self._taps = taps
         self._supervisor = supervisor
         self._subscriber = subscriber
@@ -186,9 +188,8 @@ class Run:
 
         Raises InputError for a value that the node refuses, and then changes none of them.
         """
-        if name not in self._graph._nodes:
-            raise GraphError(f"there is no node '{name}'. {suggest(name, self._graph._nodes)}")
-        for copy in copies_of(name, self._plan.nodes):
+        _require_name("node", name, self._copies)
+        for copy in self._copies[name]:
             self._supervisor.set(copy, parameters)
 
     def tap(self, output: Output[T], size: int = 64) -> Tap[T]:
@@ -208,8 +209,7 @@ class Run:
 
         `output` is named as in "scope.frames". The messages between the samples cost nothing.
         """
-        if output not in (outputs := self.describe().outputs()):
-            raise GraphError(f"there is no output '{output}'. {suggest(output, outputs)}")
+        _require_name("output", output, self.describe().outputs())
         require_positive(interval=interval)
         tap = Tap[Any](Latest(size).size, interval)
         self._supervisor.tap(Endpoint(*output.rsplit(".", 1)), tap)
@@ -219,17 +219,19 @@ class Run:
         """By node, each parameter that `set` can change, with its value now."""
         found, lives = {}, self._supervisor.group.lives
         for name, keys in self.live_types().items():
-            first = {key: getattr(self._graph.placed[name].node, key) for key in keys}
-            found[name] = first | lives[copies_of(name, self._plan.nodes)[0]].changes
+            copy = self._copies[name][0]
+            at_launch = {key: getattr(self._plan.nodes[copy].node, key) for key in keys}
+            found[name] = at_launch | lives[copy].changes
         return found
 
     def live_types(self) -> dict[str, dict[str, object]]:
         """As `live_parameters`, but with the annotation of each in place of its value."""
-        found = {
-            name: {k: p.annotation for k, p in placed.node._layout.parameters.items() if p.is_live}
-            for name, placed in self._graph.placed.items()
-        }
-        return {name: types for name, types in found.items() if types}
+        found = {}
+        for name, copies in self._copies.items():
+            parameters = self._plan.nodes[copies[0]].node._layout.parameters
+            if types := {key: p.annotation for key, p in parameters.items() if p.is_live}:
+                found[name] = types
+        return found
 
     def describe(self) -> GraphDescription:
         """The graph that runs, as frozen data."""
@@ -310,6 +312,13 @@ class Run:
             raise supervisor.escalated[0]
         if is_news and supervisor.signal_name:  # it went to a worker
             raise signals.Terminated(supervisor.signal_name)
+
+
+def _require_name(kind: str, name: object, known: Collection[str]) -> None:
+    if not isinstance(name, str):
+        raise GraphError(f"give the {kind} by its name, as a string. {suggest('', known)}")
+    if name not in known:
+        raise GraphError(f"there is no {kind} '{name}'. {suggest(name, known)}")
 
 
 _unreported: set[Run] = set()

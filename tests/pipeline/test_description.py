@@ -97,6 +97,23 @@ def test_a_run_samples_an_output_and_lists_its_live_parameters(graph):
     assert indices[2] - indices[0] > 2
 
 
+def test_a_run_asks_for_a_name_where_it_is_given_the_node_or_the_port(graph):
+    camera = graph.placed["camera"].node
+    with launch(graph, engine="inline") as run:
+        with pytest.raises(GraphError, match=r"give the output by its name.*camera\.frames"):
+            run.sample(camera.frames, 1.0)
+        with pytest.raises(GraphError, match=r"give the node by its name.*Choose from: camera"):
+            run.set(camera, gain=2.0)
+
+
+def test_a_run_knows_nothing_of_a_node_that_was_added_after_its_launch(graph):
+    with launch(graph, engine="inline") as run:
+        graph.add("later", Camera(np.ones((2, 2))))
+        assert run.live_parameters() == {"camera": {"gain": 1.0}}
+        with pytest.raises(GraphError, match="there is no node 'later'"):
+            run.set("later", gain=2.0)
+
+
 def test_a_version_1_recording_is_described_in_todays_names():
     then, now = (Recording(ROOT / f"tests/samples/{v}/recording").describe() for v in ("v1", "v2"))
     assert then.outputs(Activity) == now.outputs(Activity) == ["rig.activity"]
