@@ -36,7 +36,8 @@ class Restarts:
         """A node has raised an error, and waits in its process."""
         name, loop = failure.node, self._loop
         is_self_explaining = isinstance(failure.cause, RanvierError | OSError)
-        life = self._begin(name, failure.reason, "" if is_self_explaining else failure.traceback)
+        notes = "\n".join(getattr(failure.cause, "__notes__", ()))  # as of a failed teardown()
+        life = self._begin(name, failure.reason, notes if is_self_explaining else failure.traceback)
         pause = _RETRY_PAUSE if name in self._reviving else 0
         self._reviving.add(name)
 

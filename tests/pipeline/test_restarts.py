@@ -150,6 +150,19 @@ def test_the_last_failure_stops_the_run(engine):
     assert (len(stats.nodes["node"].faults), stats.edges["node.out->relay.inp"].sent) == (2, 8)
 
 
+def test_a_restart_tells_of_a_teardown_that_failed_too(tmp_path):
+    class Unclosable(Fragile):
+        def teardown(self):
+            if not context_of(self).life:
+                raise OSError("disk full")
+
+    graph = Graph()
+    node = graph.add("node", Unclosable(flag=tmp_path / "flag"), restarts=1)
+    graph.connect(graph.add("source", Count(20)).out, node.inp)
+    with pytest.warns(UserWarning, match=r"(?s)cable pulled.*teardown\(\) failed too.*disk full"):
+        finish(graph, "inline", node.out)
+
+
 class Resumable(Node):
     how: str
     flag: Path
