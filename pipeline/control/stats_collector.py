@@ -7,7 +7,7 @@ from ..base.notices import Notice
 from ..base.stamp import now
 from ..model.plan import Plan
 from ..runtime.reports import CountsKey, WorkerReport
-from ..stats.metrics import EdgeStats, Fault, NodeState, NodeStats, Stats
+from ..stats.metrics import OVER, EdgeStats, Fault, NodeState, NodeStats, Stats
 
 _LOSSES = {"overrun", "stopped", "lost"}
 
@@ -90,8 +90,7 @@ class StatsCollector:
                     nodes[name] = NodeStats(part.state, busy, latency)
             for name, faults in self._faults.items():
                 nodes[name].faults = [*faults]
-                is_down = faults and faults[-1].recovery is None
-                if is_down and nodes[name].state == NodeState.RUNNING:
+                if faults and faults[-1].recovery is None and nodes[name].state not in OVER:
                     nodes[name].state = NodeState.RESTARTING.value
         for name, counts in edges.items():
             # Reports are not made at one instant.

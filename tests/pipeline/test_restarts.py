@@ -163,6 +163,24 @@ def test_a_restart_tells_of_a_teardown_that_failed_too(tmp_path):
         finish(graph, "inline", node.out)
 
 
+@pytest.mark.filterwarnings("ignore::ranvier.pipeline.Notice")
+def test_a_node_counts_as_restarting_while_its_new_process_brings_it_back(tmp_path):
+    class SlowToReturn(Fragile):
+        def setup(self):
+            if context_of(self).life:
+                (tmp_path / "returning").touch()
+                until((tmp_path / "gate").exists)
+
+    graph = Graph()
+    node = graph.add("node", SlowToReturn(how="kill", flag=tmp_path / "flag"), restarts=1)
+    graph.connect(graph.add("source", Count(20)).out, node.inp)
+    with launch(graph) as run:
+        until((tmp_path / "returning").exists)
+        state = run.stats().nodes["node"].state
+        (tmp_path / "gate").touch()
+    assert state == "restarting"
+
+
 class Resumable(Node):
     how: str
     flag: Path
