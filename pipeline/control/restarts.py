@@ -62,6 +62,9 @@ class Restarts:
             return
         if unended:
             self._shutdown.fail(Failure(", ".join(unended), reason, now(), detail))
+        elif part in group.unfinished:
+            text = f"It had ended, but {reason}, perhaps during teardown()."
+            group.collector.note(Notice(text, ", ".join(plan.nodes)))
         self._abandon(part)
 
     def on_broken_edge(self, *processes: int) -> None:

@@ -29,6 +29,7 @@ from ranvier.pipeline import (
     every,
     launch,
     live,
+    notice,
     on,
 )
 from ranvier.pipeline.codec.parcel import pack
@@ -179,6 +180,22 @@ def test_a_node_counts_as_restarting_while_its_new_process_brings_it_back(tmp_pa
         state = run.stats().nodes["node"].state
         (tmp_path / "gate").touch()
     assert state == "restarting"
+
+
+def test_a_process_that_dies_in_teardown_after_its_node_was_seen_to_end_is_told_of(tmp_path):
+    class Closing(Relay):
+        def teardown(self):
+            notice("Closing.")  # with which the launcher hears that it has ended
+            until((tmp_path / "gate").exists)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    graph = Graph()
+    graph.chain(Count(3), Closing())
+    with pytest.warns(UserWarning) as told, launch(graph) as run:
+        until(lambda: told.list)
+        (tmp_path / "gate").touch()
+        run.wait(PATIENCE)
+    assert "'closing': It had ended, but its process died" in str(told[-1].message)
 
 
 class Resumable(Node):
