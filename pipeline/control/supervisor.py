@@ -10,7 +10,7 @@ from ..base.notices import Notice, warn
 from ..engines.handle import Handle
 from ..engines.worker_api import WorkerApi
 from ..model.plan import Endpoint
-from ..runtime import signals, worker
+from ..runtime import signals
 from ..runtime.reports import Failure, News
 from ..runtime.tap import Tap
 from ..stats.metrics import OVER, Stats
@@ -45,7 +45,6 @@ class Supervisor:
         self._shutdown = shutdown = Shutdown(group, loop)
         self._restarts = Restarts(group, loop, shutdown, self._listen)
         self.failures = shutdown.failures
-        self._hung: set[tuple[int, str]] = set()
         self._names = names = ", ".join(group.plan.nodes)
         if recorder:
             loop.when(recorder.failure, lambda why: shutdown.fail(Failure.of(names, why.result())))
@@ -145,7 +144,7 @@ class Supervisor:
         self._loop.when(handle.call(WorkerApi.next_event), on_event)
 
     def _on_news(self, part: str, handle: Handle[WorkerApi], news: News) -> None:
-        group, busy = self.group, news.report.busy
+        group = self.group
         group.collector.file(news.report)
         for name, snapshot in news.snapshots.items():
             last = group.lives[name].snapshot
@@ -162,10 +161,5 @@ class Supervisor:
             self.interrupt(news.signal_name)
         for peer in news.out_of_reach:
             self._restarts.on_broken_edge(handle.process, peer)
-        hung = {(handle.process, name) for name in busy if busy[name][1] > worker.HUNG_AFTER}
-        for _, name in hung - self._hung:
-            method, seconds = busy[name]
-            self.note(Notice(f"It may hang: {method}() has run for {seconds:.0f} s.", name))
-        self._hung = {known for known in self._hung if known[0] != handle.process} | hung
         if news.report.done:
             group.unfinished.discard(part)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from ..base.errors import GraphError
 from ..base.interlock import Interlock
+from ..base.notices import Notice
 from ..base.stamp import now
 from ..model.plan import Edge, Plan
 from ..stats.metrics import EdgeStats, NodeState
@@ -55,7 +56,8 @@ class Worker:
         self._outlets: dict[str, Outlet] = {}
         self._out_of_reach: set[int] = set()
         self._take_writes = config.take_writes
-        self._hung_since: set[tuple[str, float | None]] = set()
+        self._hangs: dict[tuple[str, float | None], Notice] = {}
+        """By the node, and the time at which its call began."""
         self._interlock = Interlock()
         self._signal_name: str | None = None
         self._between_handlers(self._assemble)
@@ -138,7 +140,7 @@ class Worker:
                 if scheduler.events.empty():  # or news of the end would overtake a failure
                     break
             except queue.Empty:
-                if is_regular or scheduler.is_closed or self._is_newly_hung():
+                if self._note_hangs() or is_regular or scheduler.is_closed:
                     break
         is_closed = scheduler.is_closed
         report = self.report(is_done=scheduler.done and scheduler.events.empty())
@@ -160,7 +162,7 @@ class Worker:
             {name: busy for name, runner in runners if (busy := runner.caller.busy_with())},
             {name for name, runner in runners if runner.outputs.is_live},
             is_done,
-            [raised for _, runner in runners for raised in runner.notices.all()],
+            [*(n for _, runner in runners for n in runner.notices.all()), *self._hangs.values()],
         )
 
     def close(self, timeout: float) -> None:
@@ -188,12 +190,16 @@ class Worker:
             self._scheduler.samplers.append(outlet)
         runner.add_outlet(outlet)
 
-    def _is_newly_hung(self) -> bool:
-        before, self._hung_since = self._hung_since, set()
+    def _note_hangs(self) -> bool:
+        """True if there is a new one. Not among the node's notices, which may wait for a disk."""
+        known = len(self._hangs)
         for name, runner in self._runners.items():
-            if (began := runner.caller.busy_since) is not None and now() - began > HUNG_AFTER:
-                self._hung_since.add((name, began))
-        return bool(self._hung_since - before)
+            began = runner.caller.busy_since
+            method, seconds = runner.caller.busy_with() or ("", 0.0)
+            if seconds > HUNG_AFTER:
+                text = f"It may hang: {method}() has run for {seconds:.0f} s."
+                self._hangs.setdefault((name, began), Notice(text, name))
+        return len(self._hangs) > known
 
     def _assemble(self) -> None:
         plan, scheduler, lives = self._plan, self._scheduler, self._config.lives
