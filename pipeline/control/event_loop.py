@@ -1,10 +1,8 @@
 """The queue of jobs that the supervisor's thread works off."""
 
-import contextlib
-import heapq
-import itertools
 import math
 import queue
+import sched
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
@@ -20,8 +18,7 @@ class EventLoop:
 
     def __init__(self) -> None:
         self._ready: queue.SimpleQueue[Job] = queue.SimpleQueue()
-        self._timed: list[tuple[float, int, Job]] = []
-        self._order = itertools.count()
+        self._timed = sched.scheduler(now)
 
     def soon(self, job: Job) -> None:
         """Safe from any thread."""
@@ -34,14 +31,12 @@ class EventLoop:
     def after(self, seconds: float, job: Job) -> None:
         """From a job only."""
         if seconds < math.inf:
-            heapq.heappush(self._timed, (now() + seconds, next(self._order), job))
+            self._timed.enter(seconds, 0, self.soon, (job,))
 
     def run_next(self) -> None:
-        self._next_job()()
-
-    def _next_job(self) -> Job:
-        while not self._timed or self._timed[0][0] > now():
-            wait = max(self._timed[0][0] - now(), 0) if self._timed else None
-            with contextlib.suppress(queue.Empty):
-                return self._ready.get(timeout=wait)
-        return heapq.heappop(self._timed)[2]
+        """May return without having run one."""
+        try:
+            job = self._ready.get(timeout=self._timed.run(blocking=False))
+        except queue.Empty:
+            return
+        job()
