@@ -47,11 +47,11 @@ class Outlet(ABC):
     def is_receiver_down(self) -> bool:
         return False
 
-    @abstractmethod
-    def is_full(self) -> bool: ...
+    def is_full(self) -> bool:
+        return False
 
-    @abstractmethod
-    def mark(self, stamp: Stamp) -> None: ...
+    def mark(self, stamp: Stamp) -> None:  # noqa: B027
+        """A tap leaves it at this, since it shows messages and a mark is none."""
 
     @abstractmethod
     def end(self) -> None: ...

@@ -34,12 +34,6 @@ class Sampler(Outlet):
             self._outlet.send(stamp, parcel)
         self.due, self._opens = math.inf, now() + max(self.edge.interval, size / _BYTES_A_SECOND)
 
-    def is_full(self) -> bool:
-        return False
-
-    def mark(self, stamp: Stamp) -> None:
-        """A tap shows messages, and a mark is none."""
-
     def end(self) -> None:
         self.pass_on()
         self._outlet.end()

@@ -1,5 +1,6 @@
 """Watching an output from the launching process."""
 
+import contextlib
 import math
 import threading
 from collections import deque
@@ -59,12 +60,9 @@ class Tap(Generic[T]):
             return value
 
     def __iter__(self) -> Iterator[T]:
-        while True:
-            try:
-                value = self.get()
-            except EOFError:
-                return
-            yield value
+        with contextlib.suppress(EOFError):
+            while True:
+                yield self.get()
 
     def _edge_from(self, source: Endpoint) -> Edge:
         policy = Latest(_IN_FLIGHT if self._max_bytes else int(self._size))
@@ -102,12 +100,6 @@ class TapOutlet(Outlet):
     def __init__(self, edge: Edge, tap: Tap[Any]) -> None:
         super().__init__(edge, leaves_process=True)
         self._tap = tap
-
-    def is_full(self) -> bool:
-        return False
-
-    def mark(self, stamp: Stamp) -> None:
-        """A tap shows messages, and a mark is none."""
 
     def end(self) -> None:
         self._tap._end()
