@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar, TypeVarTuple
 
 from ..model.plan import Edge, Plan
@@ -68,29 +69,29 @@ def in_thread(name: str, function: Callable[..., T], *arguments: Any) -> Future[
     return future
 
 
+@dataclass(eq=False)
 class ThreadHandle(Generic[Local]):
     """A worker in the launching process."""
 
-    def __init__(self, plan: Plan, process: int, worker: Local) -> None:
-        self.plan = plan
-        self.process = process
-        self.host: str | None = None
-        self._worker = worker
+    plan: Plan
+    process: int
+    worker: Local
+    host: str | None = None
 
     def call(self, method: Callable[[Local, *Ts], T], *arguments: *Ts) -> Future[T]:
-        return in_thread(method.__name__, getattr(self._worker, method.__name__), *arguments)
+        return in_thread(method.__name__, getattr(self.worker, method.__name__), *arguments)
 
     def await_loading(self) -> None:
         """It was made before its handle."""
 
     def tap(self, edge: Edge, tap: Tap[Any]) -> None:
-        self._worker.attach(TapOutlet(edge, tap))
+        self.worker.attach(TapOutlet(edge, tap))
 
     def fence(self) -> None:
         self.close()
 
     def close(self) -> None:
-        self._worker.close(CLOSE_TIMEOUT)
+        self.worker.close(CLOSE_TIMEOUT)
 
 
 class InlineEngine:

@@ -4,6 +4,7 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from ..base.stamp import now
 from .caller import LONG_HANDLER, Caller
@@ -14,6 +15,7 @@ _MESSAGES_A_REST = 4
 """Half of those that may be on their way unacknowledged, on an edge that never pushes back."""
 
 
+@dataclass
 class LinkService:
     """Serves the links to other processes, from a thread of its own, while a handler runs.
 
@@ -22,26 +24,21 @@ class LinkService:
     often as the fastest of `inboxes` needs.
     """
 
-    def __init__(
-        self,
-        callers: list[Caller],
-        inboxes: list[Inbox],
-        serve: Callable[[], None],
-        closing: threading.Event,
-    ) -> None:
-        self._callers = callers
-        self._inboxes = inboxes
-        self._serve = serve
-        self._closing = closing
+    callers: list[Caller]
+    inboxes: list[Inbox]
+    serve: Callable[[], None]
+    closing: threading.Event
+
+    def __post_init__(self) -> None:
         self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._counted = now(), [0] * len(inboxes)
-        for caller in callers:
+        self._counted = now(), [0] * len(self.inboxes)
+        for caller in self.callers:
             caller.alarms = self._alarms
 
     def watch(self) -> None:
         """Returns once the process is closing."""
         rest = LONG_HANDLER
-        while not self._closing.is_set():
+        while not self.closing.is_set():
             with contextlib.suppress(queue.Empty):
                 self._alarms.get(timeout=rest)
             while not self._alarms.empty():
@@ -50,18 +47,17 @@ class LinkService:
             rest = max(min(2 * rest, self._longest_safe_rest()), LONG_HANDLER)
 
     def _see_handler_out(self) -> None:
-        for caller in self._callers:
+        for caller in self.callers:
             began = caller.busy_since
             while began is not None and caller.busy_since == began:
                 if now() - began > LONG_HANDLER:
-                    self._serve()
-                if self._closing.wait(LONG_HANDLER):
+                    self.serve()
+                if self.closing.wait(LONG_HANDLER):
                     return
 
     def _longest_safe_rest(self) -> float:
         then, before = self._counted
-        time, counts = self._counted = now(), [inbox.received for inbox in self._inboxes]
+        time, counts = self._counted = now(), [inbox.received for inbox in self.inboxes]
         most = max((new - old for old, new in zip(before, counts, strict=True)), default=0)
-        return (
-            min(_MESSAGES_A_REST * (time - then) / most, _LONGEST_REST) if most else _LONGEST_REST
-        )
+        rest = _MESSAGES_A_REST * (time - then) / most if most else _LONGEST_REST
+        return min(rest, _LONGEST_REST)

@@ -36,19 +36,12 @@ class Failure:
         error.__cause__ = self.cause
         return error
 
-    def __reduce__(self) -> tuple[object, ...]:
+    def __getstate__(self) -> dict[str, Any]:
         try:
             cause = pickle.loads(pickle.dumps(self.cause))
         except Exception:  # not every exception can be rebuilt; its traceback tells the same
             cause = None
-        return Failure, (
-            self.node,
-            self.reason,
-            self.time,
-            self.traceback,
-            cause,
-            self.awaits_restart,
-        )
+        return vars(self) | {"cause": cause}
 
 
 class CountsKey(NamedTuple):

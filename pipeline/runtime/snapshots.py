@@ -23,28 +23,24 @@ def has_state(runner: Runner) -> bool:
     return bool(runner.outputs.retaining) or type(runner.node).snapshot is not Node.snapshot
 
 
+@dataclasses.dataclass
 class Snapshots:
     """Takes the snapshots of a process's nodes together, so that they fit each other."""
 
-    def __init__(
-        self,
-        runners: list[Runner],
-        is_alone: bool,
-        guarded: Callable[[Runner, Callable[[], object]], bool],
-        announce: Callable[[], None],
-    ) -> None:
+    runners: list[Runner]
+    is_alone: bool
+    guarded: Callable[[Runner, Callable[[], object]], bool]
+    announce: Callable[[], None]
+
+    def __post_init__(self) -> None:
         self.latest: dict[str, Snapshot] = {}
         self._shipped: dict[str, Snapshot] = {}
-        self._runners = runners
-        self._is_alone = is_alone
-        self._guarded = guarded
-        self._announce = announce
         self._calls = 0
         self._due = now() + PERIOD
         self._earliest = 0.0
         self._shipments = 0
         self._shipping = threading.Condition()
-        for runner in runners:
+        for runner in self.runners:
             runner.save = functools.partial(self._save, runner)
 
     def take_if_due(self, is_idle: bool) -> None:
@@ -52,17 +48,17 @@ class Snapshots:
         if time < self._earliest:
             return
         # Receivers now act on what was published, so a restart should not go back behind it.
-        is_urgent = (is_idle or self._is_alone) and self._has_published()
+        is_urgent = (is_idle or self.is_alone) and self._has_published()
         if is_urgent or (time >= self._due + (0 if is_idle else _GRACE) and self._has_changed()):
             self._calls = self._count_calls()
-            for runner in self._runners:
+            for runner in self.runners:
                 if runner.state is NodeState.RUNNING:
-                    self._guarded(runner, functools.partial(self._take, runner))
+                    self.guarded(runner, functools.partial(self._take, runner))
                 runner.outputs.has_published = False
             cost = now() - time
             self._earliest = time + max(_SHORTEST_GAP, cost / _SHARE_WHEN_PUBLISHING)
             self._due = time + max(PERIOD, cost / _SHARE_OF_TIME)
-            self._announce()
+            self.announce()
 
     def inherit(self, name: str, snapshot: Snapshot) -> None:
         self.latest[name] = self._shipped[name] = snapshot
@@ -95,14 +91,14 @@ class Snapshots:
             # The launching process asks for another shipment only once it has filed the last.
             filed = self._shipments + 2
             while self._shipments < filed:
-                self._announce()
+                self.announce()
                 self._shipping.wait()
 
     def _has_published(self) -> bool:
-        return any(runner.outputs.has_published for runner in self._runners)
+        return any(runner.outputs.has_published for runner in self.runners)
 
     def _has_changed(self) -> bool:
         return self._count_calls() != self._calls
 
     def _count_calls(self) -> int:
-        return sum(runner.caller.busy.count for runner in self._runners)
+        return sum(runner.caller.busy.count for runner in self.runners)
