@@ -170,9 +170,8 @@ class ProcessGroup:
 
     def _open(self, part: str) -> Handle[WorkerApi]:
         lives = {name: self.lives[name] for name in self.parts[part].nodes}
-        handle = self._engine.open(
-            part, WorkerConfig(next(self._numbers), lives, self._open_journal)
-        )
+        config = WorkerConfig(next(self._numbers), lives, self._open_journal)
+        handle = self._engine.open(part, config)
         self._unreleased.add(handle)
         if self._is_closed:
             handle.close()

@@ -18,7 +18,7 @@ from ..model.description import GraphDescription, describe
 from ..model.graph import Graph
 from ..model.graph_found import GraphFound
 from ..model.parameters import require_positive
-from ..model.plan import Endpoint, Plan
+from ..model.plan import Endpoint
 from ..model.policies import Latest
 from ..model.ports import Output
 from ..model.replicas import copies_of
@@ -86,7 +86,7 @@ def launch(
         subscriber.pass_to(supervisor)
         if not is_handled and any(is_device(placed.node) for placed in plan.nodes.values()):
             supervisor.note(Notice(_NO_HANDLERS))
-        return Run(graph, plan, taps, supervisor, subscriber)
+        return Run(graph, taps, supervisor, subscriber)
     except BaseException:
         try:
             group.close()
@@ -138,13 +138,12 @@ class Run:
     def __init__(
         self,
         graph: Graph,
-        plan: Plan,
         taps: dict[Endpoint, Tap[Any]],
         supervisor: Supervisor,
         subscriber: _RunSubscriber,
     ) -> None:
         self._graph = graph
-        self._plan = plan
+        self._plan = plan = supervisor.group.plan
         self._copies = {name: copies_of(name, plan.nodes) for name in graph.placed}
         """By each name at the launch, the plan's nodes that hold its parameters."""
         self._taps = taps

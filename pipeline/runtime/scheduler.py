@@ -81,12 +81,8 @@ class Scheduler:
         if self.links:
             callers = [runner.caller for runner in self.runners.values()]
             service = LinkService(callers, unpaced, self._serve_links, self._closing)
-            threading.Thread(
-                target=self._report_failure_of,
-                args=[service.watch],
-                name="ranvier-links",
-                daemon=True,
-            ).start()
+            watch = functools.partial(self._run_link_service, service)
+            threading.Thread(target=watch, name="ranvier-links", daemon=True).start()
 
     @property
     def is_closed(self) -> bool:
@@ -187,8 +183,9 @@ class Scheduler:
         for sampler in self.samplers:
             if sampler.due <= now():
                 sampler.pass_on()
-        if settled and not running:
-            self._announce_done()
+        if settled and not running and not self.done:
+            self.done = True
+            self.events.put(None)
         if self.snapshots and self.started:
             self.snapshots.take_if_due(is_idle=not worked)
         if worked:
@@ -226,14 +223,9 @@ class Scheduler:
             except Exception as error:
                 future.set_exception(error)
 
-    def _announce_done(self) -> None:
-        if not self.done:
-            self.done = True
-            self.events.put(None)
-
-    def _report_failure_of(self, work: Callable[[], None]) -> None:
+    def _run_link_service(self, service: LinkService) -> None:
         try:
-            work()
+            service.watch()
         except Exception as error:
             self.events.put(Failure.of(", ".join(self.runners), error))
 

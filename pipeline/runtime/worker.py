@@ -55,7 +55,6 @@ class Worker:
         self._inboxes = {e.name: Inbox(e) for e in plan.edges if e.target.node in plan.nodes}
         self._outlets: dict[str, Outlet] = {}
         self._out_of_reach: set[int] = set()
-        self._take_writes = config.take_writes
         self._hangs: dict[tuple[str, float | None], Notice] = {}
         """By the node, and the time at which its call began."""
         self._interlock = Interlock()
@@ -84,7 +83,6 @@ class Worker:
             self._scheduler.submit(self._runners[name].dispatcher.forget_questions)
 
     def set(self, name: str, changes: dict[str, Any]) -> Exception | bool:
-
         def apply() -> bool:
             runner = self._runners[name]
             if runner.state is NodeState.ENDED:
@@ -129,12 +127,12 @@ class Worker:
         """No edge leads to another process."""
 
     def next_event(self) -> Failure | News:
-        scheduler = self._scheduler
+        scheduler, take_writes = self._scheduler, self._config.take_writes
         may_restart = any(runner.restarts for runner in self._runners.values())
-        is_regular = not scheduler.done and (may_restart or self._take_writes)
+        is_regular = not scheduler.done and (may_restart or take_writes)
         while True:
             try:
-                pulse = _SHIPPING_PULSE if self._take_writes else _PULSE
+                pulse = _SHIPPING_PULSE if take_writes else _PULSE
                 if (failure := scheduler.events.get(timeout=pulse)) and not scheduler.is_leaving:
                     return failure
                 if scheduler.events.empty():  # or news of the end would overtake a failure
@@ -145,7 +143,7 @@ class Worker:
         is_closed = scheduler.is_closed
         report = self.report(is_done=scheduler.done and scheduler.events.empty())
         snapshots = scheduler.snapshots.ship() if scheduler.snapshots else {}
-        writes = self._take_writes() if self._take_writes else []
+        writes = take_writes() if take_writes else []
         broken = {self._out_of_reach.pop() for _ in range(len(self._out_of_reach))}
         if scheduler.is_leaving:
             threading.Event().wait()  # until the process exits
@@ -254,12 +252,9 @@ class Worker:
 
     def _counts(self) -> dict[CountsKey, EdgeStats]:
         process = self._config.process
-        counts = {
-            CountsKey(n, "receiver", process): i.counts.copy() for n, i in self._inboxes.items()
-        }
-        for name, outlet in self._outlets.items():
-            counts[CountsKey(name, "sender", process)] = outlet.counts.copy()
-        return counts
+        counts = {CountsKey(n, "receiver", process): i.counts for n, i in self._inboxes.items()}
+        counts |= {CountsKey(n, "sender", process): o.counts for n, o in self._outlets.items()}
+        return {key: each.copy() for key, each in counts.items()}
 
     def _unanswered(self) -> dict[str, int]:
         return {}

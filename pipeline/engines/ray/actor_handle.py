@@ -73,11 +73,10 @@ class ActorHandle:
 
     def tap(self, edge: Edge, tap: Tap[Any]) -> None:
         number = self.call(LinkedWorker.add_tap, edge).result()
-        asked = (
-            self.call(LinkedWorker.offer, number, _LAUNCHER)
-            if self._far
-            else self.call(LinkedWorker.address)
-        )
+        if self._far:
+            asked = self.call(LinkedWorker.offer, number, _LAUNCHER)
+        else:
+            asked = self.call(LinkedWorker.address)
         sock = reach(asked.result(), number, _LAUNCHER, self._far)
         self._tap_readers.append(in_thread("tap", self._read_tap, edge, sock, tap))
         if not edge.interval:  # a viewer may miss the start, and must not wait for a long handler
@@ -92,9 +91,8 @@ class ActorHandle:
     def close(self) -> None:
         if self._loaded.done():
             concurrent.futures.wait(self._tap_readers, CLOSE_TIMEOUT)
-            concurrent.futures.wait(
-                [self.call(LinkedWorker.close, CLOSE_TIMEOUT)], 2 * CLOSE_TIMEOUT
-            )
+            closing = self.call(LinkedWorker.close, CLOSE_TIMEOUT)
+            concurrent.futures.wait([closing], 2 * CLOSE_TIMEOUT)
         self._kill()
         concurrent.futures.wait(self._tap_readers, _TAP_PATIENCE)  # for what is in their sockets
 
@@ -109,18 +107,18 @@ class ActorHandle:
             self._track(self._loaded, self._actor.load, *load)
             self._link.hold()
         except Exception as error:
-            _settle(self._loaded, error)
+            _fail(self._loaded, error)
         finally:
             # Ray can take a minute to notice a host that is cut off.
             self._is_gone.set()
             for future in self._pending.copy():
-                _settle(future, ConnectionError("the process no longer answers"))
+                _fail(future, ConnectionError("the process no longer answers"))
 
     def _track(self, future: Future[Any], method: Any, *arguments: Any) -> Future[Any]:
         self._pending.add(future)
         future.add_done_callback(self._pending.discard)
         if self._is_gone.is_set() or not ray.is_initialized():
-            _settle(future, ConnectionError("the process no longer answers"))
+            _fail(future, ConnectionError("the process no longer answers"))
         else:
             answer = method.remote(*arguments).future()
             answer.add_done_callback(functools.partial(_pass_on, future))
@@ -145,16 +143,14 @@ class ActorHandle:
 
 def _pass_on(future: Future[Any], answer: Future[Any]) -> None:
     if error := answer.exception():
-        _settle(future, error)
+        _fail(future, error)
     elif isinstance(result := answer.result(), StoredValue):
         in_thread("read", result.read).add_done_callback(functools.partial(_pass_on, future))
     else:
-        _settle(future, [result])
+        with contextlib.suppress(InvalidStateError):  # the link has told of a death
+            future.set_result(result)
 
 
-def _settle(future: Future[Any], outcome: BaseException | list[Any]) -> None:
+def _fail(future: Future[Any], error: BaseException) -> None:
     with contextlib.suppress(InvalidStateError):  # Ray and the link both told of a death
-        if isinstance(outcome, BaseException):
-            future.set_exception(outcome)
-        else:
-            future.set_result(*outcome)
+        future.set_exception(error)
