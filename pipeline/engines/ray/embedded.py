@@ -14,8 +14,11 @@ from concurrent.futures import Future
 from pathlib import Path
 from subprocess import DEVNULL, Popen
 
+import ray
+
 from ...base.errors import InputError
 from ...runtime import signals
+from . import private
 from .cleanup import kill_processes_living_in
 
 _KNOCK_TIMEOUT = 3.0
@@ -43,8 +46,6 @@ _joined: list[str] = []
 
 def join_cluster(address: str) -> None:
     """Connect to a running Ray. That starts no Ray process here, so nothing looks outward."""
-    import ray
-
     with _starting:
         if ray.is_initialized():
             current = ray.get_runtime_context().gcs_address
@@ -87,8 +88,6 @@ def _own_ray(started: Future[bool]) -> None:
     global _session
     try:
         with _starting:
-            import ray
-
             is_new = not ray.is_initialized()
             if is_new:
                 # Ray's processes inherit this. They must outlast a signal to the whole group,
@@ -106,8 +105,6 @@ def _own_ray(started: Future[bool]) -> None:
 
 
 def _start() -> None:
-    from . import private
-
     is_too_long = os.name == "posix" and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TEMP
     home = tempfile.mkdtemp(prefix="ranvier-", dir="/tmp" if is_too_long else None)
     cleanup = [sys.executable, "-I", "-S", str(Path(__file__).with_name("cleanup.py")), home]

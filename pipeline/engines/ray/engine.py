@@ -6,6 +6,8 @@ import inspect
 import os
 import sys
 import time
+from collections import defaultdict
+from concurrent.futures import Future
 from typing import Any
 
 from ray import cloudpickle
@@ -90,14 +92,11 @@ class RayEngine:
             ends = owners.get(edge.source.node), owners.get(edge.target.node)
             caller, peer = ends if ends[0] in places else ends[::-1]
             if caller in places and caller and peer and peer is not caller:
-                is_near = caller.host == peer.host
-                asked = (
-                    addresses[peer]
-                    if is_near
-                    else peer.call(LinkedWorker.offer, number, caller.process)
-                )
+                asked: Future[Any] = addresses[peer]
+                if caller.host != peer.host:
+                    asked = peer.call(LinkedWorker.offer, number, caller.process)
                 places[caller].append((number, peer, asked))
-        dialling, expected = [], {handle: dict[int, int]() for handle in addresses}
+        dialling, expected = [], defaultdict[_Handle, dict[int, int]](dict)
         for caller, wanted in places.items():
             calls = []
             for number, peer, asked in wanted:
@@ -112,11 +111,7 @@ class RayEngine:
                     raise NodeError(edge.source.node, f"cannot open {edge.name}: {reason}")
         # A peer in a long handler takes the call afterwards, and a restart need not wait for that.
         patience = CONNECT_TIMEOUT if is_launch else _RELINK_PATIENCE
-        waits = [
-            h.call(LinkedWorker.await_links, links, patience)
-            for h, links in expected.items()
-            if links
-        ]
+        waits = [h.call(LinkedWorker.await_links, links, patience) for h, links in expected.items()]
         concurrent.futures.wait(waits, patience + 1)
 
     def _place_again(self, part: str) -> Machine:
