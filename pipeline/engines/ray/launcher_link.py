@@ -40,7 +40,9 @@ class ActorEnd:
 
             sock, self.place = remote.listen(network.keys, network.ip, ACTOR_PATIENCE)
             hold = self._hold_far
-        threading.Thread(target=self._run, args=[hold, sock], daemon=True).start()
+        threading.Thread(
+            target=self._run, args=[hold, sock], name="ranvier-launcher-link", daemon=True
+        ).start()
 
     def _run(self, hold: Callable[[Any], None], sock: Any) -> None:
         try:
