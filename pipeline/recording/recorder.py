@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import shutil
+import sys
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -43,7 +44,10 @@ class Recorder:
         self._has_failed = self._has_finished = False
         self._error: OSError | None = None
         self._reserved = _RESERVED_PER_NODE * len(plan.nodes)
-        manifest = json.dumps(describe_run(plan, engine), indent=1, allow_nan=False)
+        described = describe_run(plan, engine)
+        if engine == "inline" and (torch := sys.modules.get("torch")):
+            described["torch_threads"] = torch.get_num_threads()  # a replay must use as many
+        manifest = json.dumps(described, indent=1, allow_nan=False)
         taken = InputError(f"{where} holds an earlier recording; choose another folder")
         if (path / "run.json").exists():
             raise taken

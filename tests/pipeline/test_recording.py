@@ -416,3 +416,29 @@ def test_a_full_disk_stops_the_run_and_leaves_the_recording_readable(script, tmp
     kept = len(list(recording.messages("camera.frames")))
     assert kept == edge.sent - edge.reasons["unrecorded"] > 20
     assert len(tifffile.imread(tmp_path / "kept/camera.frames.tif")) - kept in (0, 1)
+
+
+def test_a_replay_of_an_inline_run_gives_torch_the_threads_that_it_had(tmp_path):
+    torch = pytest.importorskip("torch")
+
+    class Threads(Node):
+        inp = Input[int]()
+        out = Output[int]()
+
+        def is_external(self):
+            return False
+
+        @on(inp)
+        def tell(self, _):
+            self.out.send(torch.get_num_threads())
+
+    graph, usual = Graph(), torch.get_num_threads()
+    graph.chain(Items([0]), Threads())
+    torch.set_num_threads(usual + 1)
+    try:
+        launch(graph, engine="inline", record=tmp_path / "run").wait()
+    finally:
+        torch.set_num_threads(usual)
+    assert [m.value for m in Recording(tmp_path / "run").messages("threads.out")] == [usual + 1]
+    outcome = replay(tmp_path / "run", graph=graph)
+    assert (outcome.compared, outcome.difference, torch.get_num_threads()) == (1, None, usual)

@@ -105,12 +105,15 @@ class Exchange:
 
     def use_threads(self, name: str) -> None:
         """Sums that are split among threads round differently, so use as many as the node had."""
-        threads = self.recording.graph["nodes"][name]["threads"]
-        if threads == self._threads or self.recording.graph["engine"] == "inline":
+        graph = self.recording.graph
+        is_inline = graph["engine"] == "inline"  # its nodes had the launching process's threads
+        threads = graph.get("torch_threads") if is_inline else graph["nodes"][name]["threads"]
+        if threads == self._threads:
             return
         self.restore_threads()
         self._threads = threads
-        self._limits.enter_context(self._pools.limit(limits=threads))
+        if not is_inline:
+            self._limits.enter_context(self._pools.limit(limits=threads))
         if torch := sys.modules.get("torch"):
             self._limits.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
