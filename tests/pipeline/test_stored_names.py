@@ -9,7 +9,7 @@ import surface
 from conftest import ROOT
 
 from ranvier.operators.calcium import Footprints, Learner, OnlineNMF, Register
-from ranvier.pipeline import Frame, Graph, Items, Node, Stimulus, launch
+from ranvier.pipeline import CellsUsed, Frame, FrameClock, Graph, Items, Node, Stimulus, launch
 from ranvier.pipeline.codec.parcel import RECORD
 from ranvier.pipeline.codec.plain import from_plain
 from ranvier.pipeline.codec.type_names import find_class, label_of, look_up, name_of
@@ -91,3 +91,14 @@ def test_a_version_1_snapshot_gets_todays_classes_and_fields():
     _, label, fields = version1.upgrade_event(events.Restored(0, events.Value(tree, []))).state.tree
     assert label == f"{name_of(Learner)}:dataclass:selection"
     assert fields["selection"][1] == "ranvier.operators.calcium:CellSelection:dataclass:heirs"
+
+
+def test_version_1_names_the_clock_in_a_snapshot_and_the_cells_that_a_trigger_used(tmp_path):
+    clock = [RECORD, "ranvier.pipeline.frame_clock:FrameClock:dataclass:", {}]
+    upgraded = version1.upgrade_event(events.Restored(0, events.Value(clock, [])))
+    assert upgraded.state.tree[1] == f"{name_of(FrameClock)}:dataclass:"
+    folder = shutil.copytree(ROOT / "tests/samples/v1/recording", tmp_path / "recording")
+    stored = json.loads((folder / "run.json").read_text())
+    stored["nodes"]["trigger"]["outputs"]["_used"] = "CellsUsed"
+    (folder / "run.json").write_text(json.dumps(stored))
+    assert Recording(folder).describe().outputs(CellsUsed) == ["trigger._used"]
