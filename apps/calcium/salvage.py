@@ -13,7 +13,14 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import Cells
 from ranvier.sinks.calcium.results import RESULTS
-from ranvier.sinks.calcium.store import FORMAT_VERSION, HEADER, SIGNALS, Store
+from ranvier.sinks.calcium.store import (
+    FORMAT_VERSION,
+    HEADER,
+    QUALITIES,
+    SIGNALS,
+    Store,
+    cell_arrays,
+)
 
 from ..export.losses import Losses, read_object
 
@@ -52,7 +59,7 @@ def open_store(folder: Path, scratch: Path, losses: Losses) -> Store | None:
     if not has_cells and len(last):
         losses.of(folder / "cells.npz", "the cells' places and footprints are unknown")
         centres = np.full((len(last), 2), np.nan, np.float32)
-        np.savez(scratch / "cells.npz", **vars(with_unknown_cells(None, last, centres)))
+        np.savez(scratch / "cells.npz", **cell_arrays(with_unknown_cells(None, last, centres)))
         store = Store(scratch)
     return store if count else None
 
@@ -67,6 +74,11 @@ def with_unknown_cells(
         cells = Cells(0, ids, places, places.astype(np.int64), patches, patches.sum(0))
     added = np.flatnonzero(np.isfinite(traces))
     added = added[added > cells.ids.max(initial=-1)]
+    qualities = {
+        name: np.pad(part, (0, len(added)), constant_values=np.nan)
+        for name in QUALITIES
+        if (part := getattr(cells, name)) is not None
+    }
     return Cells(
         cells.version,
         np.concatenate([cells.ids, added]),
@@ -74,6 +86,7 @@ def with_unknown_cells(
         np.pad(cells.corners, [(0, len(added)), (0, 0)]),
         np.pad(cells.patches, [(0, len(added)), (0, 0), (0, 0)]),
         cells.image,
+        **qualities,
     )
 
 

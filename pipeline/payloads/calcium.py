@@ -45,6 +45,8 @@ class Activity:
     """The rate at which the stream is analysed."""
     retired: NDArray[np.int64] | None = None
     """The ids that no longer count as cells of their own, if there are any."""
+    hidden: NDArray[np.int64] | None = None
+    """The ids under lit or blanked rows, if there are any. They are held as in a flagged frame."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,12 @@ class Cells:
     """[K, P, P]: non-negative footprints, about 1 on the cell's body."""
     image: NDArray[np.float32]
     """The view when no cell is active."""
+    snr: NDArray[np.float32] | None = None
+    """[K]: the strongest transient so far, in standard deviations of the noise of one bin."""
+    shape_score: NDArray[np.float32] | None = None
+    """[K]: how like a cell body the footprint is, from 0 to 1."""
+    certainty: NDArray[np.float32] | None = None
+    """[K]: how sure the learner is that it is a cell, from 0 to 1. A given mask has 1."""
 
 
 @dataclass(frozen=True)

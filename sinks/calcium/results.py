@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline.base.files import atomic_write
 
-from .store import FORMAT_VERSION, HEADER, SIGNALS, Store
+from .store import FORMAT_VERSION, HEADER, QUALITIES, SIGNALS, Store
 
 STORE = "store"
 RESULTS = "results.npz"
@@ -66,6 +66,8 @@ def describe(store: Store) -> dict[str, NDArray[Any]]:
     patches, corners = cells.patches[kept], cells.corners[kept]
     cell, y, x = np.nonzero(patches)
     ids, timing = cells.ids[kept], store.timing(frames)
+    qualities = {name: getattr(cells, name) for name in QUALITIES}
+    unknown = np.full(len(ids), np.nan, np.float32)
     return {
         "format_version": np.array(FORMAT_VERSION),
         "fps": np.array(store.fps),
@@ -73,6 +75,7 @@ def describe(store: Store) -> dict[str, NDArray[Any]]:
         "centres": cells.centres[kept],
         "added_at": np.array(first_frames, np.int64)[ids],
         **{mark: np.isin(ids, marked) for mark, marked in store.marks().items()},
+        **{name: unknown if part is None else part[kept] for name, part in qualities.items()},
         "footprint_data": patches[cell, y, x],
         "footprint_indices": (corners[cell, 0] + y) * cells.image.shape[1] + corners[cell, 1] + x,
         "footprint_indptr": np.searchsorted(cell, np.arange(len(patches) + 1)),

@@ -30,6 +30,7 @@ HEADER = np.dtype(
     ]
 )
 SIGNALS = ("traces", "dff", "spikes", "settled_spikes")
+QUALITIES = ("snr", "shape_score", "certainty")
 _CELL_FIELDS = ("ids", "centres", "corners", "patches")
 
 
@@ -101,7 +102,7 @@ class StoreWriter:
         parts = zip(_CELL_FIELDS, zip(*self._retired.values(), strict=True), strict=False)
         retired: dict[str, Any] = {f"retired_{name}": np.array(part) for name, part in parts}
         with atomic_write(self._folder / "cells.npz") as file:
-            np.savez(file, **vars(cells), **retired)
+            np.savez(file, **cell_arrays(cells), **retired)
 
     def mark_used(self, used: CellsUsed) -> None:
         if all((u.watched, u.targets) != (used.watched, used.targets) for u in self._used):
@@ -176,6 +177,9 @@ class Store:
         for name, more in zip(_CELL_FIELDS, zip(*rows, strict=True), strict=False):
             part = getattr(latest, name)
             parts[name] = np.concatenate([part, np.array(more, part.dtype)])
+        for name in QUALITIES if rows else ():
+            if (part := getattr(latest, name)) is not None:
+                parts[name] = np.pad(part, (0, len(rows)), constant_values=np.nan)
         order = np.argsort(parts.get("ids", ()))
         ordered: dict[str, Any] = {name: part[order] for name, part in parts.items()}
         return dataclasses.replace(latest, **ordered)
@@ -208,7 +212,13 @@ class Store:
             return {name: array[()] for name, array in stored.items()}
 
     def _latest(self) -> Cells:
-        return Cells(*(self._stored[field.name] for field in dataclasses.fields(Cells)))
+        names = {field.name for field in dataclasses.fields(Cells)}
+        return Cells(**{name: part for name, part in self._stored.items() if name in names})
+
+
+def cell_arrays(cells: Cells) -> dict[str, Any]:
+    """What `cells.npz` holds of them."""
+    return {name: part for name, part in vars(cells).items() if part is not None}
 
 
 def _no_cells() -> Cells:

@@ -26,7 +26,8 @@ class Traces:
     """The `Frame`'s, as is `fps`."""
     fps: float | None = None
     retired: Ints | None = None
-    """As in `Activity`."""
+    """As in `Activity`, as is `hidden`."""
+    hidden: Ints | None = None
 
 
 @dataclass(frozen=True, eq=False)

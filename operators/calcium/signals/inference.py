@@ -29,8 +29,15 @@ class Inference:
         if traces.flagged and len(self.dff) == len(traces.values):
             settled = self.oasis(np.full_like(self.dff, np.nan))
         else:
-            self.dff = self.delta_f(traces.values, traces.background, resting=0)
+            values, hidden, last = traces.values, traces.hidden, self.dff
+            if hidden is not None:
+                values = values.copy()
+                values[hidden] = np.nan
+            self.dff = self.delta_f(values, traces.background, resting=0)
             settled = self.oasis(self.dff)
+            if hidden is not None:
+                known = hidden[hidden < len(last)]
+                self.dff[known] = last[known]
         return self.activity(traces, when, self.dff, self.oasis.newest, settled)
 
     def activity(
@@ -51,4 +58,5 @@ class Inference:
             traces.warp,
             *when,
             traces.retired,
+            traces.hidden,
         )
