@@ -13,11 +13,18 @@ from ranvier.pipeline.payloads.frame_clock import FrameClock
 from .obstacles import Obstacles, tell_at_the_end
 
 Ids = int | tuple[int, ...] | list[int]
+_NEW_RISE = 4.5  # standard deviations of noise
+_NEAR_REST = 0.25  # of the threshold
+_SMOOTHING = 0.35
+_NOISE_MEMORY = 200  # samples
 
 
 @dataclass
 class Threshold:
-    """Fires when a value rises to the threshold, and then not again for the refractory time.
+    """Fires when a value rises to the threshold, once for each transient.
+
+    To fire again, the value must have been below the threshold, and the refractory time be over.
+    Until it is back near rest, it must also have risen from its trough by more than noise can.
 
     >>> crossed = Threshold()
     >>> [crossed(value, time, 1.0, 0.5) for time, value in enumerate([0, 2, 2, 0, 2])]
@@ -27,20 +34,51 @@ class Threshold:
     _armed: bool = True
     _fired_at: float = -math.inf
     _fired_on: object = None
+    _level: float = 0.0
+    """The value, smoothed."""
+    _trough: float = -math.inf
+    """The lowest level since it fired."""
+    _noise: float = 0.0
+    _steps: int = 0
+    _last: float = 0.0
 
     def __call__(self, value: float, time: float, threshold: float, refractory: float) -> bool:
         """NaN never fires, and leaves the state as it is."""
+        if math.isnan(value):
+            return False
+        is_new = (
+            self._trough <= _NEAR_REST * threshold
+            or value - self._trough >= _NEW_RISE * self._noise
+        )
+        if math.isfinite(value):
+            self._track(value, threshold)
         if value < threshold:
             self._armed = True
-        elif value >= threshold and self._armed and time - self._fired_at >= refractory - 1e-9:
-            self._armed, self._fired_at = False, time
+        elif self._armed and is_new and time - self._fired_at >= refractory - 1e-9:
+            self._armed, self._fired_at, self._trough = False, time, value
+            self._level = value if math.isfinite(value) else threshold
             return True
+        if self._armed:
+            self._trough = min(self._trough, self._level)
         return False
+
+    def _track(self, value: float, threshold: float) -> None:
+        step = abs(value - self._last)
+        # A trace that is cut off at zero hides its noise there, and a whole threshold is no noise.
+        if value and self._last and step < abs(threshold):
+            step /= 1.128  # the mean absolute step of white noise, in standard deviations
+            if self._steps > 10 and self._noise:
+                step = min(step, 3 * self._noise)  # onsets are cut short
+            self._steps = min(self._steps + 1, _NOISE_MEMORY)
+            self._noise += (step - self._noise) / self._steps
+        smooth = self._level + _SMOOTHING * (value - self._level)
+        self._level, self._last = min(smooth, value + 3 * self._noise), value
 
 
 class Trigger(Node):
     """Sends a stimulus when a cell, or the mean of an ensemble, rises to the threshold.
 
+    Noise on a transient's way down does not fire it again, while a new rise does.
     It is silent on flagged frames, and while any of its cells or targets has not been found.
     What keeps it from firing for long raises a notice. The cells that it fires on stay in the
     results, even if they are retired later.

@@ -1,9 +1,11 @@
 """Motion correction against a template that is learned from the frames themselves."""
 
+import copy
 import importlib
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -113,6 +115,17 @@ class MotionCorrector:
     def _began_with(self, flagged: bool) -> bool:
         """Whether the last frame began a template, and so fixed where cells will be found."""
         return self._learned == 1 and not flagged
+
+    def _on(self, ops: FrameOps, move: Callable[[DeviceImage], DeviceImage]) -> Self:
+        """A shallow copy whose images lie in the memory of other operations."""
+        other = copy.copy(self)
+        other._ops = ops
+        other._mean, other._draft = (
+            None if image is None else move(image) for image in (self._mean, self._draft)
+        )
+        if template := self._template:
+            other._template = replace(template, pattern=move(template.pattern))
+        return other
 
     def _compile(self) -> None:
         compile_kernels(filters.convolve, motion_kernels, *[warp_kernels] * self.piecewise)
