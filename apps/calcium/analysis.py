@@ -130,6 +130,7 @@ def _run(
         session.summary |= {
             **{key: sum(part[key] for part in parts.values()) for key in _COUNTS},
             "latency_ms": slowest["latency_ms"],
+            "offset": parts[branches[0]]["offset"],
             "planes": {str(branch.plane): part for branch, part in parts.items()},
         }
         for branch in learned:
@@ -204,6 +205,8 @@ def _check_count(planes: list[int]) -> None:
 def _count(branch: _Branch, results: dict[str, NDArray[Any]], stats: Stats) -> dict[str, Any]:
     latency = stats.nodes[f"{branch.prefix}stopwatch"].latency
     counts = throughput("frames", stats.edges[branch.frames].sent, len(results["flagged"]), latency)
+    offsets = results["offset"][np.isfinite(results["offset"])]
+    counts["offset"] = float(offsets[-1]) if len(offsets) else None
     return counts | {"flagged": int(results["flagged"].sum()), "cells": len(results["ids"])}
 
 

@@ -43,6 +43,10 @@ def calcium(
     piecewise: Annotated[
         bool, typer.Option("--piecewise", help="Also correct motion that bends the tissue.")
     ] = False,
+    offset: Annotated[
+        float | None,
+        typer.Option(help="The pixel value of darkness.  [default: measured from the noise]"),
+    ] = None,
     device: Device = "cpu",
     threads: Annotated[
         int, typer.Option(min=1, max=64, help="For the work on each frame, from 1024×1024 on.")
@@ -55,7 +59,7 @@ def calcium(
 
     source = FrameInput(movie, channel, **vars(options))
     settings = {"cell_diameter": cell_diameter, "decay": decay, "piecewise": piecewise}
-    analyse(source, plane, fps, masks, settings, device, threads, how)
+    analyse(source, plane, fps, masks, settings | {"offset": offset}, device, threads, how)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ranvier.pipeline import Activity
-from ranvier.sinks.calcium.results import columns
+from ranvier.sinks.calcium.results import bending, bending_shape, columns
+from ranvier.sinks.calcium.store import QUALITIES
 
 from ..export.experiment import Experiment
 from ..export.nwb import Metadata
@@ -18,6 +19,22 @@ _SERIES = {
     "dff": ("DfOverF", "ratio", "The change in fluorescence over a running baseline."),
     "spikes": ("Deconvolved", "ratio", "The rise in dF/F that spikes caused in each frame."),
 }
+_LIGHTS = {
+    "fluorescence": ("Raw", "a.u.", "All the light on each cell but its neighbours' activity."),
+    "neuropil": ("Neuropil", "a.u.", "The light around each cell."),
+}
+_HIDDEN = {"hidden": ("Hidden", "boolean", "1 where the cell was not seen, and its values repeat.")}
+_QUALITIES = dict(
+    zip(
+        QUALITIES,
+        (
+            "The strongest transient, in standard deviations of the noise.",
+            "How like a cell body the footprint is, from 0 to 1.",
+            "How sure the learner was that it is a cell, from 0 to 1.",
+        ),
+        strict=True,
+    )
+)
 _MARKS = {
     "triggered": "Whether the cell fired a trigger.",
     "targeted": "Whether a stimulus was aimed at the cell.",
@@ -52,23 +69,43 @@ class CalciumExport(Export):
             _add_plane(file, device, plane, options)
 
 
+def _series(plane: Plane) -> dict[str, tuple[str, str, str]]:
+    """Older results, and those of users' own nodes, may have no raw light."""
+    has_lights = np.isfinite(plane.about["offset"]).any()
+    return _SERIES | (_LIGHTS if has_lights else {}) | _HIDDEN
+
+
+def _text(value: float) -> str:
+    return "" if value != value else f"{value:.9g}"
+
+
 def _tables(plane: Plane, folder: str) -> Iterator[Table]:
     about, ids = plane.about, plane.about["ids"]
     when = [(index, f"{at:.6f}") for index, at in zip(plane.numbers, plane.seconds, strict=True)]
-    for name in _SERIES:
+    for name in _series(plane):
         rows = (
-            (*start, *("" if value != value else f"{value:.9g}" for value in values.tolist()))
+            (*start, *map(_text, values.tolist()))
             for start, values in zip(when, columns(plane.store, name, ids), strict=True)
         )
         yield f"{folder}{name}.csv", ("frame", "seconds", *(f"cell_{n}" for n in ids)), rows
     first_frames = plane.numbers[about["added_at"]]
     areas = np.diff(about["footprint_indptr"])
     marks = [1 * about[mark] for mark in _MARKS]
-    cells = zip(ids, *about["centres"].T, areas, first_frames, *marks, strict=True)
-    yield f"{folder}cells.csv", ("cell", "y", "x", "pixels", "first_frame", *_MARKS), cells
-    motion = zip(when, *about["shifts"].T, about["confidence"], 1 * about["flagged"], strict=True)
-    header = "frame", "seconds", "shift_y", "shift_x", "confidence", "flagged"
-    yield f"{folder}frames.csv", header, ((*start, *rest) for start, *rest in motion)
+    qualities = [map(_text, about[name]) for name in QUALITIES]
+    cells = zip(ids, *about["centres"].T, areas, first_frames, *marks, *qualities, strict=True)
+    names = "cell", "y", "x", "pixels", "first_frame", *_MARKS, *QUALITIES
+    yield f"{folder}cells.csv", names, cells
+    facts = *about["shifts"].T, about["confidence"], 1 * about["flagged"]
+    frames = zip(when, *facts, map(_text, about["offset"]), strict=True)
+    header = "frame", "seconds", "shift_y", "shift_x", "confidence", "flagged", "offset"
+    yield f"{folder}frames.csv", header, ((*start, *rest) for start, *rest in frames)
+    if all(shape := bending_shape(plane.store, len(when))):
+        tiles = [f"{axis}_{i}_{j}" for axis in "yx" for i, j in np.ndindex(shape[2:])]
+        fields = (
+            (*start, *map(_text, field.ravel().tolist()))
+            for start, field in zip(when, bending(plane.store, shape), strict=True)
+        )
+        yield f"{folder}bending.csv", ("frame", "seconds", *tiles), fields
 
 
 def _add_plane(file: Any, device: Any, plane: Plane, about: Metadata) -> None:
@@ -97,14 +134,14 @@ def _add_plane(file: Any, device: Any, plane: Plane, about: Metadata) -> None:
         imaging_plane=imaging_plane,
     )
     table.add_column(name="first_frame", description="The first sample that has the cell.")
-    for mark, meaning in _MARKS.items():
-        table.add_column(name=mark, description=meaning)
+    for column, meaning in (_MARKS | _QUALITIES).items():
+        table.add_column(name=column, description=meaning)
     y, x = np.divmod(results["footprint_indices"], results["image"].shape[1])
     pixels = list(zip(x.tolist(), y.tolist(), results["footprint_data"].tolist(), strict=True))
     ids, bounds = results["ids"], results["footprint_indptr"]
     for row, cell in enumerate(ids.tolist()):
         mask = pixels[bounds[row] : bounds[row + 1]] or [(0, 0, 0.0)]  # NWB needs a pixel
-        marks = {mark: bool(results[mark][row]) for mark in _MARKS}
+        marks = {column: results[column][row].item() for column in _MARKS | _QUALITIES}
         table.add_roi(id=cell, pixel_mask=mask, first_frame=int(results["added_at"][row]), **marks)
 
     timing = _timing(plane)
@@ -118,17 +155,29 @@ def _add_plane(file: Any, device: Any, plane: Plane, about: Metadata) -> None:
     module.add(shifts)
     if "timestamps" in timing:
         timing = {"timestamps": shifts}
-    for signal, (name, unit, description) in _SERIES.items():
+    if np.isfinite(results["offset"]).any():
+        meaning = "The pixel value of darkness, which dF/F leaves out and the raw light includes."
+        offsets = {"data": results["offset"], "unit": "a.u.", **timing}
+        module.add(pynwb.TimeSeries(name=f"Offset{suffix}", description=meaning, **offsets))
+    if all(shape := bending_shape(plane.store, len(plane.seconds))):
+        fields = (field[::-1].T for field in bending(plane.store, shape))
+        turned = shape[0], *shape[:0:-1]
+        data = DataChunkIterator(fields, maxshape=turned, dtype=np.dtype("f4"), buffer_size=1024)
+        meaning = "The further correction at the centres of equal tiles, as x by y by (x, y)."
+        bent = {"data": H5DataIO(data, compression="gzip"), "unit": "pixels", **timing}
+        module.add(pynwb.TimeSeries(name=f"Bending{suffix}", description=meaning, **bent))
+    for signal, (name, unit, description) in _series(plane).items():
+        kind, unknown = ("u1", "") if signal in _HIDDEN else ("f4", " NaN until a cell is found.")
         rows = DataChunkIterator(
-            columns(plane.store, signal, ids),
+            (values.astype(kind) for values in columns(plane.store, signal, ids)),
             maxshape=(len(plane.seconds), len(ids)),
-            dtype=np.dtype("float32"),
+            dtype=np.dtype(kind),
             buffer_size=1024,
         )
         chunk = min(len(plane.seconds), 1024), min(len(ids), 64)
         module["DfOverF" if signal == "dff" else "Fluorescence"].create_roi_response_series(
             name=f"{name}{suffix}",
-            description=f"{description} NaN before the cell was found.",
+            description=description + unknown,
             data=H5DataIO(rows, chunks=chunk, compression="gzip"),
             rois=table.create_roi_table_region("All cells.", region=list(range(len(ids)))),
             unit=unit,

@@ -51,6 +51,8 @@ class Calcium(Subgraph):
     the same result. Leave it off for a live source."""
     masks: NDArray[Any] | None = None
     piecewise: bool = False
+    offset: float | None = None
+    """The pixel value of darkness. By default it is measured from the noise."""
     device: Device = "cpu"
     """Like `threads`, that of the per-frame path, on this machine."""
     threads: int = 1
@@ -74,7 +76,12 @@ class Calcium(Subgraph):
         optional = {"cell_diameter": self.cell_diameter, "decay": self.decay}
         stated: dict[str, Any] = {key: each for key, each in optional.items() if each is not None}
         extract = ExtractActivity(
-            self.fps, repeatable=repeatable, piecewise=self.piecewise, device=device, **stated
+            self.fps,
+            repeatable=repeatable,
+            piecewise=self.piecewise,
+            offset=self.offset,
+            device=device,
+            **stated,
         )
         stated.pop("decay", None)
         graph.add(f"{prefix}extract", extract, **placement)
@@ -100,6 +107,7 @@ def add_calcium(
     repeatable: bool = False,
     masks: NDArray[Any] | None = None,
     piecewise: bool = False,
+    offset: float | None = None,
     device: Device = "cpu",
     threads: int = 1,
     out: str | os.PathLike[str] | None = None,
@@ -113,6 +121,7 @@ def add_calcium(
         repeatable=repeatable,
         masks=masks,
         piecewise=piecewise,
+        offset=offset,
         device=device,
         threads=threads,
         out=out,

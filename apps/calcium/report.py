@@ -83,6 +83,8 @@ def _add_traces(document: Document, plane: Plane, stimuli: list[float]) -> None:
     binned = f" Each point is the highest of up to {frames} frames." * (frames > 1)
     marks = " Orange lines are stimuli." * bool(stimuli)
     document.say(f"ΔF/F of the liveliest cells, and of all. Blank is unknown.{binned}{marks}")
+    if np.isfinite(offset := plane.about["offset"][-1]):
+        document.say(f"F leaves out the detector's offset, which was taken as {offset:.6g}.")
     known = np.nan_to_num(peaks)
     chosen = np.sort(np.argsort(-known.std(axis=1))[:_LINES])
     top = float(f"{max(np.percentile(known[chosen], 99.9), 0.1):.1g}")

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Cells
+from ranvier.sinks.calcium.details import DETAILS, read_details
 from ranvier.sinks.calcium.results import RESULTS
 from ranvier.sinks.calcium.store import (
     FORMAT_VERSION,
@@ -30,7 +31,7 @@ _BAD_ARCHIVE = OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile
 def open_store(folder: Path, scratch: Path, losses: Losses) -> Store | None:
     """None if it has no frame. One with a damaged file is mended in a copy, at `scratch`."""
     rows, about = folder / "activity.bin", read_object(folder / "store.json")
-    results = _read_arrays(folder.parent / RESULTS, "fps", "clock", "frame_index")
+    results = _read_arrays(folder.parent / RESULTS, "fps", "clock", "frame_index", "offset")
     if results is None and (folder.parent / RESULTS).exists():
         losses.of(folder.parent / RESULTS, "only the store has the results")
     if not rows.is_file() or rows.stat().st_size < HEADER.itemsize:
@@ -40,8 +41,9 @@ def open_store(folder: Path, scratch: Path, losses: Losses) -> Store | None:
     has_times = (folder / "times.bin").is_file()
     if about is None or not has_cells or (about.get("clock") and not has_times):
         scratch.mkdir(parents=True)
-        for name in "activity.bin", *["times.bin"] * has_times, *["cells.npz"] * has_cells:
-            shutil.copyfile(folder / name, scratch / name)
+        for name in "activity.bin", "times.bin", DETAILS, *["cells.npz"] * has_cells:
+            if (folder / name).is_file():
+                shutil.copyfile(folder / name, scratch / name)
         (scratch / "times.bin").touch()
         stated = about or _guess_header(folder, scratch, results or {}, losses)
         (scratch / "store.json").write_text(json.dumps(stated), encoding="utf-8")
@@ -56,6 +58,10 @@ def open_store(folder: Path, scratch: Path, losses: Losses) -> Store | None:
     timed = (folder / "times.bin").stat().st_size // 8 if has_times else 0
     if about and about.get("clock") == "instrument" and timed < count:
         losses.of(folder / "times.bin", f"frames after the first {timed} are timed by their number")
+    detailed = sum(1 for _ in read_details(folder / DETAILS))
+    if detailed < count and ((folder / DETAILS).exists() or "offset" in (results or {})):
+        lost = f"fluorescence, neuropil, bending and hidden cells end after {detailed} frames"
+        losses.of(folder / DETAILS, lost)
     if not has_cells and len(last):
         losses.of(folder / "cells.npz", "the cells' places and footprints are unknown")
         centres = np.full((len(last), 2), np.nan, np.float32)

@@ -12,6 +12,8 @@ from .nmf.detection import Detector as Detector
 from .nmf.footprints import Footprints as Footprints
 from .nmf.footprints import Traces
 from .nmf.learner import Learner as Learner
+from .nmf.light import Light as Light
+from .nmf.offset import OffsetMeter as OffsetMeter
 from .nmf.online import BinLearner as BinLearner
 from .nmf.online import InlineLearner as InlineLearner
 from .nmf.online import OnlineNMF

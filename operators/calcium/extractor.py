@@ -8,7 +8,7 @@ from ranvier.pipeline import Activity, Cells
 
 from ..devices import Device, choose_device
 from ..numba_tools.kernels import compile_kernels
-from .kernels import demix_kernels, trace_kernels
+from .kernels import demix_kernels, noise_kernels, trace_kernels
 from .motion.corrector import MotionCorrector
 from .nmf.online import BinLearner, InlineLearner
 from .path import FramePath
@@ -30,11 +30,12 @@ class ActivityExtractor:
         *,
         masks: NDArray[Any] | None = None,
         piecewise: bool = False,
+        offset: float | None = None,
         device: Device = "cpu",
     ) -> None:
         self._learner = InlineLearner(BinLearner(cell_diameter, masks, True))
         motion = MotionCorrector(cell_diameter, piecewise=piecewise)
-        self._path = on_device(FramePath.of(motion, fps, decay), device)
+        self._path = on_device(FramePath.of(motion, fps, decay, offset=offset), device)
 
     def __call__(self, pixels: NDArray[Any], index: int = 0) -> Activity:
         activity, image = self._path(pixels, index)
@@ -55,5 +56,5 @@ def on_device(path: FramePath, device: str) -> FramePath:
 
         return CudaPath(path.motion, path.demixer, path.inference)
     path.motion._compile()
-    compile_kernels(demix_kernels, trace_kernels)
+    compile_kernels(demix_kernels, noise_kernels, trace_kernels)
     return path

@@ -23,6 +23,7 @@ from .kernels import (
     demix_kernels,
     filters,
     motion_kernels,
+    noise_kernels,
     patches,
     trace_kernels,
     warp_kernels,
@@ -31,6 +32,7 @@ from .motion.corrector import MotionCorrector, Registered
 from .nmf import component, shapes
 from .nmf.demixer import Demixer, frames_per_bin
 from .nmf.footprints import Footprints, Traces
+from .nmf.light import Light
 from .nmf.online import DIAMETERS, BinLearner
 from .obstacles import FlagCount
 from .path import FramePath
@@ -108,16 +110,18 @@ class Demix(_AlgorithmNode):
     decay: float = shared(0.5)
     repeatable: bool = False
     """Apply each update at a fixed frame, and wait for it if need be. For files, not cameras."""
+    offset: float | None = None
+    """The pixel value of darkness. By default it is measured from the noise."""
     registered = Input[Registered]()
     footprints = Input[Footprints]()
     traces = Output[Traces]()
     bins = Output[Floats]()
 
     def _make(self) -> Demixer:
-        return Demixer(frames_per_bin(_or_any(self.fps), self.decay))
+        return Demixer(frames_per_bin(_or_any(self.fps), self.decay), light=Light(self.offset))
 
     def setup(self) -> None:
-        compile_kernels(demix_kernels, motion_kernels.blend, warp_kernels.field_at)
+        compile_kernels(demix_kernels, noise_kernels, motion_kernels.blend, warp_kernels.field_at)
         self._algorithm = self._make()
 
     @on(footprints)
@@ -248,6 +252,8 @@ class ExtractActivity(_TimingNode):
     realtime: bool | None = whether_realtime()
     """Whether frames without a time of their own are timed by their stamps, and not by their
     index. By default they are if the source is live, or a followed movie."""
+    offset: float | None = None
+    """As in `Demix`."""
     frames = Input[Frame]()
     footprints = Input[Footprints]()
     activity = Output[Activity]()
@@ -255,7 +261,7 @@ class ExtractActivity(_TimingNode):
 
     def _make(self) -> FramePath:
         motion = MotionCorrector(self.cell_diameter, self.max_shift, self.piecewise)
-        return FramePath.of(motion, _or_any(self.fps), self.decay, self.delay)
+        return FramePath.of(motion, _or_any(self.fps), self.decay, self.delay, self.offset)
 
     def setup(self) -> None:
         super().setup()
@@ -290,6 +296,7 @@ class ExtractActivity(_TimingNode):
         old = self._algorithm.on_host()
         path = FramePath.of(old.motion, fps, self.decay, self.delay)
         path.demixer.footprints = old.demixer.footprints
+        path.demixer.light = old.demixer.light
         self._algorithm = on_device(path, self.device)
 
 

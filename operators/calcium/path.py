@@ -11,6 +11,7 @@ from ..array_types import Floats
 from .motion.corrector import MotionCorrector
 from .nmf.demixer import Demixer, frames_per_bin
 from .nmf.footprints import Footprints
+from .nmf.light import Light
 from .signals.dff import DeltaF
 from .signals.inference import UNTIMED, Inference, When
 from .signals.oasis import Oasis
@@ -25,9 +26,17 @@ class FramePath:
     inference: Inference
 
     @staticmethod
-    def of(motion: MotionCorrector, fps: float, decay: float, delay: int = 2) -> "FramePath":
+    def of(
+        motion: MotionCorrector,
+        fps: float,
+        decay: float,
+        delay: int = 2,
+        offset: float | None = None,
+    ) -> "FramePath":
         inference = Inference(DeltaF(fps), Oasis(fps, decay, delay))
-        return FramePath(motion, Demixer(frames_per_bin(fps, decay)), inference)
+        return FramePath(
+            motion, Demixer(frames_per_bin(fps, decay), light=Light(offset)), inference
+        )
 
     def __call__(
         self, pixels: NDArray[Any], index: int = 0, when: When = UNTIMED

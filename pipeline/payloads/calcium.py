@@ -47,6 +47,16 @@ class Activity:
     """The ids that no longer count as cells of their own, if there are any."""
     hidden: NDArray[np.int64] | None = None
     """The ids under lit or blanked rows, if there are any. They are held as in a flagged frame."""
+    fluorescence: NDArray[np.float32] | None = None
+    """All the light on each cell but its neighbours' activity, in the movie's units. It is never
+    clipped, and no baseline, neuropil or offset is taken off."""
+    neuropil: NDArray[np.float32] | None = None
+    """The light around each cell, likewise."""
+    offset: float | None = None
+    """The pixel value of darkness that ΔF/F used, given or measured. None during the start-up."""
+    bending: NDArray[np.float32] | None = None
+    """With piecewise motion, [2, rows, columns]: the further correction (y, x) at the centres of
+    equal tiles. It is linear between them, and `warp` is its value at each cell."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """A store's content as arrays of cells by frames, in memory or as `results.npz`."""
 
+import itertools
 import os
 import zipfile
 from collections import deque
@@ -13,11 +14,12 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline.base.files import atomic_write
 
+from .details import LIGHTS, NO_DETAILS
 from .store import FORMAT_VERSION, HEADER, QUALITIES, SIGNALS, Store
 
 STORE = "store"
 RESULTS = "results.npz"
-_LONG = ("traces", "dff", "spikes")
+_LONG = dict.fromkeys(("traces", "dff", "spikes", *LIGHTS), "<f4") | {"hidden": "|b1"}
 
 
 def read_results(folder: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
@@ -29,6 +31,8 @@ def read_results(folder: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
     arrays = describe(store)
     for name in _LONG:
         arrays[name] = signal(store, name, arrays["ids"])
+    shape = bending_shape(store, len(arrays["frame_index"]))
+    arrays["bending"] = np.array([*bending(store, shape)], np.float32).reshape(shape)
     return arrays
 
 
@@ -38,20 +42,42 @@ def write_results(folder: Path) -> None:
     arrays = describe(store)
     shape = len(arrays["ids"]), len(arrays["frame_index"])
     with atomic_write(folder / RESULTS) as file, zipfile.ZipFile(file, "w") as archive:
-        for name in (*arrays, *_LONG):
+
+        def stream(name: str, parts: Iterator[NDArray[Any]], **layout: Any) -> None:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                if name in arrays:
-                    npy.write_array(entry, arrays[name], allow_pickle=False)
-                    continue
-                layout = {"descr": "<f4", "fortran_order": True, "shape": shape}
                 npy.write_array_header_1_0(entry, layout)
-                for column in columns(store, name, arrays["ids"]):
-                    entry.write(column.tobytes())
+                for part in parts:
+                    entry.write(part.tobytes())
+
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                npy.write_array(entry, array, allow_pickle=False)
+        for name, kind in _LONG.items():
+            frames = columns(store, name, arrays["ids"])
+            stream(name, frames, descr=kind, fortran_order=True, shape=shape)
+        tiled = bending_shape(store, shape[1])
+        stream("bending", bending(store, tiled), descr="<f4", fortran_order=False, shape=tiled)
 
 
-def signal(store: Store, name: str, ids: NDArray[np.int64]) -> NDArray[np.float32]:
+def signal(store: Store, name: str, ids: NDArray[np.int64]) -> NDArray[Any]:
     frames = list(columns(store, name, ids))
-    return np.array(frames, np.float32).reshape(len(frames), len(ids)).T
+    return np.array(frames, _LONG[name]).reshape(len(frames), len(ids)).T
+
+
+def bending_shape(store: Store, frames: int) -> tuple[int, ...]:
+    """[frames, 2, rows, columns], with no rows or columns if no bending was corrected."""
+    fields = (each.bending for each in itertools.islice(store.details(), frames))
+    return frames, *next((field.shape for field in fields if field.size), (2, 0, 0))
+
+
+def bending(store: Store, shape: tuple[int, ...]) -> Iterator[NDArray[np.float32]]:
+    """Each frame's field: zero where none was applied, and NaN where the store has lost it."""
+    for each in itertools.islice(store.details(), shape[0]):
+        if each.bending.shape == shape[1:]:
+            yield each.bending
+        else:
+            is_lost = each is NO_DETAILS or each.bending.size
+            yield np.full(shape[1:], np.nan if is_lost else 0, "<f4")
 
 
 def describe(store: Store) -> dict[str, NDArray[Any]]:
@@ -87,16 +113,31 @@ def describe(store: Store) -> dict[str, NDArray[Any]]:
         "shifts": frames["shift"].copy(),
         "confidence": frames["confidence"].copy(),
         "flagged": frames["flagged"] > 0,
+        "offset": np.fromiter((each.offset for each in store.details()), np.float32, len(frames)),
     }
 
 
-def columns(store: Store, name: str, ids: NDArray[np.int64]) -> Iterator[NDArray[np.float32]]:
+def columns(store: Store, name: str, ids: NDArray[np.int64]) -> Iterator[NDArray[Any]]:
     """Each frame's values. Spikes are the settled ones, moved back to their own frame."""
+    if name in SIGNALS:
+        return _signals(store, name, ids)
+    frames = zip(store.rows(), store.details(), strict=False)
+    if name == "hidden":
+        return (np.isin(ids, more.hidden) | (row.header["flagged"] > 0) for row, more in frames)
+    return (_of_ids(more.lights, ids)[LIGHTS.index(name)] for _, more in frames)
+
+
+def _of_ids(lines: NDArray[np.float32], ids: NDArray[np.int64]) -> NDArray[np.float32]:
+    known = ids < lines.shape[1]
+    table = np.full((len(lines), len(ids)), np.nan, "<f4")
+    table[:, known] = lines[:, ids[known]]
+    return table
+
+
+def _signals(store: Store, name: str, ids: NDArray[np.int64]) -> Iterator[NDArray[np.float32]]:
     unsettled: deque[NDArray[np.float32]] = deque()
     for row in store.rows():
-        known = ids < row.signals.shape[1]
-        table = np.full((len(SIGNALS), len(ids)), np.nan, "<f4")
-        table[:, known] = row.signals[:, ids[known]]
+        table = _of_ids(row.signals, ids)
         if name != "spikes":
             yield table[SIGNALS.index(name)]
             continue

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 import math
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from ranvier.pipeline import Activity, Cells, InputError
 from ranvier.pipeline.base.files import atomic_write, write_all
 from ranvier.pipeline.payloads.calcium import CellsUsed, Clock
 from ranvier.pipeline.payloads.frame_clock import SETTLING
+
+from .details import DETAILS, NO_DETAILS, Details, pack_details, read_details
 
 FORMAT_VERSION = 1
 HEADER = np.dtype(
@@ -68,6 +71,7 @@ class StoreWriter:
         # Unbuffered, so that a kill loses no frame, and a full disk fails once and not at close.
         self._rows = (folder / "activity.bin").open("xb", buffering=0)
         self._times = (folder / "times.bin").open("xb", buffering=0)
+        self._details = (folder / DETAILS).open("xb", buffering=0)
         started = datetime.now().astimezone().isoformat()
         try:
             self._state(
@@ -89,6 +93,7 @@ class StoreWriter:
         signals = np.array([getattr(activity, name) for name in SIGNALS], "<f4")
         time = np.array(stamp if activity.time is None else activity.time, "<f8")
         write_all(self._times, time.tobytes())  # first, so that every whole row has its time
+        write_all(self._details, pack_details(activity))
         write_all(self._rows, header.tobytes() + signals.tobytes())
 
     def replace_cells(self, cells: Cells) -> None:
@@ -111,10 +116,11 @@ class StoreWriter:
 
     def files(self) -> list[Path]:
         """Those that grow, in the order in which to sync them."""
-        return [self._folder / "times.bin", self._folder / "activity.bin"]
+        return [self._folder / name for name in ("times.bin", DETAILS, "activity.bin")]
 
     def close(self) -> None:
         self._times.close()
+        self._details.close()
         self._rows.close()
 
     def _state(self, **facts: object) -> None:
@@ -203,6 +209,10 @@ class Store:
                     return
                 signals = np.frombuffer(file.read(size), "<f4").reshape(len(SIGNALS), -1)
                 yield FrameRow(header, signals)
+
+    def details(self) -> Iterator[Details]:
+        """Those of each of `rows` in turn, and then empty ones without end."""
+        return itertools.chain(read_details(self._folder / DETAILS), itertools.repeat(NO_DETAILS))
 
     @functools.cached_property
     def _stored(self) -> dict[str, Any]:

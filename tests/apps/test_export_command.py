@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 import re
 import shutil
@@ -6,8 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from calcium_kit import activity
 from command_kit import ranvier
 
+from ranvier.pipeline import Cells
+from ranvier.pipeline.testing import drive
+from ranvier.sinks import CalciumResults
 from ranvier.sinks.calcium.store import Store
 
 ANIMAL = "--subject", "m1", "--species", "Mus musculus", "--sex", "F", "--age", "P90D"
@@ -49,7 +54,7 @@ def test_csv_and_nwb_hold_the_results(run, tmp_path, kind):
     with np.load(run / "out" / "results.npz") as stored:
         results = dict(stored)
     assert len(results["ids"]) >= 3
-    for name in ("traces", "dff", "spikes"):
+    for name in ("traces", "dff", "spikes", "fluorescence", "neuropil", "hidden"):
         written = np.genfromtxt(tmp_path / f"{name}.csv", delimiter=",", skip_header=1)
         assert np.array_equal(written[:, 2:].T.astype("f4"), results[name], equal_nan=True)
         assert written[:, 1] == pytest.approx(np.arange(450) / 30, abs=1e-6)
@@ -68,6 +73,9 @@ def test_csv_and_nwb_hold_the_results(run, tmp_path, kind):
             "P90D",
             len(sent),
         )
+        for name, key in ("Raw", "fluorescence"), ("Neuropil", "neuropil"), ("Hidden", "hidden"):
+            np.testing.assert_array_equal(ophys["Fluorescence"][name].data[:].T, results[key])
+        np.testing.assert_array_equal(ophys["Offset"].data[:], results["offset"])
         mask = ophys["ImageSegmentation"]["PlaneSegmentation"]["pixel_mask"][1]
         centre = [np.average(mask[axis], weights=mask["weight"]) for axis in "yx"]
         assert centre == pytest.approx(results["centres"][1], abs=0.1)
@@ -75,6 +83,26 @@ def test_csv_and_nwb_hold_the_results(run, tmp_path, kind):
     critical = nwbinspector.Importance.CRITICAL.value
     assert findings and not [f.message for f in findings if f.importance.value >= critical]
     assert not pynwb.validate(path=str(tmp_path / "session.nwb"))
+
+
+def test_the_bending_is_exported_and_its_loss_is_told(tmp_path):
+    import pynwb
+
+    fields = np.arange(60, dtype="f4").reshape(5, 2, 2, 3)
+    place, ones = np.zeros((1, 2), int), np.ones((1, 2, 2), "f4")
+    with drive(CalciumResults(tmp_path, 30)) as driver:
+        driver.feed(cells=Cells(1, np.array([0]), np.float32(place), place, ones, ones[0]))
+        for index, field in enumerate(fields):
+            driver.feed(activity=dataclasses.replace(activity(index, 1), bending=field))
+    assert ranvier("export", tmp_path, *ANIMAL) == 0
+    last = table(tmp_path / "export/bending.csv")[-1]
+    assert (float(last["y_0_2"]), float(last["x_1_0"])) == (fields[4, 0, 0, 2], fields[4, 1, 1, 0])
+    with pynwb.NWBHDF5IO(tmp_path / "export/session.nwb") as reader:
+        written = reader.read().processing["ophys"]["Bending"].data[:]
+    assert np.array_equal(written, fields[:, ::-1].transpose(0, 3, 2, 1))
+    (tmp_path / "store/details.bin").unlink()
+    assert ranvier("export", tmp_path, "--out", tmp_path / "again") == 0
+    assert "details.bin is missing" in (tmp_path / "again/export.json").read_text()
 
 
 def test_a_killed_run_is_exported_by_arrival_times(run, tmp_path):

@@ -133,3 +133,50 @@ def test_a_full_disk_leaves_what_came_before_it(tmp_path, monkeypatch):
     with np.load(tmp_path / "results.npz") as results:
         assert results["traces"].shape == (2, 6)
     assert not list(tmp_path.rglob("*.part"))
+
+
+def fill_in_detail(driver):
+    """The first frame has no details, and the fourth is flagged."""
+    driver.feed(cells=cells_of(0, 2), activity=activity(0, 1))
+    for index in range(1, 5):
+        light = np.float32([10, 20, -30]) * index
+        details = {"fluorescence": light, "neuropil": light / 2, "offset": 100.0 + index}
+        details |= {"hidden": np.array([1, 2]) if index == 2 else None}
+        bending = np.arange(12, dtype="f4").reshape(2, 2, 3) * index
+        driver.feed(activity=dataclasses.replace(activity(index, 3), **details, bending=bending))
+
+
+def test_results_hold_raw_light_offset_bending_and_hidden_cells(tmp_path):
+    with drive(CalciumResults(tmp_path, 30)) as driver:
+        fill_in_detail(driver)
+    with np.load(tmp_path / "results.npz") as stored:
+        results = dict(stored)
+    np.testing.assert_equal(results, read_results(tmp_path))
+    assert_array_equal(results["fluorescence"], np.outer([10, -30], [NAN, 1, 2, 3, 4]))
+    assert_array_equal(results["neuropil"], results["fluorescence"] / 2)
+    assert_array_equal(results["offset"], [NAN, 101, 102, 103, 104])
+    assert np.argwhere(results["hidden"]).tolist() == [[0, 3], [1, 2], [1, 3]]
+    assert_array_equal(results["bending"], np.outer(range(5), range(12)).reshape(5, 2, 2, 3))
+
+
+def test_details_that_are_cut_short_or_missing_are_unknown(tmp_path):
+    with drive(CalciumResults(tmp_path, 30)) as driver:
+        fill_in_detail(driver)
+    details = tmp_path / "store/details.bin"
+    os.truncate(details, details.stat().st_size - 1)
+    results = read_results(tmp_path)
+    for last_two in results["fluorescence"][0, 3:], results["bending"][3:, 0, 0, 0]:
+        assert np.isnan(last_two).tolist() == [False, True]
+    details.unlink()
+    results = read_results(tmp_path)
+    assert np.isnan(results["neuropil"]).all() and results["neuropil"].shape == (2, 5)
+    assert results["bending"].shape == (5, 2, 0, 0) and results["hidden"].sum() == 2
+
+
+def test_a_cell_that_stays_for_a_trigger_has_no_quality(tmp_path):
+    with drive(CalciumResults(tmp_path, 30)) as driver:
+        driver.feed(cells=cells_of(0, 1, 2), activity=activity(1, 3))
+        driver.feed(cells=dataclasses.replace(cells_of(0, 2), snr=np.float32([5, 7])))
+        driver.feed(_used=CellsUsed((1,), (), ((1, 1),)))
+    results = read_results(tmp_path)
+    assert_array_equal([results["snr"], results["certainty"]], [[5, NAN, 7], [NAN] * 3])

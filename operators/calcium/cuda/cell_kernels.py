@@ -5,12 +5,24 @@ import math
 import numpy as np
 from numba import cuda
 
-from ...array_types import Image, Indices, OutImage, OutStack, OutVector, Pairs, Stack, Vector
+from ...array_types import Image, Indices, Mask, OutImage, OutStack, OutVector, Pairs, Stack, Vector
 from ...numba_tools.cuda import THREADS, block_sum, cuda_kernel, one_block_kernel
-from ..kernels.demix_kernels import MOST_SWEEPS, knot_product, read_cell, relaxed, square_span
+from ..kernels.demix_kernels import (
+    BACKGROUND,
+    BELOW,
+    MOST_SWEEPS,
+    READINGS,
+    STEADY,
+    VALUE,
+    knot_product,
+    read_cell,
+    relaxed,
+    square_span,
+)
 from ..kernels.trace_kernels import next_dff, next_spikes
 
-VALUES, BACKGROUND, DFF, NEWEST, SETTLED = TABLE_ROWS = range(5)
+TABLE_ROWS = len(READINGS) + 3
+DFF, NEWEST, SETTLED = range(len(READINGS), TABLE_ROWS)
 
 
 @cuda_kernel
@@ -53,13 +65,15 @@ def descend(
     at_rest: Vector,
     targets: OutVector,
     count: int,
+    hold: float,
     tolerance: float,
     solution: OutVector,
 ) -> None:
     """The CPU's steps in the CPU's order, but each group's at once.
 
-    `targets` comes with the first `count` filled in. Column p of `neighbours` and `overlaps` holds
-    the row of unknown order[p], so that threads next to each other read memory that is.
+    `targets` comes with the first `count` filled in, and those end as the CPU's `rest` does.
+    Column p of `neighbours` and `overlaps` holds the row of unknown order[p], so that threads next
+    to each other read memory that is.
     """
     for i in range(cuda.threadIdx.x, len(solution), cuda.blockDim.x):
         product = targets[i] if i < count else knot_product(squares, i - count)
@@ -73,12 +87,16 @@ def descend(
                 rest = targets[i]
                 for n in range(lengths[p]):
                     rest -= overlaps[n, p] * solution[neighbours[n, p]]
-                value = relaxed(solution[i], rest / diagonal[i], i < count)
+                value = relaxed(solution[i], rest, diagonal[i], hold if i < count else 0)
                 step, solution[i] = value - solution[i], value
                 if step * step * diagonal[i] > tolerance * tolerance:
                     has_moved = 1
         if not cuda.syncthreads_or(has_moved):
             break
+    for p in range(cuda.threadIdx.x, len(order), cuda.blockDim.x):
+        if order[p] < count:
+            for n in range(lengths[p]):
+                targets[order[p]] -= overlaps[n, p] * solution[neighbours[n, p]]
 
 
 @cuda_kernel
@@ -88,24 +106,34 @@ def read_cells(
     columns: Indices,
     gram: Vector,
     diagonal: Vector,
-    light: Vector,
+    levels: Image,
     solution: Vector,
+    remainder: Vector,
+    is_hidden: Mask,
+    known: int,
+    offset: float,
     block: int,
     state: OutImage,
     ring: OutImage,
     table: OutImage,
 ) -> None:
-    """Each id's values, background and ΔF/F."""
+    """Each id's readings and ΔF/F. A hidden one keeps its last, if it is one of the `known`."""
     for k in range(cuda.grid(1), len(rows), cuda.gridsize(1)):
-        value, background = read_cell(rows[k], starts, columns, gram, diagonal, light, solution)
-        table[VALUES, k], table[BACKGROUND, k] = value, background
-        table[DFF, k] = next_dff(value, background, 0.0, block, state[k], ring[k])
+        own = table[:, k]
+        if not is_hidden[k] or k >= known:
+            read_cell(rows[k], starts, columns, gram, diagonal, levels, solution, remainder, own)
+            own[DFF] = math.nan
+        if not is_hidden[k]:
+            signed = own[VALUE] + own[BELOW] + own[STEADY]
+            background = own[BACKGROUND] - np.float32(offset) - own[STEADY]
+            own[DFF] = next_dff(signed, background, own[STEADY], block, state[k], ring[k])
 
 
 @cuda_kernel
 def deconvolve(
     count: int,
     is_flagged: int,
+    is_hidden: Mask,
     decay: float,
     penalty: float,
     shares: Vector,
@@ -114,7 +142,7 @@ def deconvolve(
     table: OutImage,
 ) -> None:
     for k in range(cuda.grid(1), count, cuda.gridsize(1)):
-        sample = np.float32(math.nan) if is_flagged else table[DFF, k]
+        sample = np.float32(math.nan) if is_flagged or is_hidden[k] else table[DFF, k]
         table[NEWEST, k], table[SETTLED, k] = next_spikes(
             sample, decay, penalty, shares, state[k], pools[k]
         )

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from ...array_types import Floats, Image, OutImage
+from ...array_types import Floats, Image, OutImage, Pairs, Stack
 from ...numba_tools.kernels import kernel
 
 
@@ -74,9 +74,11 @@ def adapt_background(
     residual: Image,
     glow: Image,
     rate: float,
+    lasting_rate: float,
     fading: float,
     offset: float,
     resting: OutImage,
+    lasting: OutImage,
     texture: OutImage,
     certainty: OutImage,
 ) -> None:
@@ -89,6 +91,25 @@ def adapt_background(
         for x in range(residual.shape[1]):
             error, level = residual[y, x], glow[y, x]
             resting[y, x] += rate * error + fading * (resting[y, x] - offset)
+            old = lasting[y, x]
+            lasting[y, x] = old + (lasting_rate * (resting[y, x] - old) + fading * (old - offset))
             weight = forgetting * certainty[y, x] + level * level
             certainty[y, x] = weight
             texture[y, x] = min(max(texture[y, x] + level * error / weight, dimmest), brightest)
+
+
+@kernel
+def surrounds(image: Image, corners: Pairs, patches: Stack) -> Floats:
+    """The image's mean in each patch's square, outside its footprint unless that fills it."""
+    means, side = np.empty(len(patches), np.float32), np.uint64(patches.shape[1])
+    for k in range(len(patches)):
+        top, left = np.uint64(corners[k, 0]), np.uint64(corners[k, 1])
+        total = outside = count = np.float32(0)
+        for y in range(side):
+            for x in range(side):
+                value, is_outside = image[top + y, left + x], np.float32(patches[k, y, x] == 0)
+                total += value
+                outside += is_outside * value
+                count += is_outside
+        means[k] = outside / count if count else total / np.float32(side * side)
+    return means

@@ -6,6 +6,8 @@ from ...array_types import Floats, Image, Indices, Ints, OutStack, OutVector, Pa
 from ...numba_tools.kernels import kernel, portable
 
 MOST_SWEEPS = 50
+VALUE, BACKGROUND, BELOW, STEADY, NEUROPIL = READINGS = tuple(range(5))
+"""What a frame tells of a cell, as in `Traces`, but with the offset still in the background."""
 _OVERSHOOT = 1.2  # of each step. It takes fewer sweeps, and ends nearer the optimum.
 
 
@@ -91,10 +93,14 @@ def knot_products(squares: Stack, out: OutVector) -> None:
 
 
 @portable
-def relaxed(old: np.float32, best: np.float32, is_cell: bool) -> np.float32:
-    """Where an unknown goes next, given its best value with the others held still."""
-    value = old + np.float32(_OVERSHOOT) * (best - old)
-    return np.float32(0) if is_cell and value < 0 else value
+def relaxed(old: np.float32, rest: np.float32, diagonal: np.float32, hold: float) -> np.float32:
+    """Where an unknown goes next. `rest` is its inner product with what the others leave.
+
+    It stops at zero, unless going below would change the fitted image by more than `hold`.
+    """
+    value = old + np.float32(_OVERSHOOT) * (rest / diagonal - old)
+    is_held = hold > 0 and value < 0 and rest * min(rest, np.float32(0)) <= hold * hold * diagonal
+    return np.float32(0) if is_held else value
 
 
 @kernel
@@ -106,19 +112,20 @@ def descend(
     order: Indices,
     rest: OutVector,
     count: int,
+    hold: float,
     tolerance: float,
 ) -> Floats:
-    """Minimise x'Gx / 2 - rest'x for x[:count] >= 0, one coordinate at a time. It uses `rest` up.
+    """Minimise x'Gx / 2 - rest'x one coordinate at a time, with x[:count] held as by `relaxed`.
 
-    G is given as its diagonal and the compressed rows of the others. It stops when no step changes
-    the fitted image by more than `tolerance`.
+    G is given as its diagonal and the compressed rows of the others, and those others' part of Gx
+    is taken out of `rest`. It stops when no step changes the fitted image by more than `tolerance`.
     """
     solution = np.zeros(len(rest), np.float32)
     for _ in range(MOST_SWEEPS):
         largest = np.float32(0)
         for unknown in order:
             i = np.uint64(unknown)
-            value = relaxed(solution[i], rest[i] / diagonal[i], unknown < count)
+            value = relaxed(solution[i], rest[i], diagonal[i], hold if unknown < count else 0)
             step, solution[i] = value - solution[i], value
             if step:  # half of the cells stay at zero
                 largest = max(largest, step * step * diagonal[i])
@@ -136,17 +143,29 @@ def read_cell(
     columns: Ints,
     gram: Floats,
     diagonal: Floats,
-    light: Floats,
+    levels: Floats,
     solution: Floats,
-) -> tuple[np.float32, np.float32]:
-    """A footprint's amount, and its resting light plus the neuropil's glow. NaN for row -1."""
+    remainder: Floats,
+    out: Floats,
+) -> None:
+    """Fill in a footprint's READINGS, or NaN for row -1.
+
+    `levels` holds each one's resting light, its steady amount, and the resting light around it.
+    """
     if row < 0:
-        return np.float32(np.nan), np.float32(np.nan)
+        for n in range(len(READINGS)):
+            out[n] = np.nan
+        return
     glow, n = np.float32(0), starts[row + 1] - 1
-    while n >= starts[row] and columns[n] >= len(light):  # the knots come last
+    while n >= starts[row] and columns[n] >= levels.shape[1]:  # the knots come last
         glow += gram[n] * solution[columns[n]]
         n -= 1
-    return solution[row], light[row] + glow / diagonal[row]
+    glow /= diagonal[row]
+    out[VALUE], out[BACKGROUND] = max(solution[row], np.float32(0)), levels[0, row] + glow
+    # Where it is held at zero, this is where it would go if the others stood still.
+    free = solution[row] if solution[row] else remainder[row] / diagonal[row]
+    out[BELOW] = min(free, np.float32(0))
+    out[STEADY], out[NEUROPIL] = levels[1, row], levels[2, row] + glow
 
 
 @kernel
@@ -156,12 +175,13 @@ def read_cells(
     columns: Indices,
     gram: Vector,
     diagonal: Vector,
-    light: Vector,
+    levels: Image,
     solution: Vector,
+    remainder: Vector,
 ) -> Floats:
-    table = np.empty((2, len(rows)), np.float32)
+    table = np.empty((len(READINGS), len(rows)), np.float32)
     for k in range(len(rows)):
-        table[0, k], table[1, k] = read_cell(
-            rows[k], starts, columns, gram, diagonal, light, solution
+        read_cell(
+            rows[k], starts, columns, gram, diagonal, levels, solution, remainder, table[:, k]
         )
     return table

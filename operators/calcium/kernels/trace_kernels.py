@@ -10,6 +10,8 @@ from ...numba_tools.kernels import kernel, portable
 NOISE_FIELDS = 3
 """A row of state begins with: samples seen, the last one, and the standard deviation of noise."""
 _NOISE_MEMORY = 600
+_DEEP = 0.15  # of F
+_LARGEST = 1e30  # a sum that overflowed must not reach the ring, which is searched by value
 
 
 def with_rows(state: Floats, count: int) -> Floats:
@@ -30,21 +32,41 @@ def _track_noise(row: Floats, value: np.float32) -> None:
 
 
 @portable
-def _quiet_level(blocks: Floats, noise: float) -> float:
-    """The mean of the blocks that lie within noise of the lowest fifth."""
-    rank, low = len(blocks) // 5, np.float32(np.inf)
-    for candidate in blocks:
-        if candidate < low:
-            below = 0
-            for other in blocks:
-                below += other <= candidate
-            if below > rank:
-                low = candidate
-    total, count = 0.0, 0
+def _ranked(blocks: Floats, rank: int, start: np.float32) -> np.float32:
+    """The block that has `rank` lower ones, in a pass for each between it and `start`."""
+    value = start
+    while True:
+        lower = equal = 0
+        under, over = np.float32(-np.inf), np.float32(np.inf)
+        for other in blocks:
+            lower += other < value
+            equal += other == value
+            under = max(under, other if other < value else under)
+            over = min(over, other if other > value else over)
+        if lower <= rank < lower + equal:
+            return value
+        value = under if lower > rank else over
+
+
+@portable
+def _follow_rest(blocks: Floats, noise: float, row: Floats) -> None:
+    """The baseline is the median of the blocks in, or within noise of, the lowest fifth.
+
+    A median, so that a spell below rest does not pull it down. It lags behind bleaching, so the
+    mean of the latest quiet blocks takes its place where that is lower, deep dips left out.
+    """
+    row[9] = _ranked(blocks, len(blocks) // 5, row[9])
+    quiet, limit = 0, np.float32(row[9] + 2.5 * noise)
     for value in blocks:
-        if value <= low + 2.5 * noise:
+        quiet += value <= limit
+    level = _ranked(blocks, quiet // 2, row[7])
+    low, high = level - _DEEP * abs(level + row[8]), level + 2.5 * noise
+    total, count = 0.0, 0
+    for age in range(len(blocks) // 4):
+        value = blocks[(int(row[6]) - 1 - age + len(blocks)) % len(blocks)]
+        if low <= value <= high:
             total, count = total + value, count + 1
-    return total / count
+    row[7] = min(level, np.float32(total / count)) if count > len(blocks) // 16 + 2 else level
 
 
 @portable
@@ -54,7 +76,7 @@ def next_dff(
     """ΔF/F against the quiet level of the recent block means, which `blocks` holds in a ring.
 
     After the noise fields, the row holds the block's sum and length, the blocks in the ring,
-    the next one's place, the baseline, and the smoothed background.
+    the next one's place, the baseline, the smoothed background, and the top of the lowest fifth.
     """
     if not abs(value + background) < math.inf:
         return math.nan
@@ -72,10 +94,10 @@ def next_dff(
     if not row[5]:
         row[7] = row[3] / row[4]
     if row[4] == block:
-        blocks[int(row[6])] = row[3] / block
+        blocks[int(row[6])] = min(max(row[3] / block, -_LARGEST), _LARGEST)
         row[5], row[6] = min(row[5] + 1, len(blocks)), (int(row[6]) + 1) % len(blocks)
         row[3] = row[4] = 0
-        row[7] = _quiet_level(blocks[: int(row[5])], row[2] / math.sqrt(block))
+        _follow_rest(blocks[: int(row[5])], row[2] / math.sqrt(block), row)
     scale = max(abs(row[7] + row[8]), 3 * row[2])
     return float((value - row[7]) / scale) if scale else 0.0
 

@@ -11,12 +11,13 @@ import numpy as np
 from ...array_types import Floats
 from ..kernels.background_kernels import adapt_background, remove_background, spread_knots, tents
 from ..kernels.filters import blur
+from .offset import estimate_offset
 
 _TEXTURE_DOUBT = 1.0  # how far the texture may lie from the blurred resting image
 _KNOT_SPACING = 3.5  # cell diameters; closer knots would begin to explain the cells
 _RESTING_BINS = 40
 _FADING_BINS = 150
-_GROUPS = 12
+_LASTING_BINS = 3000
 
 
 @dataclass(eq=False)
@@ -30,6 +31,13 @@ class Background:
     offset: float
     brightness: float
     spacing: int
+    lasting: Floats | None = None
+    """The resting image, many minutes behind but bleached alike. `resting` soon takes in the light
+    of a cell that fires steadily, and this does not. None until the first `adapt`."""
+
+    @property
+    def cell_diameter(self) -> float:
+        return self.spacing / _KNOT_SPACING
 
     @classmethod
     def of(cls, movie: Floats, diameter: float) -> Self:
@@ -54,29 +62,7 @@ class Background:
         rate = 1 / min(bins_seen, _RESTING_BINS)
         change = min(max(float(glow[::8, ::8].mean()) / self.brightness, -1.0), 1.0)
         fading = change / _FADING_BINS
-        adapt_background(
-            residual, glow, rate, fading, self.offset, self.resting, self.texture, self.certainty
-        )
-
-
-def estimate_offset(movie: Floats) -> float:
-    """The pixel value of darkness, from how shot noise grows with brightness.
-
-    The variance is gain × (mean - offset), so a line through pixels of different brightness meets
-    zero at the offset. Where the view is too even to draw that line, the offset is taken as 0.
-    It never lies above the darkest pixels.
-    """
-    stride = max(round((movie[0].size / 30_000) ** 0.5), 1)
-    sample = movie[:, ::stride, ::stride].reshape(len(movie), -1).astype(np.float64)
-    # Grouped by other bins than those that are measured, or noise would flatten the line.
-    order = np.argsort(sample[::3].mean(0), kind="stable")
-    first, second = sample[1::3], sample[2::3]
-    first = first[: len(second)]
-    groups = np.array_split(order, _GROUPS)
-    means = np.array([(first[:, g] + second[:, g]).mean() / 2 for g in groups])
-    spreads = np.array([np.median((first[:, g] - second[:, g]) ** 2) for g in groups])
-    darkest = float(np.percentile(sample.mean(0), 0.5))
-    if np.ptp(means) > 0 and np.ptp(spreads) > 0 and np.corrcoef(means, spreads)[0, 1] > 0.9:
-        gain, intercept = np.polyfit(means, spreads, 1)
-        return min(float(-intercept / gain), darkest)
-    return min(0.0, darkest)
+        if self.lasting is None:
+            self.lasting = self.resting.copy()
+        images = self.resting, self.lasting, self.texture, self.certainty
+        adapt_background(residual, glow, rate, 1 / _LASTING_BINS, fading, self.offset, *images)

@@ -1,5 +1,6 @@
 """The per-frame half of online NMF: traces for the user, and bins for the learner."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,11 +8,13 @@ import numpy as np
 from ranvier.pipeline import InputError
 from ranvier.pipeline.model.parameters import require_positive
 
-from ...array_types import Floats
+from ...array_types import Floats, Ints
+from ..kernels.demix_kernels import READINGS
 from ..kernels.frame_operations import DeviceImage, FrameOps
 from ..kernels.warp_kernels import field_at
 from ..motion.corrector import Registered
 from .footprints import Footprints, Traces
+from .light import Light
 
 STARTUP_BINS = 12
 ROUND = 3
@@ -35,16 +38,38 @@ class Demixer:
 
     frames_per_bin: int
     footprints: Footprints | None = None
+    light: Light | None = None
+    """By default, one that measures the offset."""
     _ops = FrameOps()
     _sum: DeviceImage = None
     _frames: int = 0
-    _last: Floats = field(default_factory=lambda: np.zeros((2, 0), np.float32))
+    _last: Floats = field(default_factory=lambda: np.zeros((len(READINGS), 0), np.float32))
     _centres: Floats = field(default_factory=lambda: np.zeros((0, 2), np.float32))
 
     def demix(self, frame: Registered) -> Traces:
         if footprints := self.footprints_for(frame):
             self._last = footprints._demix(self._ops.floats(frame.pixels))
-        return self.traces(frame, *self._last)
+        return self.traces(frame, self.readings())
+
+    def readings(self) -> Floats:
+        """The last frame's. An old recording's snapshot has only the first two rows."""
+        if missing := len(READINGS) - len(self._last):
+            self._last = np.pad(self._last, [(0, missing), (0, 0)])
+        return self._last
+
+    def hidden(self, frame: Registered) -> Ints | None:
+        """The ids that the frame does not show, if there are any."""
+        return None
+
+    @property
+    def offset(self) -> float:
+        """The pixel value of darkness. NaN until there are footprints."""
+        return self._light.offset(self.footprints._demixing) if self.footprints else math.nan
+
+    @property
+    def _light(self) -> Light:
+        self.light = self.light or Light()
+        return self.light
 
     def footprints_for(self, frame: Registered) -> Footprints | None:
         """Those to demix it with, which `traces` then describes. None if it is not to be."""
@@ -54,13 +79,27 @@ class Demixer:
         self._centres = self.footprints._centres
         return self.footprints
 
-    def traces(self, frame: Registered, values: Floats, background: Floats) -> Traces:
+    def traces(self, frame: Registered, readings: Floats) -> Traces:
+        (values, other, below, steady, neuropil), offset = readings, self.offset
         about = frame.index, frame.shift, frame.confidence, frame.flagged
         height, width = frame.pixels.shape
         warp = None if frame.warp is None else field_at(frame.warp, self._centres, height, width)
         retired = None if self.footprints is None else self.footprints._retired
         return Traces(
-            values, background, self._centres, *about, warp, frame.time, frame.fps, retired
+            values,
+            other - np.float32(offset),
+            self._centres,
+            *about,
+            warp,
+            frame.time,
+            frame.fps,
+            retired,
+            below=below,
+            steady=steady,
+            fluorescence=values + below + other,
+            neuropil=neuropil,
+            offset=None if self.footprints is None else offset,
+            bending=frame.warp,
         )
 
     def would_forget(self, footprints: Footprints) -> bool:
@@ -72,6 +111,8 @@ class Demixer:
         if frame.flagged:
             return None
         self._check_shape(frame)
+        problem = self.footprints._demixing if self.footprints else None
+        self._light.watch(frame, self._ops, problem, self.frames_per_bin)
         if self._sum is None:
             self._sum = self._ops.zeros(frame.pixels.shape)
         keep = 1.0 if self._frames % self.frames_per_bin else 0.0

@@ -1,5 +1,6 @@
 """The least-squares problem that turns one frame into an amount for each footprint."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,10 +9,12 @@ import scipy
 
 from ...array_types import Floats, Ints
 from ...numba_tools.threads import share_out
-from ..kernels.background_kernels import gather_knots, tents
+from ..kernels.background_kernels import gather_knots, surrounds, tents
 from ..kernels.demix_kernels import descend, knot_products, project, weigh_squares
 from ..kernels.patches import colour, knot_overlaps, overlaps
 from .background import Background
+
+_HOLD = 40  # tolerances, which make two or three standard deviations of a frame's noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,12 @@ class Demixing:
     groups: Ints
     """Where each group starts in `order`. None in a group overlap, so a GPU steps them at once."""
     tolerance: float
+    levels: Floats | None = None
+    """[2, footprints]: the amount of each that the resting image has lately taken in, and the
+    resting light around it. Like the next two, it is missing from old recordings."""
+    offset: float = 0.0
+    """The learner's first guess."""
+    cell_diameter: float = 0.0
 
     @classmethod
     def of(cls, corners: Ints, patches: Floats, background: Background, tolerance: float) -> Self:
@@ -75,14 +84,33 @@ class Demixing:
             np.argsort(colours, kind="stable"),
             np.concatenate([[0], np.bincount(colours).cumsum()]),
             tolerance,
+            levels := np.zeros((2, count), np.float32),
+            background.offset,
+            background.cell_diameter,
         )
         problem.at_rest[:] = problem._inner_products(resting)
+        if background.lasting is not None:
+            taken_in = problem.at_rest - problem._inner_products(background.lasting)
+            levels[0] = descend(*problem.matrix, problem.order, taken_in, 0, 0, tolerance)[:count]
+        levels[1] = surrounds(resting, corners, patches)
         return problem
 
     def solve(self, image: Floats) -> Floats:
+        """With no amount below zero."""
+        return self.solve_signed(image, math.inf)[0]
+
+    def solve_signed(self, image: Floats, hold: float) -> tuple[Floats, Floats]:
+        """`hold` is as in `relaxed`. Also gives each shape's product with what the others leave."""
         targets = self._inner_products(image)
         targets -= self.at_rest
-        return descend(*self.matrix, self.order, targets, len(self.patches), self.tolerance)
+        count = len(self.patches)
+        return descend(*self.matrix, self.order, targets, count, hold, self.tolerance), targets
+
+    @property
+    def hold(self) -> float:
+        """For single frames. Held at zero, a cell that is plainly below rest would pull the
+        neuropil down with it, and so hide a third of its dip."""
+        return _HOLD * self.tolerance
 
     @property
     def matrix(self) -> tuple[Ints, Ints, Floats, Floats]:

@@ -1,6 +1,9 @@
 """What the learner publishes to the per-frame path."""
 
+import functools
 from dataclasses import dataclass
+
+import numpy as np
 
 from ...array_types import Floats, Ints
 from ..kernels.demix_kernels import read_cells
@@ -28,6 +31,22 @@ class Traces:
     retired: Ints | None = None
     """As in `Activity`, as is `hidden`."""
     hidden: Ints | None = None
+    below: Floats | None = None
+    """Where `values` stop at zero, how far under it the light is, as a negative amount."""
+    steady: Floats | None = None
+    """The part of `background` that the cell has gained or lost in the last minutes, apart from
+    bleaching. It may be steady firing, or drift."""
+    fluorescence: Floats | None = None
+    """As in `Activity`, as are the next three."""
+    neuropil: Floats | None = None
+    offset: float | None = None
+    bending: Floats | None = None
+
+    def for_delta_f(self) -> tuple[Floats, Floats, Floats | float]:
+        """The arguments with which `DeltaF` keeps steady firing, and goes below rest."""
+        if self.below is None or self.steady is None:
+            return self.values, self.background, 0.0
+        return self.values + self.below + self.steady, self.background - self.steady, self.steady
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +62,16 @@ class Footprints:
     _demixing: Demixing
     _retired: Ints | None = None
 
-    def _demix(self, pixels: Floats) -> Floats:
-        """The values and background of `Traces`, as two rows."""
+    @functools.cached_property
+    def _levels(self) -> Floats:
+        """As `read_cell` takes them."""
         problem = self._demixing
-        return read_cells(self._rows, *problem.matrix, self._light, problem.solve(pixels))
+        light = self._light + np.float32(problem.offset)
+        others = (0 * light, np.nan * light) if problem.levels is None else problem.levels
+        return np.array([light, *others], np.float32)
+
+    def _demix(self, pixels: Floats) -> Floats:
+        """Each id's READINGS, as rows."""
+        problem = self._demixing
+        solved = problem.solve_signed(pixels, problem.hold)
+        return read_cells(self._rows, *problem.matrix, self._levels, *solved)

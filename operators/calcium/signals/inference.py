@@ -29,11 +29,11 @@ class Inference:
         if traces.flagged and len(self.dff) == len(traces.values):
             settled = self.oasis(np.full_like(self.dff, np.nan))
         else:
-            values, hidden, last = traces.values, traces.hidden, self.dff
+            (values, *others), hidden, last = traces.for_delta_f(), traces.hidden, self.dff
             if hidden is not None:
                 values = values.copy()
                 values[hidden] = np.nan
-            self.dff = self.delta_f(values, traces.background, resting=0)
+            self.dff = self.delta_f(values, *others)
             settled = self.oasis(self.dff)
             if hidden is not None:
                 known = hidden[hidden < len(last)]
@@ -59,4 +59,8 @@ class Inference:
             *when,
             traces.retired,
             traces.hidden,
+            traces.fluorescence,
+            traces.neuropil,
+            traces.offset,
+            traces.bending,
         )

@@ -22,6 +22,7 @@ from ranvier.pipeline.codec.parcel import pack
 from ranvier.pipeline.testing import drive
 
 SHAPE = 17, 22
+IN_COUNTS = "traces", "fluorescence", "neuropil", "offset"  # they run to hundreds
 
 
 def assert_alike(on_gpu, on_cpu):
@@ -29,7 +30,7 @@ def assert_alike(on_gpu, on_cpu):
         if expected is None or isinstance(expected, str):
             assert getattr(on_gpu, name) == expected
         else:
-            slack = 0.1 if name == "traces" else 1e-3  # they run to hundreds
+            slack = 0.1 if name in IN_COUNTS else 1e-3
             assert_allclose(getattr(on_gpu, name), expected, atol=slack, err_msg=name)
 
 

@@ -146,7 +146,7 @@ def test_patches_on_an_image_and_on_a_movie(random):
     assert_allclose(movie[0], expected, atol=1e-5)
 
 
-def test_demixing_solves_the_bounded_least_squares_problem(random):
+def test_demixing_solves_the_bounded_least_squares_problem(random, monkeypatch):
     image, resting, texture = images(random, 3)
     corners = np.array([[0, 0], [33, 58], [5, 7], [9, 12], [20, 30], [18, 36]])
     stack = random.random((6, 12, 12), np.float32) ** 4
@@ -165,9 +165,20 @@ def test_demixing_solves_the_bounded_least_squares_problem(random):
     glow = np.tensordot(expected[6:], knots, 1)
     under = (full * glow).sum((1, 2)) / (full * full).sum((1, 2))
     rows, light = np.array([4, -1, 1]), np.arange(6, dtype=np.float32)
+    assert_allclose(
+        problem.solve_signed(image, 1e-6)[0],
+        np.linalg.lstsq(design, (image - resting).ravel())[0],
+        atol=1e-3,
+    )
+    monkeypatch.setattr(Demixing, "hold", np.inf)
     table = Footprints(1, rows, None, light, problem)._demix(image)
-    assert_allclose(table[:, ::2], [expected[[4, 1]], (light + under)[[4, 1]]], atol=1e-3)
+    assert_allclose(table[:2, ::2], [expected[[4, 1]], (light + under)[[4, 1]]], atol=1e-3)
     assert np.isnan(table[:, 1]).all()
+    _, _, below, _, neuropil = Footprints(1, np.arange(6), None, light, problem)._demix(image)
+    left = design.T @ ((image - resting).ravel() - design @ expected)
+    assert_allclose(below, left[:6] / (full * full).sum((1, 2)), atol=1e-3)
+    around = resting[5:8, 7:19].mean()  # the rows that footprint 2 leaves empty
+    assert below.min() < -0.01 and neuropil[2] == pytest.approx(around + under[2], abs=1e-3)
     overlap = (design.T @ design > 1e-9) & ~np.eye(len(expected), dtype=bool)
     for group in np.split(problem.order, problem.groups[1:-1]):
         assert not overlap[np.ix_(group, group)].any()

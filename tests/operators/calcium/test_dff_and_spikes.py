@@ -3,7 +3,7 @@ import pytest
 from scipy import linalg, optimize, signal
 
 from ranvier.operators.calcium import DeltaF, Oasis
-from ranvier.operators.calcium.kernels.trace_kernels import step_oasis
+from ranvier.operators.calcium.kernels.trace_kernels import _ranked, step_oasis
 from ranvier.pipeline import InputError
 
 FPS, FALL = 30, np.exp(-1 / 15)
@@ -82,3 +82,23 @@ def test_a_missing_sample_makes_no_spike_and_keeps_the_timing():
 def test_a_wrong_delay_is_refused():
     with pytest.raises(InputError, match="delay must be from 0 to 100"):
         Oasis(FPS, delay=-1)
+
+
+def test_the_baseline_holds_through_a_long_rise_and_through_a_dip():
+    true = np.repeat([0, 0.5, 0, -0.3, 0], np.multiply([40, 65, 100, 8, 20], FPS))
+    dff = through(DeltaF(FPS), 100 * (1 + true) + noise(len(true), 2))
+    assert np.abs((dff - true)[FPS:].reshape(-1, FPS).mean(1)).max() < 0.02
+
+
+def test_a_ranked_block_is_found_from_any_start_also_among_equals():
+    blocks = np.float32(np.random.default_rng(0).integers(-5, 5, 30))
+    for start in np.float32([-99, 0, 0.5, 99, np.nan]):
+        assert [_ranked(blocks, rank, start) for rank in range(30)] == sorted(blocks)
+
+
+def test_the_state_of_an_old_snapshot_carries_on():
+    old = DeltaF(FPS, window=30)
+    old._ring = old._ring[:, :60]
+    through(old, 100 + noise(1000, 2))
+    old._state = old._state[:, :9]
+    assert through(old, [150] * 50) == pytest.approx(0.5, abs=0.01)

@@ -5,9 +5,9 @@ from scipy import signal
 from scipy.spatial.distance import cdist
 
 from ranvier.operators.calcium import MotionCorrector, OnlineNMF, Registered
-from ranvier.operators.calcium.nmf.background import estimate_offset
 from ranvier.operators.calcium.nmf.component import Component
 from ranvier.operators.calcium.nmf.demixer import startup_frames
+from ranvier.operators.calcium.nmf.offset import estimate_offset
 from ranvier.operators.calcium.nmf.selection import CellSelection
 from ranvier.pipeline import InputError
 
