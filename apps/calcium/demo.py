@@ -25,6 +25,7 @@ from .stopwatch import AfterStartup, add_stopwatch
 _FPS = 30.0
 _WATCHING = 8.0  # seconds before the loop closes
 _TARGETS = 3
+_LIGHT = 3.0  # times the tissue's, so that a loop which read it as activity would run away
 _STIMULI = "scope.commands.csv"
 _FRAMES = "scope.frames->extract.frames"
 
@@ -37,7 +38,9 @@ def run_demo(seconds: float, seed: int, how: Launch) -> None:
 
 def _demonstrate(session: Session, seconds: float, seed: int, how: Launch) -> None:
     graph, folder, summary = Graph(), session.folder, session.summary
-    scope = graph.add("scope", VirtualMicroscope(fps=_FPS, seconds=seconds, seed=seed))
+    scope = graph.add(
+        "scope", VirtualMicroscope(fps=_FPS, seconds=seconds, seed=seed, light=_LIGHT)
+    )
     branch = add_calcium(graph, scope.frames, fps=_FPS, out=folder)
     trigger = graph.add("trigger", Trigger(threshold=math.inf, refractory=1.0), **branch.placement)
     graph.connect(branch.activity, trigger.activity)
@@ -70,6 +73,7 @@ def _demonstrate(session: Session, seconds: float, seed: int, how: Launch) -> No
             true_cells=scope.cells,
             protocol=protocol and protocol._asdict(),
             stimuli=len(deliveries),
+            lit_frames=int(results["hidden"].any(0).sum()),
             stimulus_latency_ms=milliseconds(lateness),
             dff_rise=responses(results, protocol, onsets) if protocol else None,
         )
@@ -89,7 +93,8 @@ def _demonstrate(session: Session, seconds: float, seed: int, how: Launch) -> No
             f"{1e3 * lateness.percentile(50):.1f} ms after the frame, at worst "
             f"{1e3 * lateness.max:.1f} ms; a frame lasts {1e3 / _FPS:.1f} ms.\n"
             f"ΔF/F rose by {rises['targets']:.2f} in the targets, and by {rises['others']:z.2f} "
-            f"in the other cells. See {PICTURE}."
+            f"in the other cells.\nThe stimuli's light hid cells in {summary['lit_frames']} "
+            f"frames, and was kept out of their traces. See {PICTURE}."
         )
     elif not session.was_stopped:
         notice("The run ended before a stimulus could be measured; give it more --seconds.")

@@ -54,10 +54,15 @@ def draw_demo(
     rows = [*groups["watched"], *groups["targets"]]
     for n, row in enumerate(rows):
         axes["B"].plot(seconds, results["dff"][row] - n, color=colours[ids[row]], linewidth=0.7)
+        hidden = results["hidden"][row]
+        axes["B"].plot(seconds[hidden], results["dff"][row, hidden] - n, "k.", markersize=3)
     for onset in seconds[onsets[onsets < len(seconds)]].tolist():
         axes["B"].axvline(onset, color="orange", linewidth=0.7, zorder=0)
     axes["B"].set_yticks(-np.arange(len(rows)), [f"cell {cell}" for cell in ids[rows]])
-    axes["B"].set(xlabel="seconds", title="ΔF/F, 1 apart, with the stimuli in orange")
+    title = (
+        "ΔF/F, 1 apart. Stimuli are orange, and a dot is a frame in which their light hid the cell"
+    )
+    axes["B"].set(xlabel="seconds", title=title)
     for group, mean in _averages(results, protocol, onsets).items():
         axes["C"].plot(1e3 * _AROUND / fps, mean, color=_COLOURS[group], label=group)
     axes["C"].set(xlabel="ms from the first frame after a stimulus", ylabel="mean ΔF/F")

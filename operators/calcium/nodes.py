@@ -232,8 +232,9 @@ class InferSpikes(_TimingNode):
         if clock.settle(self.fps, traces.fps, traces.time) and self.fps is None:
             self._algorithm = self._make(clock.fps)
         time = clock(traces.index, self.stamp, traces.time, traces.fps)
-        self.activity.send(self._algorithm(traces, (time, clock.clock, clock.fps)))
-        self._flags.add(traces.flagged, traces.index)
+        activity = self._algorithm(traces, (time, clock.clock, clock.fps))
+        self.activity.send(activity)
+        self._flags.add(activity)
 
 
 class ExtractActivity(_TimingNode):
@@ -290,7 +291,7 @@ class ExtractActivity(_TimingNode):
             context_of(self).save()  # with another template, footprints would lie on other cells
         self.activity.send(activity)
         _send_bin(self, self._algorithm.demixer, image)
-        self._flags.add(activity.flagged, frame.index)
+        self._flags.add(activity)
 
     def _adopt(self, fps: float) -> None:
         old = self._algorithm.on_host()

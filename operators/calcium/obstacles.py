@@ -15,7 +15,7 @@ _TEXTS = {
     "missing": _NOT_FOUND,
     "lost": "Cell {} has been retired and has no trace, so the trigger cannot fire.",
     "retired": "Cell {} has been retired or merged into another, and the trigger still uses it.",
-    "flagged": "Every frame is flagged, so the trigger cannot fire.",
+    "flagged": "Every frame is flagged or hides the cells, so the trigger cannot fire.",
     "above": "The signal stays at or above the threshold, so the trigger cannot fire again.",
 }
 _BLOCK, _MANY = 200, 20  # frames
@@ -30,7 +30,9 @@ class Obstacles:
     _last: float = math.inf
     _paused: float = 0.0
 
-    def watch(self, activity: Activity, time: float, ids: list[int], is_armed: bool) -> None:
+    def watch(
+        self, activity: Activity, time: float, cells: list[int], targets: list[int], is_armed: bool
+    ) -> None:
         """Call it with every frame."""
         period = 1 / (activity.fps or 1)
         if time - self._last > max(period, _CHECK_EVERY):
@@ -39,25 +41,33 @@ class Obstacles:
         if self._since:
             if is_armed:
                 self._since.pop(("above", 0), None)
-            if not activity.flagged:
+            if not is_blind(activity, cells):
                 self._since.pop(("flagged", 0), None)
         if time >= self._due:
             self._due = time + _CHECK_EVERY
-            self._since = {o: self._since.get(o, time) for o in _find(activity, ids, is_armed)}
+            found = _find(activity, cells + targets, is_armed, is_blind(activity, cells))
+            self._since = {each: self._since.get(each, time) for each in found}
             for (kind, cell), since in self._since.items():
                 if time - since >= _PATIENCE[kind]:
                     notice(_TEXTS[kind].format(cell))
 
 
+def is_blind(activity: Activity, cells: list[int]) -> bool:
+    """Whether the frame says nothing new about any of these cells."""
+    hidden = activity.hidden
+    return activity.flagged or (hidden is not None and set(cells) <= set(hidden.tolist()))
+
+
 def tell_at_the_end(last: Activity, ids: list[int]) -> None:
     """However short the run was, the user should know why nothing fired."""
-    for kind, cell in _find(last, ids, is_armed=True):
-        if kind != "flagged":
-            notice(_TEXTS[kind].format(cell))
+    for kind, cell in _find(last, ids, is_armed=True, is_blind=False):
+        notice(_TEXTS[kind].format(cell))
 
 
-def _find(activity: Activity, ids: list[int], is_armed: bool) -> Iterator[tuple[str, int]]:
-    if activity.flagged:
+def _find(
+    activity: Activity, ids: list[int], is_armed: bool, is_blind: bool
+) -> Iterator[tuple[str, int]]:
+    if is_blind:
         yield "flagged", 0
     elif not is_armed:
         yield "above", 0
@@ -72,19 +82,29 @@ def _find(activity: Activity, ids: list[int], is_armed: bool) -> Iterator[tuple[
 
 @dataclass
 class FlagCount:
-    """Counts flagged frames block by block, and raises a notice if a block has many."""
+    """Counts flagged frames and those with hidden cells, and raises a notice if there are many."""
 
     _frames: int = 0
     _flagged: int = 0
+    _hiding: int = 0
 
-    def add(self, flagged: bool, index: int) -> None:
+    def add(self, activity: Activity) -> None:
         self._frames += 1
-        self._flagged += flagged
-        if flagged and self._flagged == _MANY:
+        self._flagged += activity.flagged
+        if activity.flagged and self._flagged == _MANY:
             notice(
-                f"{_MANY} of the {self._frames} frames up to frame {index} were flagged as blank, "
-                "NaN or another scene. They repeat the last values, and fire no trigger.",
+                f"{_MANY} of the {self._frames} frames up to frame {activity.index} were flagged "
+                "as dark, lit, NaN or another scene. They repeat the last values, and fire no "
+                "trigger.",
                 topic="flagged",
             )
         if self._frames == _BLOCK:
             self._frames = self._flagged = 0
+        if activity.hidden is not None:
+            self._hiding += 1
+            if self._hiding == _MANY:
+                notice(
+                    f"{_MANY} frames up to frame {activity.index} had lit or blanked rows. The "
+                    "cells there repeat their last values, and are marked in `hidden`.",
+                    topic="hidden",
+                )

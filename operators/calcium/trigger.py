@@ -10,7 +10,7 @@ from ranvier.pipeline.model.parameters import require_positive, shared
 from ranvier.pipeline.payloads.calcium import CellsUsed
 from ranvier.pipeline.payloads.frame_clock import FrameClock
 
-from .obstacles import Obstacles, tell_at_the_end
+from .obstacles import Obstacles, is_blind, tell_at_the_end
 
 Ids = int | tuple[int, ...] | list[int]
 _NEW_RISE = 4.5  # standard deviations of noise
@@ -79,7 +79,8 @@ class Trigger(Node):
     """Sends a stimulus when a cell, or the mean of an ensemble, rises to the threshold.
 
     Noise on a transient's way down does not fire it again, while a new rise does.
-    It is silent on flagged frames, and while any of its cells or targets has not been found.
+    It is silent on flagged frames, while all of its cells are hidden by an artefact, and while
+    any of its cells or targets has not been found.
     What keeps it from firing for long raises a notice. The cells that it fires on stay in the
     results, even if they are retired later.
     """
@@ -115,10 +116,10 @@ class Trigger(Node):
     def decide(self, activity: Activity) -> None:
         cells, targets = _as_list(self.cells), _as_list(self.targets)
         time, self._last = self._time_of(activity), activity
-        if not activity.flagged and max(cells + targets) < len(activity.dff):
+        if not is_blind(activity, cells) and max(cells + targets) < len(activity.dff):
             self._fire_if_due(activity, time, cells, targets)
         if self.threshold < math.inf:
-            self._obstacles.watch(activity, time, cells + targets, self._crossed._armed)
+            self._obstacles.watch(activity, time, cells, targets, self._crossed._armed)
 
     def flush(self) -> None:
         if self._last is not None and self.threshold < math.inf:

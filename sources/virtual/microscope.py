@@ -37,17 +37,24 @@ class VirtualMicroscope(Node):
     warp: float = 0.0
     """How far the tissue bends, as pixels RMS along each axis."""
     dendrites: int = 0
+    light: float = 0.0
+    """How much of a stimulus's light reaches the detector, in units of the tissue's brightness."""
+    pulse: float = 0.02
+    """For how many seconds it does. It lights whatever is scanned in that time."""
+    gated: bool = False
+    """Whether the detector is shut for that time instead."""
     stimuli = Input[Stimulus](optional=True)
     frames = Output[Frame]()
     deliveries = Output[Delivery]()
 
     def __post_init__(self) -> None:
         require_positive(fps=self.fps, seconds=self.seconds)
-        check_extras(self.warp, self.dendrites)
+        check_extras(self.warp, self.dendrites, self.light, self.pulse)
 
     def setup(self) -> None:
         looks = self.size, self.cells, self.fps, self.cell_diameter, self.decay
-        self._tissue = VirtualTissue(*looks, self.seed, self.warp, self.dendrites)
+        extras = self.warp, self.dendrites, self.light, self.pulse, self.gated
+        self._tissue = VirtualTissue(*looks, self.seed, *extras)
 
     def is_live(self) -> bool:
         return self.pace

@@ -22,6 +22,7 @@ _HALF_LIFE = 600.0  # seconds of bleaching
 _DENDRITE_RATE = 0.3  # events a second
 _MOST_DENDRITES = 10_000
 _MOST_WARP = 10
+_MOST_LIGHT = 1000
 _BENDS = 6
 _BEND_SPAN = 8  # cell diameters
 _BEND_MEMORY = 0.3  # seconds
@@ -42,6 +43,8 @@ class TissueState:
     bends: Array = field(default_factory=lambda: np.zeros(_BENDS))
     dendrites: Array | float = 0.0
     """Their calcium."""
+    lit: tuple[float, float] = (0.0, 0.0)
+    """When the last pulse begins and ends, in frames. Frame n is scanned from n to n + 1."""
 
 
 class VirtualTissue:
@@ -64,9 +67,13 @@ class VirtualTissue:
         seed: int = 0,
         warp: float = 0.0,
         dendrites: int = 0,
+        light: float = 0.0,
+        pulse: float = 0.02,
+        gated: bool = False,
     ) -> None:
-        """`warp` is how far the tissue bends, as pixels RMS along each axis."""
-        check_extras(warp, dendrites)
+        """`warp`, `light`, `pulse` and `gated` are as in `VirtualMicroscope`."""
+        check_extras(warp, dendrites, light, pulse)
+        self._light, self._pulse, self._gated = light, pulse, gated
         require_positive(size=size, cells=cells, fps=fps, cell_diameter=cell_diameter, decay=decay)
         self._size, self._fps, self._decay, self._seed = size, fps, decay, seed
         self._radius = cell_diameter / 2
@@ -94,6 +101,12 @@ class VirtualTissue:
             moved += np.tensordot(self.state.bends, self._bends, 1)
         return moved
 
+    def lit_pixels(self) -> NDArray[np.bool_]:
+        """[size, size]: the pixels of the last frame that were scanned during a pulse."""
+        scanned = np.arange(self._size**2).reshape(self._size, self._size) / self._size**2
+        began, ends = (moment - (self.state.frames - 1) for moment in self.state.lit)
+        return (began <= scanned) & (scanned < ends)
+
     def stimulate(self, targets: Iterable[Iterable[float]]) -> tuple[int, ...]:
         """Make the cells at these (y, x) of the last frame fire, or all of them if none is given.
 
@@ -107,6 +120,10 @@ class VirtualTissue:
         distances = np.linalg.norm(places - moved - self.centres, axis=2)
         hit = (distances <= self._radius).any(0) | (not len(places))
         self.state.evoked = self.state.evoked + _EVOKED_SPIKES * hit
+        # Its light begins wherever the scan of the next frame happens to be.
+        frame, (began, ends) = self.state.frames, self.state.lit
+        start = frame + np.random.default_rng([self._seed, frame, 1]).random()
+        self.state.lit = began if ends > frame else start, start + self._pulse * self._fps
         return tuple(np.flatnonzero(hit).tolist())
 
     def next_frame(self) -> NDArray[np.uint16]:
@@ -119,6 +136,7 @@ class VirtualTissue:
         wander += math.sqrt(1 - keep**2) * random.normal(size=3)
         y, x, glow = wander.clip(2 - _MARGIN, _MARGIN - 2).tolist()
         self.state = TissueState(calcium, 0 * spikes, spikes, (y, x), glow, last.frames + 1)
+        self.state.lit = last.lit
 
         cells = self._footprints @ (0.5 * _RESTING_PHOTONS + self._photons_per_spike * calcium)
         if self._dendrites is not None:
@@ -130,7 +148,11 @@ class VirtualTissue:
             kicks = random.normal(size=_BENDS)
             self.state.bends = keep * last.bends + math.sqrt(1 - keep**2) * kicks
         scene = self._view(self._neuropil * (1 + 0.04 * glow) + cells.reshape(self._neuropil.shape))
-        photons = random.poisson(scene * 0.5 ** (last.frames * step / _HALF_LIFE))
+        scene = scene * 0.5 ** (last.frames * step / _HALF_LIFE)
+        if (self._light or self._gated) and last.lit[1] > last.frames:
+            lit = self.lit_pixels()
+            scene[lit] = 0 if self._gated else scene[lit] + self._light * _RESTING_PHOTONS
+        photons = random.poisson(scene)
         counts = _GAIN * photons + random.normal(_OFFSET, _READ_NOISE, photons.shape)
         return np.asarray(counts.clip(0, 65535), np.uint16)
 
@@ -145,7 +167,10 @@ class VirtualTissue:
         return scene
 
 
-def check_extras(warp: float, dendrites: int) -> None:
+def check_extras(warp: float, dendrites: int, light: float, pulse: float) -> None:
+    require_positive(pulse=pulse)
+    if not 0 <= light <= _MOST_LIGHT:
+        raise InputError(f"light must be from 0 to {_MOST_LIGHT} times the tissue's, not {light}")
     if not 0 <= warp <= _MOST_WARP:
         raise InputError(f"warp must be from 0 to {_MOST_WARP} pixels, not {warp}")
     if not 0 <= dendrites <= _MOST_DENDRITES:

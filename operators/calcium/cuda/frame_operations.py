@@ -11,7 +11,7 @@ from ...array_types import Floats, Ints
 from ...numba_tools.cuda import Mirror
 from ...numba_tools.threads import share_out
 from ..kernels.filters import gaussian_taps
-from ..kernels.frame_operations import DeviceImage, FrameOps
+from ..kernels.frame_operations import DeviceImage, FrameOps, as_pixels
 from . import frame_kernels as kernels
 
 _BUSY_BLOCKS = 512  # few boxes are cut into parts, to give a large GPU this much to do
@@ -37,6 +37,9 @@ class CudaFrameOps(FrameOps):
             wrap = 1 << (15 if pixels.dtype.kind == "i" else 16)
             kernels.widen.blocks(len(pixels))(counts, wrap, image)
         return image
+
+    def pixels_on_host(self, pixels: NDArray[Any], image: DeviceImage) -> NDArray[Any]:
+        return as_pixels(pixels)
 
     def zeros(self, shape: tuple[int, ...]) -> DeviceImage:
         return cuda.to_device(np.zeros(shape, np.float32))

@@ -16,6 +16,11 @@ _LEVEL_STRIDE = 4
 _SAMPLE = 1 << 15  # pixels that are enough to tell a frame's level and noise
 
 
+def as_pixels(pixels: NDArray[Any]) -> NDArray[Any]:
+    """A frame as the CPU's kernels take it."""
+    return np.ascontiguousarray(pixels, np.uint16 if pixels.dtype == np.uint16 else np.float32)
+
+
 class FrameOps:
     """The whole-frame steps of motion correction and binning. A subclass runs them on a GPU."""
 
@@ -30,11 +35,15 @@ class FrameOps:
         level, noise = self._level_and_noise(image, stride)
         return image, level, noise if math.isfinite(level + noise) else math.nan
 
+    def pixels_on_host(self, pixels: NDArray[Any], image: DeviceImage) -> NDArray[Any]:
+        """A frame as the CPU's kernels take it, given what `take` made of it."""
+        return np.asarray(image)
+
     def level(self, image: DeviceImage) -> float:
         return self._level_and_noise(image, _LEVEL_STRIDE)[0]
 
     def _as_image(self, pixels: NDArray[Any]) -> DeviceImage:
-        return np.ascontiguousarray(pixels, np.uint16 if pixels.dtype == np.uint16 else np.float32)
+        return as_pixels(pixels)
 
     def _level_and_noise(self, image: DeviceImage, stride: int) -> tuple[float, float]:
         return motion_kernels.level_and_noise(image, stride)

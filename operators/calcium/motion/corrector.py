@@ -5,7 +5,7 @@ import importlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from ranvier.pipeline.model.parameters import require_positive
 
 from ...array_types import Floats
 from ...numba_tools.kernels import compile_kernels
+from ..artefacts import profile_kernels
+from ..artefacts.hints import Hint
+from ..artefacts.screen import NARROWEST, Rows, Screen, is_featureless, stretches, widened
 from ..kernels import filters, motion_kernels, warp_kernels
 from ..kernels.frame_operations import DeviceImage, FrameOps
 from .bending import Bending
@@ -25,6 +28,9 @@ _MEMORY = 1200  # frames in the template's mean
 _REBUILD_EVERY = 128
 _CLEAR_PEAK = 6.0  # noise alone does not reach this many standard deviations in a wide search
 _AMPLE_PEAK = 200.0  # places a frame to about a fiftieth of a pixel
+_LEAST_SEEN = 0.25  # of a frame's rows
+_RECENT_EVERY, _RECENT_WEIGHT = 3, 0.15  # about as much noise as a bin has
+_FADE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +44,7 @@ class Registered:
     confidence: float
     """How well the frame matched, from 0 to 1, where 1 is as well as frames usually do."""
     flagged: bool
-    """The frame is blank, holds NaN or shows another scene. `pixels` is then the template."""
+    """The frame is dark, lit, holds NaN or shows another scene. `pixels` is then the template."""
     index: int = 0
     warp: Floats | None = None
     """With `piecewise`, [2, rows, columns]: the further correction (y, x) at the centres of equal
@@ -46,11 +52,24 @@ class Registered:
     time: float | None = None
     """The `Frame`'s, as is `fps`."""
     fps: float | None = None
+    hidden: Rows | None = None
+    """If some rows were lit or blanked, which ones. They hold what they showed shortly before."""
+
+
+class _Frame(NamedTuple):
+    """A raw frame, as `FrameOps.take` gives it."""
+
+    image: DeviceImage
+    level: float
+    noise: float
 
 
 @dataclass(eq=False)
 class MotionCorrector:
     """Registers frames to a template that it learns from them. Call it with each in turn.
+
+    Rows that a stimulus has lit or a gate has blanked are filled in and named in `hidden`. A frame
+    with too few others is flagged.
 
     >>> scene = np.random.default_rng(0).random((64, 64))
     >>> correct = MotionCorrector()
@@ -77,58 +96,149 @@ class MotionCorrector:
     _doubt: float = field(default=0.0, init=False, repr=False)
     _restlessness: float = field(default=0.0, init=False, repr=False)
     _usual_peak: float = field(default=0.0, init=False, repr=False)
+    _screen: Screen | None = field(default=None, init=False, repr=False)
+    _recent: DeviceImage = field(default=None, init=False, repr=False)
+    _is_dark: bool = field(default=False, init=False, repr=False)
+    _is_first: bool = field(default=False, init=False, repr=False)
 
     def __post_init__(self) -> None:
         require_positive(cell_diameter=self.cell_diameter, max_shift=self.max_shift)
 
-    def __call__(self, pixels: NDArray[Any], index: int = 0) -> Registered:
+    def __call__(
+        self, pixels: NDArray[Any], index: int = 0, hint: Hint | None = None
+    ) -> Registered:
+        """`hint` is "lit" for a frame that a pulse of light may have reached, which is then judged
+        more strictly, and "bad" for one that is to be flagged whatever it shows."""
         self._check_shape(pixels.shape)
-        ops = self._ops
-        image, level, noise = ops.take(pixels)
-        if not noise > 0:
+        ops, self._is_first = self._ops, False
+        frame = _Frame(*ops.take(pixels))
+        if hint == "bad" or not frame.noise > 0:
             return self._flagged(index)
-        if self._usual_peak < _CLEAR_PEAK and level > ops.level(self._mean) + noise:
-            # The light has only now come on, so the template is of darkness.
-            self._template, self._learned, self._position = None, 0, (0.0, 0.0)
-        confidence = 1.0
+        pixels = ops.pixels_on_host(pixels, frame.image)
+        if self._usual_peak < _CLEAR_PEAK:
+            self._await_light(pixels, frame)
+        confidence, hidden = 1.0, None
         if self._template is None:
             self._bending = Bending.of(pixels.shape, self.cell_diameter) if self.piecewise else None
+            self._screen = self._recent = None
         else:
-            match = self._locate(self._template, image, level, noise)
-            peak = match.strength / noise
-            if peak < min(_CLEAR_PEAK, self._usual_peak / 4) and self._usual_peak > 2 * _CLEAR_PEAK:
+            frame, match, hidden = self._place(self._template, pixels, frame, index, hint == "lit")
+            if match is None:
                 return self._flagged(index)
-            self._usual_peak += (peak - self._usual_peak) / min(self._learned, 20)
+            peak = match.strength / frame.noise
+            expected = peak / _share_seen(hidden)
+            self._usual_peak += (expected - self._usual_peak) / min(self._learned, 20)
             confidence = min(peak / self._usual_peak, 1.0) if peak else 0.0
             self._follow(match, peak, float(self._template.sharpnesses[-1]))
             if self._bending is not None:
-                self._bend(self._bending, self._template, image, level, noise)
+                self._bend(self._bending, self._template, *frame)
         moved = ops.output(pixels.shape)
         if self._bending is None:
-            ops.resample(image, *self._position, self._mean, moved)
+            ops.resample(frame.image, *self._position, self._mean, moved)
         else:
             places = self._bending.field + np.array(self._position, np.float32)[:, None, None]
-            ops.warp(image, places, self._mean, moved)
+            ops.warp(frame.image, places, self._mean, moved)
+        hidden = self._fill(moved, hidden)
         self._learn(moved)
-        return self._registered(moved, confidence, False, index)
+        # A scene with no coarse features proves itself by matching the frames before it.
+        was_dark, self._is_dark = self._is_dark, self._is_dark and self._usual_peak < _CLEAR_PEAK
+        if self._is_dark:
+            return self._flagged(index)
+        self._is_first = was_dark or self._learned == 1
+        if self._screen is None and pixels.shape[1] >= NARROWEST:
+            self._screen = Screen.of(pixels, self._position, frame.noise)
+        return self._registered(moved, confidence, False, index, hidden)
 
     def _began_with(self, flagged: bool) -> bool:
         """Whether the last frame began a template, and so fixed where cells will be found."""
-        return self._learned == 1 and not flagged
+        return self._is_first and not flagged
+
+    def _await_light(self, pixels: NDArray[Any], frame: _Frame) -> None:
+        """Tell whether the movie is still dark, and begin again when the light comes on."""
+        was_dark, rise = self._is_dark, frame.level - self._ops.level(self._mean)
+        if was_dark or self._template is None:
+            self._is_dark = is_featureless(pixels)
+        is_lit_now = was_dark and not self._is_dark and rise > frame.noise / 8
+        if is_lit_now or (rise > frame.noise and not self._is_dark and self._is_new_scene(frame)):
+            self._template, self._learned, self._position = None, 0, (0.0, 0.0)
+            self._usual_peak = 0.0
+
+    def _is_new_scene(self, frame: _Frame) -> bool:
+        """A flash over a scene leaves it in sight, while a camera's darkness is another scene."""
+        if self._template is None:
+            return True
+        return self._locate(self._template, *frame).strength < _CLEAR_PEAK * frame.noise
+
+    def _place(
+        self, template: Template, pixels: NDArray[Any], frame: _Frame, index: int, is_hinted: bool
+    ) -> tuple[_Frame, Match | None, Rows | None]:
+        """The frame without its artefacts, where it lies if it is of use, and its hidden rows."""
+        match, screen = self._clear_match(template, frame, 1.0), self._screen
+        if screen is None:
+            return frame, match, None
+        raw, position = frame, self._position if match is None else match[:2]
+        finding = screen.look(pixels, position, raw.noise, is_hinted)
+        # Artefacts can mislead the search, and a wrong place makes good rows look bad.
+        for _ in range(2):
+            if not finding.hidden.any() or (seen := _share_seen(finding.hidden)) < _LEAST_SEEN:
+                break
+            image, level, noise = self._ops.take(screen.without(pixels, finding))
+            frame = _Frame(image, level, noise / math.sqrt(seen))
+            match = self._clear_match(template, frame, seen) if noise > 0 else None
+            if match is None or max(abs(match.y - position[0]), abs(match.x - position[1])) < 1:
+                break
+            position = match[:2]
+            finding = screen.look(pixels, position, raw.noise, is_hinted)
+            if not finding.hidden.any() or _share_seen(finding.hidden) < _LEAST_SEEN:
+                frame = _Frame(*self._ops.take(pixels))  # on a GPU, its image was overwritten
+        is_usable = _share_seen(finding.hidden) >= _LEAST_SEEN
+        if match is not None or (finding.is_lit() and not is_usable):
+            screen.learn(finding, index)
+        hidden = finding.hidden if finding.hidden.any() else None
+        return frame, match if is_usable else None, hidden
+
+    def _clear_match(self, template: Template, frame: _Frame, seen: float) -> Match | None:
+        """None if the frame is blank or shows another scene."""
+        usual = self._usual_peak * seen
+        match = self._locate(template, *frame, seen)
+        is_lost = match.strength < min(_CLEAR_PEAK, usual / 4) * frame.noise
+        return None if is_lost and self._usual_peak > 2 * _CLEAR_PEAK else match
+
+    def _fill(self, moved: DeviceImage, hidden: Rows | None) -> Rows | None:
+        """Put what they last showed into the hidden rows, and those that resampling mixed in."""
+        ops = self._ops
+        if hidden is not None:
+            if self._recent is None:  # a movie without artefacts is spared its upkeep
+                self._recent = ops.zeros(moved.shape)
+                ops.blend(self._recent, 0, self._mean, 1)
+            bent = (
+                0 if self._bending is None else round(float(np.abs(self._bending.field[0]).max()))
+            )
+            hidden = widened(hidden, 2 + bent)
+            for first, last in stretches(hidden):
+                # Held for long, one moment's noise and activity would pass for a cell.
+                ops.blend(self._recent[first:last], 1 - _FADE, self._mean[first:last], _FADE)
+                ops.blend(moved[first:last], 0, self._recent[first:last], 1)
+        if self._recent is not None and self._learned % _RECENT_EVERY == 0:
+            ops.blend(self._recent, 1 - _RECENT_WEIGHT, moved, _RECENT_WEIGHT)
+        return hidden
 
     def _on(self, ops: FrameOps, move: Callable[[DeviceImage], DeviceImage]) -> Self:
         """A shallow copy whose images lie in the memory of other operations."""
         other = copy.copy(self)
         other._ops = ops
-        other._mean, other._draft = (
-            None if image is None else move(image) for image in (self._mean, self._draft)
+        compile_kernels(profile_kernels)  # frames are screened on the CPU, wherever they go next
+        other._mean, other._draft, other._recent = (
+            None if image is None else move(image)
+            for image in (self._mean, self._draft, self._recent)
         )
         if template := self._template:
             other._template = replace(template, pattern=move(template.pattern))
         return other
 
     def _compile(self) -> None:
-        compile_kernels(filters.convolve, motion_kernels, *[warp_kernels] * self.piecewise)
+        compile_kernels(filters.convolve, motion_kernels, profile_kernels)
+        compile_kernels(*[warp_kernels] * self.piecewise)
         importlib.import_module("scipy.fft")  # left until now, as the launcher does without
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:
@@ -143,23 +253,30 @@ class MotionCorrector:
             raise InputError(f"the frames changed size from {self._mean.shape} to {shape}")
 
     def _registered(
-        self, pixels: DeviceImage, confidence: float, flagged: bool, index: int
+        self,
+        pixels: DeviceImage,
+        confidence: float,
+        flagged: bool,
+        index: int,
+        hidden: Rows | None = None,
     ) -> Registered:
         shift = 0.0 - self._position[0], 0.0 - self._position[1]
         warp = None if self._bending is None else 0 - self._bending.field
-        return Registered(pixels, shift, confidence, flagged, index, warp)
+        return Registered(pixels, shift, confidence, flagged, index, warp, hidden=hidden)
 
     def _flagged(self, index: int) -> Registered:
         pixels = self._ops.output(self._mean.shape)
         self._ops.blend(pixels, 0, self._mean, 1)
         return self._registered(pixels, 0.0, True, index)
 
-    def _locate(self, template: Template, image: DeviceImage, level: float, noise: float) -> Match:
+    def _locate(
+        self, template: Template, image: DeviceImage, level: float, noise: float, seen: float = 1.0
+    ) -> Match:
         limit = min(int(self.max_shift), int(0.4 * min(image.shape)))
         if self._bending is not None:  # the peak of a bent frame is smeared unless it is unbent
             template.boxes[:, 4:] = self._bending.field.reshape(2, -1).T.round()
         near = template.climb(self._ops, image, level, self._position, limit)
-        if self._learned > 4 and near.strength > 0.6 * self._usual_peak * noise:
+        if self._learned > 4 and near.strength > 0.6 * seen * self._usual_peak * noise:
             return near
         far = template.search(self._ops, image, level, limit)
         return far if far.strength > max(_CLEAR_PEAK * noise, 1.3 * near.strength) else near
@@ -219,3 +336,7 @@ class MotionCorrector:
         chosen = some_of(len(boxes), needed if needed <= 0.5 else 1)  # less saves too little
         self._usual_peak *= math.sqrt(len(chosen) / before)
         return Template.of(self._ops, self._draft, self._mean, boxes, chosen)
+
+
+def _share_seen(hidden: Rows | None) -> float:
+    return 1.0 if hidden is None else 1 - np.count_nonzero(hidden) / len(hidden)

@@ -90,6 +90,7 @@ class Template:
     ) -> Match:
         """The correlation peak that is uphill from `start`. Its strength is 0 if none is near."""
         y, x = round(start[0]), round(start[1])
+        came_from = None
         for _ in range(_LONGEST_CLIMB):
             if max(abs(y), abs(x)) > limit:
                 break
@@ -97,11 +98,12 @@ class Template:
             boxes[:, 4:] += y, x
             sums = ops.correlate(image, level, self.pattern, boxes).sum(0, keepdims=True)
             [[dy, dx, step_y, step_x]] = summits(sums).tolist()
-            if not step_y and not step_x:
+            onward = y + int(step_y), x + int(step_x)
+            if onward in ((y, x), came_from):  # midway between two pixels, each points to the other
                 norm, (bias_y, bias_x) = float(self.norms[-1]), self.biases[-1].tolist()
                 strength = max(float(sums[0, 1, 1]), 0.0) / norm if norm else 0.0
                 return Match(y + dy - bias_y, x + dx - bias_x, strength)
-            y, x = y + int(step_y), x + int(step_x)
+            came_from, (y, x) = (y, x), onward
         return Match(*start, 0.0)
 
     def search(self, ops: FrameOps, image: DeviceImage, level: float, limit: int) -> Match:

@@ -19,6 +19,7 @@ from .light import Light
 STARTUP_BINS = 12
 ROUND = 3
 """Bins between two versions of the footprints."""
+_MOST_HIDDEN = 0.1  # of a footprint's weight, for its cell still to be measured
 
 
 def frames_per_bin(fps: float, decay: float) -> int:
@@ -48,7 +49,10 @@ class Demixer:
 
     def demix(self, frame: Registered) -> Traces:
         if footprints := self.footprints_for(frame):
-            self._last = footprints._demix(self._ops.floats(frame.pixels))
+            last, self._last = self.readings(), footprints._demix(self._ops.floats(frame.pixels))
+            if (hidden := self.hidden(frame)) is not None:
+                known = hidden[hidden < last.shape[1]]
+                self._last[:, known] = last[:, known]
         return self.traces(frame, self.readings())
 
     def readings(self) -> Floats:
@@ -59,7 +63,16 @@ class Demixer:
 
     def hidden(self, frame: Registered) -> Ints | None:
         """The ids that the frame does not show, if there are any."""
-        return None
+        if frame.hidden is None or self.footprints is None:
+            return None
+        problem, rows = self.footprints._demixing, self.footprints._rows
+        covered = frame.hidden[problem.corners[:, :1] + np.arange(problem.patches.shape[1])]
+        near = np.flatnonzero(covered.any(1))
+        patches = problem.patches[near]
+        weights = np.einsum("kyx,kyx->ky", patches, patches)
+        lost = (weights * covered[near]).sum(1) > _MOST_HIDDEN * weights.sum(1)
+        ids = np.flatnonzero(np.isin(rows, near[lost]))
+        return ids if len(ids) else None
 
     @property
     def offset(self) -> float:
@@ -94,6 +107,7 @@ class Demixer:
             frame.time,
             frame.fps,
             retired,
+            self.hidden(frame),
             below=below,
             steady=steady,
             fluorescence=values + below + other,

@@ -102,6 +102,7 @@ def test_the_node_carries_on_from_the_cpus_state_and_hands_its_own_back():
 @simulated
 def test_a_view_with_no_cells_left():
     frames, cpu = np.random.default_rng(0).normal(200, 8, (51, 16, 16)), ActivityExtractor(10, 7)
+    frames += 5 * np.arange(16)  # noise alone would be flagged as darkness
     for pixels in frames[:49]:
         cpu(pixels)
     none, gpu = cpu._path.demixer.footprints, on_device(copy.deepcopy(cpu._path), "cuda")
@@ -134,9 +135,25 @@ def test_the_parity_script_needs_no_ray_and_no_install(tmp_path):
 
 @simulated
 def test_the_node_takes_time_and_rate_from_the_frames():
-    pixels = np.random.default_rng(0).random(SHAPE)
+    pixels = np.random.default_rng(0).random(SHAPE) + np.arange(SHAPE[1])
     with drive(ExtractActivity(cell_diameter=7, device="cuda")) as gpu:
         gpu.feed(frames=Frame(pixels, 0, 2.5, 1.0))
         (activity,) = gpu.take("activity")
         assert (activity.time, activity.clock, activity.fps) == (2.5, "instrument", 1)
         assert len(gpu.take("bins")) == 1
+
+
+@simulated
+def test_a_lit_band_hides_the_same_cells():
+    frames, cpu = film(140, 40, 4, 7).frames[:, :24].copy(), ActivityExtractor(10, 7)
+    for pixels in frames[:130]:
+        cpu(pixels)
+    frames[131:133, 4:10] += 1000
+    gpu, hidden = on_device(copy.deepcopy(cpu._path), "cuda"), []
+    for index in range(130, 134):
+        expected = cpu._path(frames[index])[0]
+        assert_alike(gpu(frames[index])[0], expected)
+        hidden.append(expected.hidden is not None)
+        if index == 131:
+            gpu = on_device(copy.deepcopy(pack(gpu.on_host()).frozen().unpack()), "cuda")
+    assert hidden == [False, True, True, False]
