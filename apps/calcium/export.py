@@ -1,5 +1,6 @@
 """What calcium imaging adds to `ranvier export`: tables, and the ophys module of an NWB file."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -169,7 +170,7 @@ def _add_plane(file: Any, device: Any, plane: Plane, about: Metadata) -> None:
     for signal, (name, unit, description) in _series(plane).items():
         kind, unknown = ("u1", "") if signal in _HIDDEN else ("f4", " NaN until a cell is found.")
         rows = DataChunkIterator(
-            (values.astype(kind) for values in columns(plane.store, signal, ids)),
+            map(functools.partial(np.asarray, dtype=kind), columns(plane.store, signal, ids)),
             maxshape=(len(plane.seconds), len(ids)),
             dtype=np.dtype(kind),
             buffer_size=1024,
