@@ -121,7 +121,8 @@ def read_cells(
     for k in range(cuda.grid(1), len(rows), cuda.gridsize(1)):
         own = table[:, k]
         if not is_hidden[k] or k >= known:
-            read_cell(rows[k], starts, columns, gram, diagonal, levels, solution, remainder, own)
+            found = read_cell(rows[k], starts, columns, gram, diagonal, levels, solution, remainder)
+            own[0], own[1], own[2], own[3], own[4] = found
             own[DFF] = math.nan
         if not is_hidden[k]:
             signed = own[VALUE] + own[BELOW] + own[STEADY]

@@ -146,26 +146,23 @@ def read_cell(
     levels: Floats,
     solution: Floats,
     remainder: Floats,
-    out: Floats,
-) -> None:
-    """Fill in a footprint's READINGS, or NaN for row -1.
+) -> tuple[np.float32, np.float32, np.float32, np.float32, np.float32]:
+    """A footprint's READINGS, or NaN for row -1.
 
     `levels` holds each one's resting light, its steady amount, and the resting light around it.
     """
     if row < 0:
-        for n in range(len(READINGS)):
-            out[n] = np.nan
-        return
+        nan = np.float32(np.nan)
+        return nan, nan, nan, nan, nan
     glow, n = np.float32(0), starts[row + 1] - 1
     while n >= starts[row] and columns[n] >= levels.shape[1]:  # the knots come last
         glow += gram[n] * solution[columns[n]]
         n -= 1
     glow /= diagonal[row]
-    out[VALUE], out[BACKGROUND] = max(solution[row], np.float32(0)), levels[0, row] + glow
     # Where it is held at zero, this is where it would go if the others stood still.
     free = solution[row] if solution[row] else remainder[row] / diagonal[row]
-    out[BELOW] = min(free, np.float32(0))
-    out[STEADY], out[NEUROPIL] = levels[1, row], levels[2, row] + glow
+    value, below = max(solution[row], np.float32(0)), min(free, np.float32(0))
+    return value, levels[0, row] + glow, below, levels[1, row], levels[2, row] + glow
 
 
 @kernel
@@ -181,7 +178,6 @@ def read_cells(
 ) -> Floats:
     table = np.empty((len(READINGS), len(rows)), np.float32)
     for k in range(len(rows)):
-        read_cell(
-            rows[k], starts, columns, gram, diagonal, levels, solution, remainder, table[:, k]
-        )
+        found = read_cell(rows[k], starts, columns, gram, diagonal, levels, solution, remainder)
+        table[0, k], table[1, k], table[2, k], table[3, k], table[4, k] = found
     return table

@@ -63,7 +63,8 @@ def _follow_rest(blocks: Floats, noise: float, row: Floats) -> None:
     low, high = level - _DEEP * abs(level + row[8]), level + 2.5 * noise
     total, count = 0.0, 0
     for age in range(len(blocks) // 4):
-        value = blocks[(int(row[6]) - 1 - age + len(blocks)) % len(blocks)]
+        place = int(row[6]) - 1 - age
+        value = blocks[place if place >= 0 else place + len(blocks)]
         if low <= value <= high:
             total, count = total + value, count + 1
     row[7] = min(level, np.float32(total / count)) if count > len(blocks) // 16 + 2 else level
@@ -97,7 +98,8 @@ def next_dff(
         blocks[int(row[6])] = min(max(row[3] / block, -_LARGEST), _LARGEST)
         row[5], row[6] = min(row[5] + 1, len(blocks)), (int(row[6]) + 1) % len(blocks)
         row[3] = row[4] = 0
-        _follow_rest(blocks[: int(row[5])], row[2] / math.sqrt(block), row)
+        if row[5] < 16 or not int(row[6]) % 3:  # it is the dearest step, and rest moves slowly
+            _follow_rest(blocks[: int(row[5])], row[2] / math.sqrt(block), row)
     scale = max(abs(row[7] + row[8]), 3 * row[2])
     return float((value - row[7]) / scale) if scale else 0.0
 

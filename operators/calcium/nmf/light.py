@@ -10,9 +10,12 @@ from ..motion.corrector import Registered
 from .demixing import Demixing
 from .offset import OffsetMeter
 
-_EAGER = 2048  # frames that are all measured. After them, one in _EVERY is.
-_EVERY = 8
-_PATIENCE = 600  # frames
+_EVERY = 16
+"""Frames between estimates. Only those are measured once one is precise, or after _EAGER frames."""
+_EAGER = 2048
+_PRECISE = 0.025  # of the light
+_LEAST = 256  # frames, which show two bands
+_PATIENCE = 600
 _DOUBT = 0.15  # of the light
 _DIM = 0.05
 
@@ -26,6 +29,7 @@ class Light:
     measured: float | None = None
     _meter: OffsetMeter = field(default_factory=OffsetMeter)
     _frames: int = 0
+    _is_precise: bool = False
     _told: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -44,7 +48,7 @@ class Light:
     ) -> None:
         """Call it with every frame that is not flagged."""
         self._frames += 1
-        if self._frames > _EAGER and self._frames % _EVERY:
+        if self._frames % _EVERY and (self._is_precise or self._frames > _EAGER):
             return
         height, width = frame.pixels.shape
         rows = self._meter.rows(height, width)
@@ -59,6 +63,8 @@ class Light:
             return
         if estimate := self._meter.estimate():
             self.measured = estimate.value
+            light = self._meter.origin + self._meter.level - estimate.value
+            self._is_precise = self._frames > _LEAST and estimate.error < _PRECISE * light
         if self._frames >= _PATIENCE and problem is not None and problem.levels is not None:
             self._check(estimate.error if estimate else math.inf, problem, frames_per_bin)
 
