@@ -14,6 +14,7 @@ from ranvier.pipeline import Activity
 from ...array_types import Floats, Ints
 from ...numba_tools.cuda import Mirror
 from ...numba_tools.kernels import compile_kernels
+from ..artefacts.hints import Hint
 from ..kernels import motion_kernels, noise_kernels, warp_kernels
 from ..kernels.frame_operations import DeviceImage, FrameOps
 from ..kernels.trace_kernels import with_rows
@@ -75,9 +76,9 @@ class CudaPath(FramePath):
             self.update(demixer.footprints)
 
     def __call__(
-        self, pixels: NDArray[Any], index: int = 0, when: When = UNTIMED
+        self, pixels: NDArray[Any], index: int = 0, when: When = UNTIMED, hint: Hint | None = None
     ) -> tuple[Activity, Floats | None]:
-        frame, inference = self.motion(pixels, index), self.inference
+        frame, inference = self.motion(pixels, index, hint), self.inference
         table = self._table.device
         footprints = self.demixer.footprints_for(frame)
         if footprints and len(footprints._rows):
