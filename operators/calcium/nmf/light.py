@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ranvier.pipeline import InputError, notice
 
+from ..artefacts.screen import stretches
 from ..kernels.frame_operations import FrameOps
 from ..motion.corrector import Registered
 from .demixing import Demixing
@@ -57,7 +58,11 @@ class Light:
             (max(math.ceil(shift + slack), 0), min(math.floor(side + shift - slack), side))
             for side, shift in zip((height, width), frame.shift, strict=True)
         )
-        box = max(top, rows.start) - rows.start, min(bottom, rows.stop) - rows.start, left, right
+        first, last = 0, rows.stop - rows.start
+        if frame.hidden is not None:
+            clear = stretches(~frame.hidden[rows])
+            first, last = max(clear, key=lambda span: span[1] - span[0], default=(0, 0))
+        box = max(top - rows.start, first), min(bottom - rows.start, last), left, right
         self._meter.add(ops.on_host(ops.floats(frame.pixels[rows])), box)
         if self._frames % _EVERY:
             return

@@ -7,7 +7,7 @@ import pytest
 from calcium_kit import FPS, film
 from scipy.spatial.distance import cdist
 
-from ranvier.operators.calcium import ActivityExtractor
+from ranvier.operators.calcium import ActivityExtractor, Demixer, Registered
 from ranvier.pipeline import InputError, Notice
 from ranvier.sources import VirtualTissue
 
@@ -133,3 +133,12 @@ def test_light_that_cannot_be_trusted_raises_one_notice(frames, offset, words):
 @pytest.mark.parametrize("offset", [None, OFFSET])
 def test_two_photons_a_pixel_raise_no_notice(offset):
     assert analyse(photons(2), offset=offset)[1][-1].offset == pytest.approx(OFFSET, abs=4)
+
+
+def test_rows_that_were_filled_in_do_not_count_towards_the_offset():
+    demixer, frames = Demixer(5), np.float32(photons(10))
+    for index, pixels in enumerate(frames):
+        hidden = np.roll(np.arange(64) < 24, 7 * index)
+        pixels[hidden] = frames[-20:].mean(0)[hidden]
+        demixer.bin(Registered(pixels, (0, 0), 1, False, index, hidden=hidden))
+    assert demixer.light.measured == pytest.approx(OFFSET, abs=15)
