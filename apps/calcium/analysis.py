@@ -11,6 +11,7 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
+from ranvier.operators.calcium.artefacts.hints import frame_numbers
 from ranvier.operators.calcium.nmf.demixer import startup_frames
 from ranvier.operators.devices import Device, choose_device
 from ranvier.pipeline import Graph, InputError, Run, Stats, notice
@@ -52,6 +53,7 @@ def analyse(
     planes: str | None,
     fps: float | None,
     masks: Path | None,
+    bad_frames: Path | None,
     settings: dict[str, Any],
     device: Device,
     threads: int,
@@ -65,6 +67,7 @@ def analyse(
         raise InputError(_too_short(source.name, f"{min(lengths)} frames", fps, decay))
     _check_planes(source, chosen, fps, masks)
     seeds = None if masks is None else _read_masks(masks)
+    bad = [] if bad_frames is None else _read_bad_frames(bad_frames, max(lengths, default=None))
     settings = settings | {"device": device}
     with Session("calcium", how.out, *_PRODUCTS, view=how.view) as session:
         session.summary |= {"input": source.name, "fps": fps, **settings}
@@ -90,6 +93,7 @@ def analyse(
                 fps=fps,
                 repeatable=not node.is_live(),
                 masks=seeds,
+                bad_frames=bad,
                 threads=threads,
                 out=branch.folder,
                 prefix=branch.prefix,
@@ -143,7 +147,7 @@ def _run(
         stats = session.run(graph, how, "frames", status, account, greeting).stats()
         for branch, part in parts.items():
             usable = part["frames_out"] - part["flagged"]
-            has = f"{usable} usable frames and {part['flagged']} blank or NaN ones"
+            has = f"{usable} usable frames and {part['flagged']} blank, lit or NaN ones"
             fps, short = session.summary["fps"], f"no frame came from {source.name}"
             if fps and part["frames_in"]:
                 short = _too_short(source.name, has, fps, session.summary["decay"])
@@ -237,3 +241,19 @@ def _read_masks(path: Path) -> NDArray[Any]:
     except (ValueError, EOFError):
         raise InputError(f"--masks {path} is neither a TIFF nor an .npy array") from None
     return np.asarray(masks)
+
+
+def _read_bad_frames(path: Path, length: int | None) -> list[int]:
+    try:
+        if path.suffix.lower() == ".npy":
+            numbers = np.load(path).ravel().tolist()
+        else:
+            numbers = [int(word) for word in path.read_text("utf-8-sig").replace(",", " ").split()]
+        bad = sorted(frame_numbers(numbers))
+    except (ValueError, EOFError, InputError):
+        raise InputError(
+            f"--bad-frames {path} must hold whole frame numbers from 0, as text or an .npy array"
+        ) from None
+    if bad and length is not None and bad[-1] >= length:
+        raise InputError(f"--bad-frames names frame {bad[-1]}, but the last is {length - 1}")
+    return bad

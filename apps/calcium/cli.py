@@ -40,6 +40,10 @@ def calcium(
         Path | None,
         typer.Option(help="Known cells: a label image or a stack of masks, as TIFF or .npy."),
     ] = None,
+    bad_frames: Annotated[
+        Path | None,
+        typer.Option(help="Frames to leave out: their numbers from 0, as text or .npy."),
+    ] = None,
     piecewise: Annotated[
         bool, typer.Option("--piecewise", help="Also correct motion that bends the tissue.")
     ] = False,
@@ -59,7 +63,9 @@ def calcium(
 
     source = FrameInput(movie, channel, **vars(options))
     settings = {"cell_diameter": cell_diameter, "decay": decay, "piecewise": piecewise}
-    analyse(source, plane, fps, masks, settings | {"offset": offset}, device, threads, how)
+    analyse(
+        source, plane, fps, masks, bad_frames, settings | {"offset": offset}, device, threads, how
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ranvier.operators.calcium import ExtractActivity, LearnCells
+from ranvier.operators.calcium.artefacts.hints import FrameNumbers
 from ranvier.operators.devices import Device, choose_device
 from ranvier.pipeline import Activity, Cells, Frame, Graph, Input, Latest, Output, Queue, Subgraph
 from ranvier.sinks import CalciumResults
@@ -19,6 +20,7 @@ MOST_BRANCHES = 32
 """That can share one GPU, one for each plane."""
 _FRAMES_AHEAD = 32  # a live source's slack, a second at 30 Hz
 _BINS_AHEAD = 64
+_PULSES_AHEAD = 256
 _RESTARTS = 3
 _ROWS_AHEAD = 1024  # how long a disk may stall before the loop notices
 
@@ -32,6 +34,8 @@ class CalciumBranch:
     placement: Mapping[str, Any]
     """`graph.add(name, node, **placement)` joins the per-frame path's process, where a trigger is
     quickest."""
+    pulses: Input[Any]
+    """For an actuator's `outcomes`, as feedback through a `Queue`. It need not be connected."""
 
 
 class Calcium(Subgraph):
@@ -53,17 +57,22 @@ class Calcium(Subgraph):
     piecewise: bool = False
     offset: float | None = None
     """The pixel value of darkness. By default it is measured from the noise."""
+    bad_frames: FrameNumbers = ()
+    """With `flag_pulses` and `pulses`, hints about artefacts, as in `ExtractActivity`."""
+    flag_pulses: bool = False
     device: Device = "cpu"
     """Like `threads`, that of the per-frame path, on this machine."""
     threads: int = 1
     out: str | os.PathLike[str] | None = None
     """The folder for `results`. Without one, that node is left out."""
     frames = Input[Frame]()
+    pulses = Input[Any](optional=True)
     activity = Output[Activity]()
     cells = Output[Cells](retain=True)
 
     def build(self, graph: Graph) -> None:
         branch = self._add_nodes(graph, "", partial(graph.expose, self.frames))
+        graph.expose(self.pulses, branch.pulses, Queue(_PULSES_AHEAD))
         graph.expose(self.activity, branch.activity)
         graph.expose(self.cells, branch.cells)
 
@@ -80,6 +89,8 @@ class Calcium(Subgraph):
             repeatable=repeatable,
             piecewise=self.piecewise,
             offset=self.offset,
+            bad_frames=self.bad_frames,
+            flag_pulses=self.flag_pulses,
             device=device,
             **stated,
         )
@@ -94,7 +105,7 @@ class Calcium(Subgraph):
             results = graph.add(f"{prefix}results", CalciumResults(self.out))
             graph.connect(extract.activity, results.activity, Queue(_ROWS_AHEAD))
             graph.connect(learner.cells, results.cells, Queue(2))
-        return CalciumBranch(extract.activity, learner.cells, placement)
+        return CalciumBranch(extract.activity, learner.cells, placement, extract.pulses)
 
 
 def add_calcium(
@@ -108,6 +119,8 @@ def add_calcium(
     masks: NDArray[Any] | None = None,
     piecewise: bool = False,
     offset: float | None = None,
+    bad_frames: FrameNumbers = (),
+    flag_pulses: bool = False,
     device: Device = "cpu",
     threads: int = 1,
     out: str | os.PathLike[str] | None = None,
@@ -122,6 +135,8 @@ def add_calcium(
         masks=masks,
         piecewise=piecewise,
         offset=offset,
+        bad_frames=bad_frames,
+        flag_pulses=flag_pulses,
         device=device,
         threads=threads,
         out=out,

@@ -8,6 +8,7 @@ from ranvier.pipeline import Activity, Cells
 
 from ..devices import Device, choose_device
 from ..numba_tools.kernels import compile_kernels
+from .artefacts.hints import Hint
 from .kernels import demix_kernels, noise_kernels, trace_kernels
 from .motion.corrector import MotionCorrector
 from .nmf.online import BinLearner, InlineLearner
@@ -37,8 +38,9 @@ class ActivityExtractor:
         motion = MotionCorrector(cell_diameter, piecewise=piecewise)
         self._path = on_device(FramePath.of(motion, fps, decay, offset=offset), device)
 
-    def __call__(self, pixels: NDArray[Any], index: int = 0) -> Activity:
-        activity, image = self._path(pixels, index)
+    def __call__(self, pixels: NDArray[Any], index: int = 0, hint: Hint | None = None) -> Activity:
+        """`hint` is as in `MotionCorrector`."""
+        activity, image = self._path(pixels, index, hint=hint)
         if footprints := self._learner.after_frame(image, self._path.demixer.lag):
             self._path.update(footprints)
         return activity

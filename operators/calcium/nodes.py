@@ -17,6 +17,7 @@ from ranvier.pipeline.payloads.frame_clock import SETTLING, FrameClock, choose_r
 from ..array_types import Floats
 from ..devices import Device
 from ..numba_tools.kernels import compile_kernels
+from .artefacts.hints import FrameNumbers, Hints, frame_numbers
 from .extractor import on_device
 from .kernels import (
     background_kernels,
@@ -81,19 +82,30 @@ class Register(_AlgorithmNode):
     cell_diameter: float = shared(12.0)
     max_shift: int = 48
     piecewise: bool = False
+    bad_frames: FrameNumbers = ()
+    flag_pulses: bool = False
+    """With `bad_frames` and `pulses`, as in `ExtractActivity`."""
     frames = Input[Frame]()
+    pulses = Input[Any](optional=True)
     registered = Output[Registered]()
 
     def _make(self) -> MotionCorrector:
+        frame_numbers(self.bad_frames)
         return MotionCorrector(self.cell_diameter, self.max_shift, self.piecewise)
 
     def setup(self) -> None:
         self._algorithm = self._make()
         self._algorithm._compile()
+        self._hints = Hints.of(self.bad_frames, self.flag_pulses)
+
+    @on(pulses)
+    def hear(self, outcome: Any) -> None:
+        self._hints.hear(outcome)
 
     @on(frames)
     def correct(self, frame: Frame) -> None:
-        registered = self._algorithm(frame.pixels, frame.index)
+        hint = self._hints.about(frame.index, self.stamp.time, frame.fps)
+        registered = self._algorithm(frame.pixels, frame.index, hint)
         if self._algorithm._began_with(registered.flagged):
             context_of(self).save()  # with another template, footprints would lie on other cells
         pixels = hand_over(registered.pixels)
@@ -255,18 +267,26 @@ class ExtractActivity(_TimingNode):
     index. By default they are if the source is live, or a followed movie."""
     offset: float | None = None
     """As in `Demix`."""
+    bad_frames: FrameNumbers = ()
+    """The `Frame.index` of frames to flag, whatever they show."""
+    flag_pulses: bool = False
+    """Flag every frame that `pulses` may have reached, and not only what is seen to be lit."""
     frames = Input[Frame]()
     footprints = Input[Footprints]()
+    pulses = Input[Any](optional=True)
+    """An actuator's `outcomes`. While its output is on, fainter light is taken for an artefact."""
     activity = Output[Activity]()
     bins = Output[Floats]()
 
     def _make(self) -> FramePath:
+        frame_numbers(self.bad_frames)
         motion = MotionCorrector(self.cell_diameter, self.max_shift, self.piecewise)
         return FramePath.of(motion, _or_any(self.fps), self.decay, self.delay, self.offset)
 
     def setup(self) -> None:
         super().setup()
         self._algorithm = on_device(self._make(), self.device)
+        self._hints = Hints.of(self.bad_frames, self.flag_pulses)
 
     def snapshot(self) -> Any:
         return self._algorithm.on_host(), self._clock
@@ -280,13 +300,19 @@ class ExtractActivity(_TimingNode):
         if not self._algorithm.demixer.would_forget(footprints):
             self._algorithm.update(footprints)
 
+    @on(pulses)
+    def hear(self, outcome: Any) -> None:
+        self._hints.hear(outcome)
+
     @on(frames)
     def extract(self, frame: Frame) -> None:
         clock = self._clock = self._clock or FrameClock(None, bool(self.realtime))
         if clock.settle(self.fps, frame.fps, frame.time) and self.fps is None:
             self._adopt(_or_any(clock.fps))
         time = clock(frame.index, self.stamp, frame.time, frame.fps)
-        activity, image = self._algorithm(frame.pixels, frame.index, (time, clock.clock, clock.fps))
+        hint = self._hints.about(frame.index, self.stamp.time, frame.fps)
+        when = time, clock.clock, clock.fps
+        activity, image = self._algorithm(frame.pixels, frame.index, when, hint)
         if self._algorithm.motion._began_with(activity.flagged):
             context_of(self).save()  # with another template, footprints would lie on other cells
         self.activity.send(activity)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ranvier.pipeline import Activity
 
 from ..array_types import Floats
+from .artefacts.hints import Hint
 from .motion.corrector import MotionCorrector
 from .nmf.demixer import Demixer, frames_per_bin
 from .nmf.footprints import Footprints
@@ -39,10 +40,10 @@ class FramePath:
         )
 
     def __call__(
-        self, pixels: NDArray[Any], index: int = 0, when: When = UNTIMED
+        self, pixels: NDArray[Any], index: int = 0, when: When = UNTIMED, hint: Hint | None = None
     ) -> tuple[Activity, Floats | None]:
         """With the activity comes the bin that this frame completes, valid until the next call."""
-        frame = self.motion(pixels, index)
+        frame = self.motion(pixels, index, hint)
         return self.inference(self.demixer.demix(frame), when), self.demixer.bin(frame)
 
     def update(self, footprints: Footprints) -> None:
