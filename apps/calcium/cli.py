@@ -45,8 +45,12 @@ def calcium(
         typer.Option(help="Frames to leave out: their numbers from 0, as text or .npy."),
     ] = None,
     piecewise: Annotated[
-        bool, typer.Option("--piecewise", help="Also correct motion that bends the tissue.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--piecewise/--no-piecewise",
+            help="Also correct motion that bends the tissue.  [default: once it is seen to bend]",
+        ),
+    ] = None,
     offset: Annotated[
         float | None,
         typer.Option(help="The pixel value of darkness.  [default: measured from the noise]"),

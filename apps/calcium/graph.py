@@ -54,7 +54,8 @@ class Calcium(Subgraph):
     """Whether the per-frame path waits for the learner at fixed frames, so that every run gives
     the same result. Leave it off for a live source."""
     masks: NDArray[Any] | None = None
-    piecewise: bool = False
+    piecewise: bool | None = None
+    """Whether to undo bending. By default that begins once the tissue is seen to bend."""
     offset: float | None = None
     """The pixel value of darkness. By default it is measured from the noise."""
     bad_frames: FrameNumbers = ()
@@ -117,7 +118,7 @@ def add_calcium(
     decay: float | None = None,
     repeatable: bool = False,
     masks: NDArray[Any] | None = None,
-    piecewise: bool = False,
+    piecewise: bool | None = None,
     offset: float | None = None,
     bad_frames: FrameNumbers = (),
     flag_pulses: bool = False,

@@ -1,8 +1,11 @@
 """Live calcium imaging: motion correction, online NMF, ΔF/F, spikes and triggers."""
 
+from .artefacts.screen import Screen as Screen
 from .extractor import ActivityExtractor
 from .motion.bending import Bending as Bending
 from .motion.corrector import MotionCorrector, Registered
+from .motion.probe import BendingProbe as BendingProbe
+from .motion.scan_offset import ScanOffset as ScanOffset
 from .motion.template import Template as Template
 from .nmf.background import Background as Background
 from .nmf.component import Component as Component

@@ -30,7 +30,7 @@ class ActivityExtractor:
         decay: float = 0.5,
         *,
         masks: NDArray[Any] | None = None,
-        piecewise: bool = False,
+        piecewise: bool | None = None,
         offset: float | None = None,
         device: Device = "cpu",
     ) -> None:

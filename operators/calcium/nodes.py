@@ -81,7 +81,7 @@ class Register(_AlgorithmNode):
 
     cell_diameter: float = shared(12.0)
     max_shift: int = 48
-    piecewise: bool = False
+    piecewise: bool | None = None
     bad_frames: FrameNumbers = ()
     flag_pulses: bool = False
     """With `bad_frames` and `pulses`, as in `ExtractActivity`."""
@@ -259,7 +259,7 @@ class ExtractActivity(_TimingNode):
     repeatable: bool = False
     """As in `Demix`."""
     max_shift: int = 48
-    piecewise: bool = False
+    piecewise: bool | None = None
     delay: int = 2
     device: Device = "cpu"
     realtime: bool | None = whether_realtime()

@@ -9,10 +9,16 @@ import scipy
 
 from ...array_types import Floats
 
-_TILE = 3  # cell diameters; a larger tile bends within itself, which smears its peak
-_LEAST_TILE = 24  # pixels
+_TILE = 1.75  # cell diameters; a larger tile bends within itself, which smears its peak
+_LEAST_TILE = 20  # pixels
 _MEMORY = 300  # frames
-_CLEAR_PEAK = 4.0
+CLEAR_TILE_PEAK = 4.0
+
+
+def grid_of(shape: tuple[int, ...], cell_diameter: float) -> list[int]:
+    """How many tiles a frame has, down and across."""
+    tile = max(_TILE * cell_diameter, _LEAST_TILE)
+    return [max(round(side / tile), min(4, side // 20), 1) for side in shape]
 
 
 @functools.cache
@@ -44,15 +50,13 @@ class Bending:
 
     @classmethod
     def of(cls, shape: tuple[int, ...], cell_diameter: float) -> Self:
-        tile = max(_TILE * cell_diameter, _LEAST_TILE)
-        grid = [max(round(side / tile), min(4, side // 20), 1) for side in shape]
-        field, power = np.zeros((2, 2, *grid), np.float32)
+        field, power = np.zeros((2, 2, *grid_of(shape, cell_diameter)), np.float32)
         return cls(field, power, max(cell_diameter, 6))
 
     def follow(self, shifts: Floats, peaks: Floats, sharpnesses: Floats) -> tuple[float, float]:
         """Take each tile's (y, x), and return the mean of the result, which `field` leaves out."""
         _, rows, columns = self.field.shape
-        precision = np.maximum(sharpnesses, 0) * peaks * peaks * (peaks > _CLEAR_PEAK)
+        precision = np.maximum(sharpnesses, 0) * peaks * peaks * (peaks > CLEAR_TILE_PEAK)
         # A tile that has lost its peak, or shows little but a vessel, leans on its neighbours.
         usual = max(float(precision.mean()), 1e-9)
         trust = np.minimum(2 * precision / usual, 1).reshape(rows, columns)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ranvier.pipeline import InputError
+from ranvier.pipeline import InputError, notice
 from ranvier.pipeline.model.parameters import require_positive
 
 from ...array_types import Floats
@@ -21,6 +21,8 @@ from ..artefacts.screen import NARROWEST, Rows, Screen, is_featureless, stretche
 from ..kernels import filters, motion_kernels, warp_kernels
 from ..kernels.frame_operations import DeviceImage, FrameOps
 from .bending import Bending
+from .probe import BendingProbe
+from .scan_offset import ScanOffset
 from .template import Match, Template, bands, some_of, tiles
 
 SMALLEST_SIDE = 16
@@ -31,6 +33,7 @@ _AMPLE_PEAK = 200.0  # places a frame to about a fiftieth of a pixel
 _LEAST_SEEN = 0.25  # of a frame's rows
 _RECENT_EVERY, _RECENT_WEIGHT = 3, 0.15  # about as much noise as a bin has
 _FADE = 0.03
+_BLURRED_WEIGHT = 8  # frames, that the mean counts for once it is known to be of bent ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +50,8 @@ class Registered:
     """The frame is dark, lit, holds NaN or shows another scene. `pixels` is then the template."""
     index: int = 0
     warp: Floats | None = None
-    """With `piecewise`, [2, rows, columns]: the further correction (y, x) at the centres of equal
-    tiles. It is linear between them."""
+    """Where bending is undone, [2, rows, columns]: the further correction (y, x) at the centres
+    of equal tiles. It is linear between them."""
     time: float | None = None
     """The `Frame`'s, as is `fps`."""
     fps: float | None = None
@@ -84,8 +87,9 @@ class MotionCorrector:
     """In pixels. Detail much coarser than this is ignored, since activity changes it."""
     max_shift: int = 48
     """In pixels, and never more than 40% of the shorter side."""
-    piecewise: bool = False
-    """Also undo bending, in tiles of about three cell diameters."""
+    piecewise: bool | None = None
+    """Whether to undo bending too, in tiles of about two cell diameters. By default that begins
+    once the tissue is seen to bend."""
     _ops = FrameOps()
     _mean: DeviceImage = field(default=None, init=False, repr=False)
     _draft: DeviceImage = field(default=None, init=False, repr=False)
@@ -97,6 +101,8 @@ class MotionCorrector:
     _restlessness: float = field(default=0.0, init=False, repr=False)
     _usual_peak: float = field(default=0.0, init=False, repr=False)
     _screen: Screen | None = field(default=None, init=False, repr=False)
+    _probe: BendingProbe | None = field(default=None, init=False, repr=False)
+    _scan: ScanOffset | None = field(default=None, init=False, repr=False)
     _recent: DeviceImage = field(default=None, init=False, repr=False)
     _is_dark: bool = field(default=False, init=False, repr=False)
     _is_first: bool = field(default=False, init=False, repr=False)
@@ -111,8 +117,12 @@ class MotionCorrector:
         more strictly, and "bad" for one that is to be flagged whatever it shows."""
         self._check_shape(pixels.shape)
         ops, self._is_first = self._ops, False
+        if hint == "bad":
+            return self._flagged(index)
+        self._scan = self._scan or ScanOffset()
+        pixels = self._scan(pixels)
         frame = _Frame(*ops.take(pixels))
-        if hint == "bad" or not frame.noise > 0:
+        if not frame.noise > 0:
             return self._flagged(index)
         pixels = ops.pixels_on_host(pixels, frame.image)
         if self._usual_peak < _CLEAR_PEAK:
@@ -121,6 +131,8 @@ class MotionCorrector:
         if self._template is None:
             self._bending = Bending.of(pixels.shape, self.cell_diameter) if self.piecewise else None
             self._screen = self._recent = None
+            if self.piecewise is None:
+                self._probe = BendingProbe.of(pixels.shape, self.cell_diameter)
         else:
             frame, match, hidden = self._place(self._template, pixels, frame, index, hint == "lit")
             if match is None:
@@ -130,6 +142,8 @@ class MotionCorrector:
             self._usual_peak += (expected - self._usual_peak) / min(self._learned, 20)
             confidence = min(peak / self._usual_peak, 1.0) if peak else 0.0
             self._follow(match, peak, float(self._template.sharpnesses[-1]))
+            if self._probe is not None and self._probe.is_due(self._learned):
+                self._watch_for_bending(self._probe, self._template, frame, index)
             if self._bending is not None:
                 self._bend(self._bending, self._template, *frame)
         moved = ops.output(pixels.shape)
@@ -238,7 +252,7 @@ class MotionCorrector:
 
     def _compile(self) -> None:
         compile_kernels(filters.convolve, motion_kernels, profile_kernels)
-        compile_kernels(*[warp_kernels] * self.piecewise)
+        compile_kernels(*[warp_kernels] * (self.piecewise is not False))
         importlib.import_module("scipy.fft")  # left until now, as the launcher does without
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:
@@ -280,6 +294,19 @@ class MotionCorrector:
             return near
         far = template.search(self._ops, image, level, limit)
         return far if far.strength > max(_CLEAR_PEAK * noise, 1.3 * near.strength) else near
+
+    def _watch_for_bending(
+        self, probe: BendingProbe, template: Template, frame: _Frame, index: int
+    ) -> None:
+        if size := probe.measure(self._ops, template.pattern, frame, self._position):
+            self._probe, self._bending = None, Bending.of(self._mean.shape, self.cell_diameter)
+            self._template = self._next_template(template.pattern)
+            self._learned = min(self._learned, _BLURRED_WEIGHT)
+            notice(
+                f"The tissue bends by about {size:.1f} pixels. That is corrected from frame "
+                f"{index} on, which takes about twice the time. Set piecewise to decide yourself.",
+                topic="bending",
+            )
 
     def _bend(
         self, bending: Bending, template: Template, image: DeviceImage, level: float, noise: float
@@ -325,17 +352,20 @@ class MotionCorrector:
             smooth, self._draft = self._draft, self._ops.blur(self._draft, self.cell_diameter / 6)
             self._ops.taper_difference(smooth, self._draft, math.ceil(self.cell_diameter / 3))
         if 2 in steps:
-            self._template, self._draft = self._next_template(), None
+            self._template, self._draft = self._next_template(self._draft), None
 
-    def _next_template(self) -> Template:
+    def _next_template(self, pattern: DeviceImage) -> Template:
         """It places a frame by no more of its boxes than that takes."""
         shape, bending = self._mean.shape, self._bending
         boxes = bands(shape) if bending is None else tiles(shape, *bending.field.shape[1:])
-        before = len(boxes) if self._template is None else len(self._template.chosen)
-        needed = (_AMPLE_PEAK / max(self._usual_peak, 1)) ** 2 * before / len(boxes)
+        last = self._template
+        share = 1.0 if last is None else len(last.chosen) / len(last.boxes)
+        needed = (_AMPLE_PEAK / max(self._usual_peak, 1)) ** 2 * share
         chosen = some_of(len(boxes), needed if needed <= 0.5 else 1)  # less saves too little
-        self._usual_peak *= math.sqrt(len(chosen) / before)
-        return Template.of(self._ops, self._draft, self._mean, boxes, chosen)
+        self._usual_peak *= math.sqrt(len(chosen) / len(boxes) / share)
+        if self._probe is not None:
+            self._probe.use(self._ops, pattern, self._mean)
+        return Template.of(self._ops, pattern, self._mean, boxes, chosen)
 
 
 def _share_seen(hidden: Rows | None) -> float:

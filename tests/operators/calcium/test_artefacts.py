@@ -104,6 +104,7 @@ def test_a_burst_of_every_cell_is_no_artefact(cells):
     assert masked(register(frames)) == []
 
 
+@pytest.mark.filterwarnings("ignore:The tissue bends:ranvier.pipeline.Notice")
 @pytest.mark.parametrize("extras", [{}, {"warp": 1.5, "dendrites": 30}])
 def test_nothing_is_masked_in_a_clean_movie(extras):
     assert masked(register(film(**extras).frames)) == []

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from calcium_kit import film
 from conftest import ROOT
 from cuda_kit import simulated
@@ -17,7 +18,7 @@ from ranvier.operators.calcium import ActivityExtractor, ExtractActivity
 from ranvier.operators.calcium.extractor import on_device
 from ranvier.operators.calcium.kernels.frame_operations import FrameOps
 from ranvier.operators.calcium.motion.template import tiles
-from ranvier.pipeline import Frame
+from ranvier.pipeline import Frame, Notice
 from ranvier.pipeline.codec.parcel import pack
 from ranvier.pipeline.testing import drive
 
@@ -157,3 +158,15 @@ def test_a_lit_band_hides_the_same_cells():
         if index == 131:
             gpu = on_device(copy.deepcopy(pack(gpu.on_host()).frozen().unpack()), "cuda")
     assert hidden == [False, True, True, False]
+
+
+@simulated
+def test_bending_is_found_in_the_same_frame():
+    frames, cpu = film(60, 80, 6, 7, warp=1.0).frames[:, :40], ActivityExtractor(10, 7)
+    with pytest.warns(Notice, match="The tissue bends"):
+        for index, pixels in enumerate(frames):
+            before = copy.deepcopy(cpu._path)
+            if (expected := cpu(pixels, index)).warp is not None:
+                break
+    with pytest.warns(Notice, match="The tissue bends"):
+        assert_alike(on_device(before, "cuda")(pixels, index)[0], expected)

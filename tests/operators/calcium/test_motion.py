@@ -5,7 +5,8 @@ from scipy import ndimage
 
 from ranvier.operators.calcium import MotionCorrector
 from ranvier.operators.calcium.kernels.warp_kernels import field_at
-from ranvier.pipeline import InputError
+from ranvier.operators.calcium.motion.scan_offset import ScanOffset
+from ranvier.pipeline import InputError, Notice
 from ranvier.sources import VirtualTissue
 
 
@@ -79,11 +80,11 @@ def test_wrong_shapes_are_refused():
         correct(film().frames[1, :64])
 
 
-def residual_motion(warp, noise=0, size=96, frames=150):
+def residual_motion(warp, noise=0, size=96, frames=150, piecewise=True):
     """RMS pixels that the scene still moves by, after rigid and after piecewise correction."""
     tissue = VirtualTissue(size, 12, 30, seed=2, warp=warp, dendrites=3)
     places = np.ascontiguousarray(np.mgrid[4:size:8, 4:size:8].reshape(2, -1).T, np.float32)
-    correctors, left = (MotionCorrector(), MotionCorrector(piecewise=True)), []
+    correctors, left = [MotionCorrector(piecewise=each) for each in (False, piecewise)], []
     for _ in range(frames):
         pixels, moved = tissue.next_frame(), tissue.displacement()
         pixels = pixels + np.random.default_rng(len(left)).normal(0, noise, pixels.shape)
@@ -120,3 +121,39 @@ def test_a_large_clear_frame_is_placed_by_some_of_its_rows():
     assert len(correct._template.chosen) <= 11 and errors(registered, shifts).max() < 0.05
     assert min(frame.confidence for frame in registered) > 0.8
     assert correct(random.normal(1000, 50, scene.shape)).flagged
+
+
+def test_bending_is_corrected_unasked():
+    with pytest.warns(Notice, match=r"bends by about \d\.\d pixels"):
+        rigid, unasked = residual_motion(1.0, piecewise=None)
+    assert unasked < 0.6 * rigid
+
+
+def test_bending_that_begins_late_is_found_and_rigid_tissue_is_left_alone():
+    still, bending = (film(300, dendrites=10, warp=warp).frames for warp in (0.0, 1.0))
+    correct = MotionCorrector()
+    assert all(correct(pixels).warp is None for pixels in still)
+    with pytest.warns(Notice, match="The tissue bends"):
+        *_, last = (correct(pixels) for pixels in [*bending, *bending])
+    assert last.warp.any()
+
+
+@pytest.mark.parametrize("offset", [2, -3, 8])
+def test_the_offset_of_a_bidirectional_scan_is_undone(offset):
+    straight = film().frames[:40]
+    combed = straight.copy()
+    combed[:, 1::2] = np.roll(straight[:, 1::2], offset - offset // 2, 2)
+    combed[:, ::2] = np.roll(straight[:, ::2], -(offset // 2), 2)
+    side = "right" if offset > 0 else "left"
+    with pytest.warns(Notice, match=f"odd rows lie {abs(offset)} pixels to the {side}"):
+        last = register(combed)[-1]
+    moved = ndimage.shift(straight[-1].astype(float), last.shift)
+    inner = np.s_[12:-12, 12:-12]
+    assert np.corrcoef(last.pixels[inner].ravel(), moved[inner].ravel())[0, 1] > 0.98
+
+
+def test_slanting_tissue_is_not_taken_for_such_an_offset():
+    y, x = np.mgrid[:64, :96]
+    frames = np.random.default_rng(0).poisson(50 + 30 * np.sin((x - 2 * y) / 6), (20, 64, 96))
+    scan = ScanOffset()
+    assert all(scan(pixels) is pixels for pixels in frames)
