@@ -1,6 +1,5 @@
 """The least-squares problem that turns one frame into an amount for each footprint."""
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -96,20 +95,20 @@ class Demixing:
         return problem
 
     def solve(self, image: Floats) -> Floats:
-        """With no amount below zero."""
-        return self.solve_signed(image, math.inf)[0]
+        """An amount is negative only where it is so beyond the noise."""
+        return self.solve_with_remainder(image)[0]
 
-    def solve_signed(self, image: Floats, hold: float) -> tuple[Floats, Floats]:
-        """`hold` is as in `relaxed`. Also gives each shape's product with what the others leave."""
+    def solve_with_remainder(self, image: Floats) -> tuple[Floats, Floats]:
+        """Also gives each shape's inner product with what the others leave of the image."""
         targets = self._inner_products(image)
         targets -= self.at_rest
         count = len(self.patches)
-        return descend(*self.matrix, self.order, targets, count, hold, self.tolerance), targets
+        return descend(*self.matrix, self.order, targets, count, self.hold, self.tolerance), targets
 
     @property
     def hold(self) -> float:
-        """For single frames. Held at zero, a cell that is plainly below rest would pull the
-        neuropil down with it, and so hide a third of its dip."""
+        """As in `relaxed`. Held at zero, a cell that is plainly below rest would pull the neuropil
+        down with it. That would hide a third of its dip, and teach the texture its shape."""
         return _HOLD * self.tolerance
 
     @property

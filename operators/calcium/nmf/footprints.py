@@ -73,5 +73,5 @@ class Footprints:
     def _demix(self, pixels: Floats) -> Floats:
         """Each id's READINGS, as rows."""
         problem = self._demixing
-        solved = problem.solve_signed(pixels, problem.hold)
+        solved = problem.solve_with_remainder(pixels)
         return read_cells(self._rows, *problem.matrix, self._levels, *solved)

@@ -94,6 +94,12 @@ def test_dff_goes_below_rest_by_the_light_that_is_lost_and_does_not_rebound():
     assert series(steady_firing()[100:], "traces", 1).min() == 0
 
 
+def test_a_dip_does_not_teach_the_neuropil_the_shape_of_the_cell():
+    neuropil = series(steady_firing()[40 * FPS :], "neuropil", 1)
+    before, after = np.diff(neuropil[: 10 * FPS]), np.diff(neuropil[-20 * FPS :])
+    assert after.std() < 1.4 * before.std()
+
+
 def test_the_neuropil_is_the_light_around_a_cell_and_leaves_out_its_activity():
     for span in (10, 20), (30, 60):
         assert mean_of("neuropil", 0, *span) == pytest.approx(OFFSET + 12 * GAIN, rel=0.12)

@@ -160,17 +160,14 @@ def test_demixing_solves_the_bounded_least_squares_problem(random, monkeypatch):
     lowest = [0] * 6 + [-np.inf] * len(knots)
     expected = optimize.lsq_linear(design, (image - resting).ravel(), (lowest, np.inf), "bvls").x
     assert 0 < np.count_nonzero(expected[:6]) < 6
+    free = np.linalg.lstsq(design, (image - resting).ravel())[0]
+    assert_allclose(problem.solve(image), free, atol=1e-3)  # with no noise, every dip is plain
+    monkeypatch.setattr(Demixing, "hold", np.inf)
     solution = problem.solve(image)
     assert_allclose(solution, expected, atol=1e-3)
     glow = np.tensordot(expected[6:], knots, 1)
     under = (full * glow).sum((1, 2)) / (full * full).sum((1, 2))
     rows, light = np.array([4, -1, 1]), np.arange(6, dtype=np.float32)
-    assert_allclose(
-        problem.solve_signed(image, 1e-6)[0],
-        np.linalg.lstsq(design, (image - resting).ravel())[0],
-        atol=1e-3,
-    )
-    monkeypatch.setattr(Demixing, "hold", np.inf)
     table = Footprints(1, rows, None, light, problem)._demix(image)
     assert_allclose(table[:2, ::2], [expected[[4, 1]], (light + under)[[4, 1]]], atol=1e-3)
     assert np.isnan(table[:, 1]).all()
