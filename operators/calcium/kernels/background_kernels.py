@@ -7,6 +7,8 @@ import numpy as np
 from ...array_types import Floats, Image, OutImage, Pairs, Stack
 from ...numba_tools.kernels import kernel
 
+COARSE = 4
+
 
 @functools.lru_cache(maxsize=16)
 def tents(length: int, spacing: int) -> Floats:
@@ -72,6 +74,8 @@ def remove_background(
 @kernel
 def adapt_background(
     residual: Image,
+    coarse: Image,
+    noise: float,
     glow: Image,
     rate: float,
     lasting_rate: float,
@@ -85,14 +89,22 @@ def adapt_background(
     """Move the resting image towards one more bin; refit the texture by recursive least squares.
 
     `fading` is the relative change of all the light, which bleaching applies to resting cells too.
+    `coarse` is the residual's mean in squares of COARSE pixels. Where no wrong texture could
+    explain it, as under a cell that has fallen silent, the texture learns nothing.
     """
     forgetting, dimmest, brightest = np.float32(0.999), np.float32(0.05), np.float32(5)
+    nearby = np.zeros(residual.shape[1], np.float32)
     for y in range(residual.shape[0]):
+        if not y % COARSE:
+            line = coarse[min(y // COARSE, len(coarse) - 1)]
+            for x in range(len(nearby)):
+                nearby[x] = abs(line[min(x // COARSE, len(line) - 1)])
         for x in range(residual.shape[1]):
             error, level = residual[y, x], glow[y, x]
             resting[y, x] += rate * error + fading * (resting[y, x] - offset)
             old = lasting[y, x]
             lasting[y, x] = old + (lasting_rate * (resting[y, x] - old) + fading * (old - offset))
+            level = level if nearby[x] < noise + abs(level) else np.float32(0)
             weight = forgetting * certainty[y, x] + level * level
             certainty[y, x] = weight
             texture[y, x] = min(max(texture[y, x] + level * error / weight, dimmest), brightest)

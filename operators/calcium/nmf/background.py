@@ -3,14 +3,21 @@
 Neuropil is a fine texture, whose brightness is interpolated between knots a few cells apart.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from ...array_types import Floats
-from ..kernels.background_kernels import adapt_background, remove_background, spread_knots, tents
-from ..kernels.filters import blur
+from ..kernels.background_kernels import (
+    COARSE,
+    adapt_background,
+    remove_background,
+    spread_knots,
+    tents,
+)
+from ..kernels.filters import blur, shrink
 from .offset import estimate_offset
 
 _TEXTURE_DOUBT = 1.0  # how far the texture may lie from the blurred resting image
@@ -34,6 +41,8 @@ class Background:
     lasting: Floats | None = None
     """The resting image, many minutes behind but bleached alike. `resting` soon takes in the light
     of a cell that fires steadily, and this does not. None until the first `adapt`."""
+    noise: float = math.inf
+    """Of one pixel in one bin."""
 
     @property
     def cell_diameter(self) -> float:
@@ -49,6 +58,7 @@ class Background:
         return cls(resting, texture, np.zeros_like(resting), offset, brightness, spacing)
 
     def expect_noise(self, noise: float) -> None:
+        self.noise = noise
         self.certainty[:] = (noise / _TEXTURE_DOUBT) ** 2
 
     def remove(self, image: Floats, knots: Floats, cells: Floats) -> Floats:
@@ -65,4 +75,5 @@ class Background:
         if self.lasting is None:
             self.lasting = self.resting.copy()
         images = self.resting, self.lasting, self.texture, self.certainty
-        adapt_background(residual, glow, rate, 1 / _LASTING_BINS, fading, self.offset, *images)
+        seen = residual, shrink(residual, COARSE), self.noise, glow
+        adapt_background(*seen, rate, 1 / _LASTING_BINS, fading, self.offset, *images)
