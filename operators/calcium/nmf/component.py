@@ -9,12 +9,14 @@ import numpy as np
 from ...array_types import Floats, Vector
 from ...numba_tools.kernels import kernel
 from ..kernels.patches import paint_movie, project_movie, weigh_movie
-from .shapes import Shape, measure, tidy
+from .bodies import fit_body
+from .shapes import Shape, measure, oddness, tidy
 
 ACTIVE = 2.5
 """Standard deviations from which a bin's amount is activity. Lesser ones count as zero."""
 _LONGEST_MEMORY = 20_000.0  # so that shapes can follow slow changes of the tissue
 _CHECKUPS = (6, 18)  # ages in bins; the resting image may still hold its first transient
+_FEWEST_PIXELS = 3
 _SEED_EVIDENCE = 200.0  # what a user's mask is worth: a few clear transients
 
 
@@ -49,6 +51,14 @@ class Component:
     """Rounds in a row in which it was active."""
     strikes: int = 0
     """Judgements in a row that have found it unlike a cell."""
+    likeness: float = 0.0
+    """Log odds from its shape alone that it is a cell body."""
+    strength: float = math.inf
+    """How clearly that body shows in all its activity, in standard deviations."""
+    trimmed: Floats | None = None
+    """What tidying took from the footprint. Forgotten, it would leave anything with an edge."""
+    dips: float = 0.0
+    """Summed squares of its clear falls below rest, in standard deviations."""
 
     @property
     def centre(self) -> tuple[float, float]:
@@ -94,8 +104,11 @@ class Component:
         resting[self.window()] += baseline[newest] * self.patch
         old[:] = raw
 
-    def fit_shape(self, residuals: Floats, diameter: float) -> bool:
-        """Refit the footprint to the bins in which it is active. False if nothing is left of it."""
+    def fit_shape(self, residuals: Floats, resting: Floats, diameter: float, steady: bool) -> bool:
+        """Refit the footprint to the bins in which it is active. False if nothing is left of it.
+
+        With `steady`, a faint body's footprint leans on the disc or ring that fits it.
+        """
         trace, side = self.trace[: len(residuals)], len(self.patch)
         present = float(np.square(trace).sum())
         self.fresh = 0.0
@@ -106,11 +119,24 @@ class Component:
         top, left = self.top, self.left
         if not self.seeded:
             top, left = corner_for(*self.centre, side, residuals.shape[1:])
-        anchor = _moved(self.patch, top - self.top, left - self.left)
+        step, noise = (top - self.top, left - self.left), self.noise / math.sqrt(energy)
+        anchor = _moved(self.patch, *step)
         estimate = anchor + weigh_movie(residuals, top, left, side, trace / np.float32(energy))
-        patch = tidy(estimate, self.noise / math.sqrt(energy), anchor, diameter)
-        if np.count_nonzero(patch) < 3:
+        patch = tidy(estimate, noise, anchor, diameter)
+        if np.count_nonzero(patch) < _FEWEST_PIXELS:
             return False
+        whole, (y, x) = estimate, self.centre
+        if self.trimmed is not None and present < energy:
+            whole = estimate + (1 - present / energy) * _moved(self.trimmed, *step)
+        at_rest = resting[top : top + side, left : left + side]
+        body = fit_body(whole, noise, at_rest, y - top, x - left, diameter)
+        self.likeness = body.likeness - oddness(measure(patch), diameter)
+        self.strength = body.strength
+        if steady and body.needs_steadying and not self.seeded:
+            estimate = body.steady(estimate, diameter, present / energy)
+            steadied = tidy(estimate, noise, anchor, diameter)
+            patch = steadied if np.count_nonzero(steadied) >= _FEWEST_PIXELS else patch
+        self.trimmed = whole - patch
         paint_movie(residuals, self.top, self.left, self.patch, trace)
         paint_movie(residuals, top, left, patch, -trace)
         self.top, self.left = top, left
@@ -124,6 +150,8 @@ class Component:
         scale = float(np.square(patch).sum() / patch.sum())
         self.patch = patch / np.float32(scale)
         self.trace *= scale
+        if self.trimmed is not None:
+            self.trimmed /= scale
         self.norm = math.sqrt(self.patch.sum())
         self.shape = measure(self.patch)
 
