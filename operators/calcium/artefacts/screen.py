@@ -19,6 +19,7 @@ NARROWEST = 4 * STRIP
 _MOST_STRIPS = 32
 _FOLLOW = 0.2  # how fast the usual profile follows the frames
 _MEMORY = 200  # frames behind the sizes of ordinary changes
+_BEGINNING = 12  # frames
 _LASTING = 300  # frames
 _CLEAR = 7.0  # mean absolute changes, which is 5.6 standard deviations
 _HINTED = 0.5  # of that, in a frame that a pulse is known to have reached
@@ -68,6 +69,8 @@ class Screen:
     frames: int = 1
     glare: float = 0.0
     """How far the last frame's hidden rows rose."""
+    began_badly: bool = False
+    """The last frame has shown that the first few, which made the usual profile, were spoilt."""
 
     @classmethod
     def of(cls, pixels: NDArray[Any], position: tuple[float, float], noise: float) -> Self:
@@ -79,6 +82,11 @@ class Screen:
         error = noise * math.sqrt(2 / (count * STRIP))
         ages = np.zeros(height, np.float32)
         return cls(usual, starts, ages, error, 2 * error, _contrast(usual))
+
+    @property
+    def is_young(self) -> bool:
+        """Whether the usual profile may still hold an artefact of the first frame."""
+        return self.frames <= _BEGINNING
 
     def look(
         self, pixels: NDArray[Any], position: tuple[float, float], noise: float, is_hinted: bool
@@ -118,6 +126,7 @@ class Screen:
     def learn(self, finding: Finding, index: int) -> None:
         profile, rises, steps, _, hidden, changed = finding
         self.frames += 1
+        self.began_badly = self.is_young and bool(changed.any())
         rates = np.full(len(hidden), max(_FOLLOW, 1 / self.frames), np.float32)
         if hidden.any() or changed.any():
             rates[changed], rates[hidden] = 1, 0

@@ -57,6 +57,8 @@ class Registered:
     fps: float | None = None
     hidden: Rows | None = None
     """If some rows were lit or blanked, which ones. They hold what they showed shortly before."""
+    starts_over: bool = False
+    """This frame shows that the movie's first few had artefacts, which nothing could tell then."""
 
 
 class _Frame(NamedTuple):
@@ -153,6 +155,8 @@ class MotionCorrector:
             places = self._bending.field + np.array(self._position, np.float32)[:, None, None]
             ops.warp(frame.image, places, self._mean, moved)
         hidden = self._fill(moved, hidden)
+        if starts_over := self._screen is not None and self._screen.began_badly:
+            self._learned, self._recent = 0, None
         self._learn(moved)
         # A scene with no coarse features proves itself by matching the frames before it.
         was_dark, self._is_dark = self._is_dark, self._is_dark and self._usual_peak < _CLEAR_PEAK
@@ -161,7 +165,10 @@ class MotionCorrector:
         self._is_first = was_dark or self._learned == 1
         if self._screen is None and pixels.shape[1] >= NARROWEST:
             self._screen = Screen.of(pixels, self._position, frame.noise)
-        return self._registered(moved, confidence, False, index, hidden)
+        registered = self._registered(moved, confidence, False, index)
+        if hidden is None and not starts_over:
+            return registered
+        return replace(registered, hidden=hidden, starts_over=starts_over)
 
     def _began_with(self, flagged: bool) -> bool:
         """Whether the last frame began a template, and so fixed where cells will be found."""
@@ -192,6 +199,11 @@ class MotionCorrector:
             return frame, match, None
         raw, position = frame, self._position if match is None else match[:2]
         finding = screen.look(pixels, position, raw.noise, is_hinted)
+        if screen.is_young and math.dist(position, self._position) > 2:
+            # A band in the first frame is in the template too, where it draws the next band to it.
+            unmoved = screen.look(pixels, self._position, raw.noise, is_hinted)
+            if unmoved.hidden.any():
+                position, finding = self._position, unmoved
         # Artefacts can mislead the search, and a wrong place makes good rows look bad.
         for _ in range(2):
             if not finding.hidden.any() or (seen := _share_seen(finding.hidden)) < _LEAST_SEEN:
@@ -267,16 +279,11 @@ class MotionCorrector:
             raise InputError(f"the frames changed size from {self._mean.shape} to {shape}")
 
     def _registered(
-        self,
-        pixels: DeviceImage,
-        confidence: float,
-        flagged: bool,
-        index: int,
-        hidden: Rows | None = None,
+        self, pixels: DeviceImage, confidence: float, flagged: bool, index: int
     ) -> Registered:
         shift = 0.0 - self._position[0], 0.0 - self._position[1]
         warp = None if self._bending is None else 0 - self._bending.field
-        return Registered(pixels, shift, confidence, flagged, index, warp, hidden=hidden)
+        return Registered(pixels, shift, confidence, flagged, index, warp)
 
     def _flagged(self, index: int) -> Registered:
         pixels = self._ops.output(self._mean.shape)

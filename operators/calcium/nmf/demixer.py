@@ -129,6 +129,8 @@ class Demixer:
         self._light.watch(frame, self._ops, problem, self.frames_per_bin)
         if self._sum is None:
             self._sum = self._ops.zeros(frame.pixels.shape)
+        if frame.starts_over:
+            self._frames -= self._frames % self.frames_per_bin
         keep = 1.0 if self._frames % self.frames_per_bin else 0.0
         pixels = self._ops.floats(frame.pixels)
         self._ops.blend(self._sum, keep, pixels, 1 / self.frames_per_bin)

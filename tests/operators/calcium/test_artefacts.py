@@ -8,6 +8,7 @@ from calcium_kit import FPS, film, nearest
 
 from ranvier.operators.calcium import (
     ActivityExtractor,
+    Demix,
     ExtractActivity,
     MotionCorrector,
     Trigger,
@@ -72,9 +73,20 @@ def test_bands_on_most_frames_are_found_though_the_first_frame_has_one(light, mo
         pixels if n % 5 == 4 else spoil(pixels, (top, top + 20), light, n)
         for n, (pixels, top) in enumerate(zip(film().frames, tops, strict=False))
     ]
-    assert [n for n in masked(register(frames)) if n >= 10] == [
-        n for n in range(10, 120) if n % 5 != 4
-    ]
+    registered = register(frames)
+    assert masked(registered[10:]) == [n for n in range(110) if n % 5 != 4]
+    assert np.abs([frame.shift for frame in registered] + film().shifts[:120])[10:].max() < 1.5
+
+
+@pytest.mark.parametrize(("rows", "light"), [((30, 50), 2), ((30, 50), None), (EVERYTHING, 2)])
+def test_artefacts_in_the_very_first_frames_stay_out_of_the_first_bin(rows, light):
+    frames, bins = film().frames[:10], []
+    for first in frames[:3], [spoil(pixels, rows, light) for pixels in frames[:3]]:
+        with drive(Demix(FPS)) as demix:
+            for frame in register([*first, *frames[3:]]):
+                demix.feed(registered=frame)
+            bins.append(demix.take("bins")[0])
+    assert np.abs((bins[1] - bins[0]).mean(1))[4:-4].max() < 0.15 * GAIN * PHOTONS
 
 
 @pytest.mark.parametrize("read_noise", [8, 80])
