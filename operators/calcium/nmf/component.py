@@ -57,6 +57,8 @@ class Component:
     """How clearly that body shows in all its activity, in standard deviations."""
     trimmed: Floats | None = None
     """What tidying took from the footprint. Forgotten, it would leave anything with an edge."""
+    at_border: bool = False
+    """A cell there would reach beyond the frame."""
     dips: float = 0.0
     """Summed squares of its clear falls below rest, in standard deviations."""
 
@@ -141,6 +143,8 @@ class Component:
         paint_movie(residuals, top, left, patch, -trace)
         self.top, self.left = top, left
         self._adopt(patch)
+        (y, x), (height, width) = self.centre, resting.shape
+        self.at_border = min(y, x, height - 1 - y, width - 1 - x) < diameter / 2
         self.evidence = self.past + float(np.square(trace).sum()) / self.trace_noise**2
         self.peak = max(float(trace.max()) / self.trace_noise, self.peak if self.past else 0.0)
         return True

@@ -19,6 +19,10 @@ _CLARITY_WEIGHT = 1.7
 _CLEAN_TISSUE = 2.0  # log odds in favour of any source where there are no neurites
 _RETIRED = -0.4  # log odds; below 0, so that a cell near the limit does not come and go
 _SLACK = 1.1
+_CUT_SLACK = 1.25
+_CUT_ODDS = 1.5
+_ONE_DIP = 12.0  # which any cell may have by chance
+_DIP_ODDS = 15.0  # against a source whose further dips equal its evidence
 
 
 @dataclass(eq=False)
@@ -51,7 +55,8 @@ class CellSelection:
         thin = sum(is_neurite_like(c.shape, diameter) for c in self.components)
         self.prior = _CLEAN_TISSUE * max(1 - thin / max(0.2 * len(self.components), 4), 0)
         for c in refined:
-            like_cell = is_cell_like(c.shape, diameter, _SLACK if c.is_cell else 1)
+            slack = (_SLACK if c.is_cell else 1) * (_CUT_SLACK if _is_cut_cell(c) else 1)
+            like_cell = is_cell_like(c.shape, diameter, slack)
             c.strikes = 0 if like_cell else c.strikes + 1
         for c in self.components:
             if c.seeded:
@@ -70,11 +75,11 @@ class CellSelection:
         """
         clarity = max(min(component.strength, 2 * component.peak, _CLARITY[1]), 1)
         doubt = 1 / (1 + (component.evidence / _WELL_SEEN) ** 2)
-        return (
-            doubt * self.prior
-            + component.likeness
-            + _CLARITY_WEIGHT * math.log(clarity / _CLARITY[0])
-        )
+        shape = component.likeness + _CUT_ODDS * _is_cut_cell(component)
+        falls = max(component.dips - _ONE_DIP, 0) / max(component.evidence, 1)
+        falls *= component.peak <= _UNMISTAKABLE
+        seen = _CLARITY_WEIGHT * math.log(clarity / _CLARITY[0]) - _DIP_ODDS * falls
+        return doubt * self.prior + shape + seen
 
     def quality(self, cell: Component) -> tuple[float, float, float]:
         """The `snr`, `shape_score` and `certainty` of `Cells`."""
@@ -109,6 +114,11 @@ def beyond_chance(component: Component, now: int) -> float:
     if component.peak > _UNMISTAKABLE:
         return component.evidence
     return component.evidence - _DIP_WEIGHT * component.dips - _BY_CHANCE * (now - component.born)
+
+
+def _is_cut_cell(component: Component) -> bool:
+    """Whether it flashes as a cell does, where the frame's border may have spoilt its shape."""
+    return component.at_border and component.peak > _UNMISTAKABLE
 
 
 def _probability(log_odds: float) -> float:

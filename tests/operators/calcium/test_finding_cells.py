@@ -116,3 +116,15 @@ def test_quality_tells_bright_from_faint_and_round_from_long():
     assert snr[:2] == pytest.approx(in_theory, rel=0.25) and snr[3] < 4
     assert 1 > shape[0] > shape[2] + 0.05 > 0.5
     assert sure[3] == 1 >= sure[0] > sure[1] > 0.5
+
+
+@pytest.mark.parametrize(("x", "cells"), [(0, 1), (30, 0)])
+def test_half_a_body_is_a_cell_only_where_the_border_cuts_it(x, cells):
+    rows, columns = np.indices((64, 64))
+    movie = np.full((300, 64, 64), 25.0)
+    movie[np.arange(300) % 100 > 84] += (
+        20 * (np.hypot(rows - 30, columns - x + 1) < 6.5) * (columns >= x)
+    )
+    frames = np.random.default_rng(0).poisson(movie).astype(np.float32)
+    found, _ = factorise(frames, register=lambda pixels, n: Registered(pixels, (0, 0), 1, False, n))
+    assert len(found.ids) == cells
