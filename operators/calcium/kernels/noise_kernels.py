@@ -68,11 +68,16 @@ def fit_cumulants(
         typical = total / np.float32(max((bottom - top) * (right - left), 1))
     w = z = m = v = k = zm = zv = zk = count = level = noise = 0.0
     darkest = np.inf
+    # A block with no noise was filled in or is saturated, and motion mixes it into those nearby.
+    is_spoilt = np.zeros(variance.shape, np.bool_)
+    for i in range(variance.shape[0]):
+        for j in range(variance.shape[1]):
+            if not variance[i, j] > np.float32(1e-3) * typical:
+                is_spoilt[max(i - 2, 0) : i + 3, max(j - 2, 0) : j + 3] = True
     for i in range(top, bottom):
         for j in range(left, right):
             usual, change = variance[i, j], blocks[1, i, j]
-            # A block with no noise was filled in or is saturated. One that has changed is active.
-            if usual > np.float32(1e-3) * typical and np.float32(2) * change * change < usual:
+            if not is_spoilt[i, j] and np.float32(2) * change * change < usual:  # and not active
                 # The earlier mean sorts the blocks, since this frame's errs with its cumulants.
                 earlier = blocks[0, i, j] - origin
                 ratio = typical / (usual + np.float32(0.25) * typical)

@@ -113,6 +113,8 @@ class OffsetMeter:
             # Most detectors have little read noise, so a gap counts only as far as it is certain.
             if (gap := skewed.value - value) > 2 * error:
                 value += gap - 4 * error * error / gap
+        # Pixels darker than darkness, as in a border filled with zeros, put both in doubt.
+        error = max(error, value - self.darkest)
         return Estimate(self.origin + min(value, self.darkest), error)
 
 

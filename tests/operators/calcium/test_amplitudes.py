@@ -141,6 +141,13 @@ def test_two_photons_a_pixel_raise_no_notice(offset):
     assert analyse(photons(2), offset=offset)[1][-1].offset == pytest.approx(OFFSET, abs=4)
 
 
+@pytest.mark.parametrize("width", [8, 10, 48])
+def test_a_border_of_zeros_does_not_count_as_darkness(width):
+    frames = film(610, 96, 12).frames * (np.arange(96) >= width)
+    slack = 20 if width < 48 else 40  # half of so small a view tells it less precisely
+    assert analyse(frames, piecewise=False)[1][-1].offset == pytest.approx(OFFSET, abs=slack)
+
+
 def test_rows_that_were_filled_in_do_not_count_towards_the_offset():
     demixer, frames = Demixer(5), np.float32(photons(10))
     for index, pixels in enumerate(frames):
