@@ -20,7 +20,7 @@ _CLEAN_TISSUE = 2.0  # log odds in favour of any source where there are no neuri
 _RETIRED = -0.4  # log odds; below 0, so that a cell near the limit does not come and go
 _SLACK = 1.1
 _CUT_SLACK = 1.25
-_CUT_ODDS = 1.5
+_CUT_ODDS = 0.6
 _ONE_DIP = 12.0  # which any cell may have by chance
 _DIP_ODDS = 15.0  # against a source whose further dips equal its evidence
 
