@@ -30,8 +30,8 @@ _QUALITIES = dict(
         QUALITIES,
         (
             "The strongest transient, in standard deviations of the noise.",
-            "How like a cell body the footprint is, from 0 to 1.",
-            "How sure the learner was that it is a cell, from 0 to 1.",
+            "How round and solid the footprint is, from 0 to 1.",
+            "The evidence that it is no noise, from 0 to 1.",
         ),
         strict=True,
     )

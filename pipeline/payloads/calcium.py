@@ -77,9 +77,9 @@ class Cells:
     snr: NDArray[np.float32] | None = None
     """[K]: the strongest transient so far, in standard deviations of the noise of one bin."""
     shape_score: NDArray[np.float32] | None = None
-    """[K]: how like a cell body the footprint is, from 0 to 1."""
+    """[K]: how round and solid the footprint is, from 0 to 1."""
     certainty: NDArray[np.float32] | None = None
-    """[K]: how sure the learner is that it is a cell, from 0 to 1. A given mask has 1."""
+    """[K]: the evidence that it is no noise, from 0 to 1. A given mask has 1."""
 
 
 @dataclass(frozen=True)

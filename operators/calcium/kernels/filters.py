@@ -1,7 +1,6 @@
 """Image filters that are quick enough for the per-frame path."""
 
 import functools
-import math
 
 import numpy as np
 
@@ -57,23 +56,6 @@ def shrink(image: Image, factor: int) -> Floats:
             column = line[k::factor]
             for x in range(len(out)):
                 out[x] += column[x]
-    return result
-
-
-@kernel
-def resample(patch: Image, y: float, x: float, step: float, size: int) -> Floats:
-    """The means over a grid of squares around (y, x). Beyond the patch is no light."""
-    result = patch.copy()
-    for middle in (y, x):
-        lines = np.zeros((size, result.shape[1]), np.float32)
-        for n in range(size):
-            start = middle + 0.5 + (n - size / 2) * step
-            for pixel in range(max(int(start), 0), min(math.ceil(start + step), len(result))):
-                weight = (min(pixel + 1, start + step) - max(pixel, start)) / step
-                source, line = result[pixel], lines[n]
-                for k in range(len(line)):
-                    line[k] += np.float32(weight) * source[k]
-        result = lines.T.copy()
     return result
 
 

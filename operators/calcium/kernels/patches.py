@@ -60,18 +60,6 @@ def weigh_movie(movie: Stack, top: int, left: int, side: int, weights: Vector) -
 
 
 @kernel
-def products(rows: Image, vector: Vector) -> Floats:
-    """rows @ vector. BLAS would wake its threads for it, and its result depend on their number."""
-    sums = np.empty(len(rows), np.float32)
-    for i in range(len(rows)):
-        row, total = rows[i], np.float32(0)
-        for k in range(len(vector)):
-            total += row[k] * vector[k]
-        sums[i] = total
-    return sums
-
-
-@kernel
 def overlaps(corners: Pairs, patches: Stack) -> tuple[Ints, Ints, Floats]:
     """The patches' inner products with each other and themselves, as rows, columns and values."""
     side = patches.shape[1]

@@ -9,14 +9,12 @@ import numpy as np
 from ...array_types import Floats, Vector
 from ...numba_tools.kernels import kernel
 from ..kernels.patches import paint_movie, project_movie, weigh_movie
-from .bodies import fit_body
-from .shapes import Shape, measure, oddness, tidy
+from .shapes import Shape, measure, tidy
 
 ACTIVE = 2.5
 """Standard deviations from which a bin's amount is activity. Lesser ones count as zero."""
 _LONGEST_MEMORY = 20_000.0  # so that shapes can follow slow changes of the tissue
 _CHECKUPS = (6, 18)  # ages in bins; the resting image may still hold its first transient
-_FEWEST_PIXELS = 3
 _SEED_EVIDENCE = 200.0  # what a user's mask is worth: a few clear transients
 
 
@@ -51,16 +49,6 @@ class Component:
     """Rounds in a row in which it was active."""
     strikes: int = 0
     """Judgements in a row that have found it unlike a cell."""
-    likeness: float = 0.0
-    """Log odds from its shape alone that it is a cell body."""
-    strength: float = math.inf
-    """How clearly that body shows in all its activity, in standard deviations."""
-    trimmed: Floats | None = None
-    """What tidying took from the footprint. Forgotten, it would leave anything with an edge."""
-    at_border: bool = False
-    """A cell there would reach beyond the frame."""
-    dips: float = 0.0
-    """Summed squares of its clear falls below rest, in standard deviations."""
 
     @property
     def centre(self) -> tuple[float, float]:
@@ -106,11 +94,8 @@ class Component:
         resting[self.window()] += baseline[newest] * self.patch
         old[:] = raw
 
-    def fit_shape(self, residuals: Floats, resting: Floats, diameter: float, steady: bool) -> bool:
-        """Refit the footprint to the bins in which it is active. False if nothing is left of it.
-
-        With `steady`, a faint body's footprint leans on the disc or ring that fits it.
-        """
+    def fit_shape(self, residuals: Floats, diameter: float) -> bool:
+        """Refit the footprint to the bins in which it is active. False if nothing is left of it."""
         trace, side = self.trace[: len(residuals)], len(self.patch)
         present = float(np.square(trace).sum())
         self.fresh = 0.0
@@ -121,30 +106,15 @@ class Component:
         top, left = self.top, self.left
         if not self.seeded:
             top, left = corner_for(*self.centre, side, residuals.shape[1:])
-        step, noise = (top - self.top, left - self.left), self.noise / math.sqrt(energy)
-        anchor = _moved(self.patch, *step)
+        anchor = _moved(self.patch, top - self.top, left - self.left)
         estimate = anchor + weigh_movie(residuals, top, left, side, trace / np.float32(energy))
-        patch = tidy(estimate, noise, anchor, diameter)
-        if np.count_nonzero(patch) < _FEWEST_PIXELS:
+        patch = tidy(estimate, self.noise / math.sqrt(energy), anchor, diameter)
+        if np.count_nonzero(patch) < 3:
             return False
-        whole, (y, x) = estimate, self.centre
-        if self.trimmed is not None and present < energy:
-            whole = estimate + (1 - present / energy) * _moved(self.trimmed, *step)
-        at_rest = resting[top : top + side, left : left + side]
-        body = fit_body(whole, noise, at_rest, y - top, x - left, diameter)
-        self.likeness = body.likeness - oddness(measure(patch), diameter)
-        self.strength = body.strength
-        if steady and body.needs_steadying and not self.seeded:
-            estimate = body.steady(estimate, diameter, present / energy)
-            steadied = tidy(estimate, noise, anchor, diameter)
-            patch = steadied if np.count_nonzero(steadied) >= _FEWEST_PIXELS else patch
-        self.trimmed = whole - patch
         paint_movie(residuals, self.top, self.left, self.patch, trace)
         paint_movie(residuals, top, left, patch, -trace)
         self.top, self.left = top, left
         self._adopt(patch)
-        (y, x), (height, width) = self.centre, resting.shape
-        self.at_border = min(y, x, height - 1 - y, width - 1 - x) < diameter / 2
         self.evidence = self.past + float(np.square(trace).sum()) / self.trace_noise**2
         self.peak = max(float(trace.max()) / self.trace_noise, self.peak if self.past else 0.0)
         return True
@@ -154,8 +124,6 @@ class Component:
         scale = float(np.square(patch).sum() / patch.sum())
         self.patch = patch / np.float32(scale)
         self.trace *= scale
-        if self.trimmed is not None:
-            self.trimmed /= scale
         self.norm = math.sqrt(self.patch.sum())
         self.shape = measure(self.patch)
 

@@ -8,7 +8,6 @@ import numpy as np
 from ranvier.pipeline import Cells
 
 from ...array_types import Floats, Ints
-from ..kernels.demix_kernels import project
 from ..kernels.patches import overlaps, paint, project_movie
 from .background import Background
 from .component import ACTIVE, Component, corner_for
@@ -16,7 +15,7 @@ from .demixing import Demixing
 from .detection import Detector
 from .footprints import Footprints
 from .seeds import Seed
-from .selection import CellSelection, are_duplicates, seniority
+from .selection import CellSelection, are_duplicates, quality, seniority
 
 _WINDOW_BYTES = 100 << 20
 _WINDOW_SLOTS = (24, 240)
@@ -24,7 +23,6 @@ _DENSEST = 6  # components per square of a cell's diameter, which bounds memory 
 _WORTH_TRYING = 3.0  # standard deviations left of a flash once stronger candidates have had theirs
 _WORTH_KEEPING = 25.0
 _MEMORABLE = 4.0  # were weaker flashes remembered, noise would add up to a cell in a long run
-_DIPS = (3.0, 6.0)  # standard deviations; bounded, so that a pause in firing costs a cell little
 
 
 @dataclass(eq=False)
@@ -71,7 +69,7 @@ class Learner:
         newborn = self._grow() if self.find_new else []
         refined = self._refine(newborn)
         self._merge(refined)
-        self.selection.judge(refined, self.diameter, self.bins)
+        self.selection.judge(refined, self.diameter)
         for component in self.selection.take_noise(self.bins):
             component.release(self._window)
         if not is_first:  # the resting image was made from those
@@ -88,7 +86,6 @@ class Learner:
         components, problem = self.selection.components, self.problem
         noise = np.array([c.trace_noise for c in components], np.float32)
         glows, traces = [], np.zeros((len(components), len(bins)), np.float32)
-        lowest, left = np.zeros((2, len(components)), np.float32)
         for n, slot in enumerate(slots):
             image = self.ring[slot]
             image[:] = bins[n]
@@ -99,11 +96,6 @@ class Learner:
             glows.append(self.background.remove(image, knots, cells))
             self.detector.observe(image, cells, slot)
             traces[:, n] = amounts
-            project(0, len(left), image, problem.route, problem.corners, problem.patches, left)
-            np.minimum(lowest, amounts + left / problem.diagonal[: len(left)], out=lowest)
-        depths = np.minimum(-lowest / noise, _DIPS[1])
-        for k in np.flatnonzero(depths > _DIPS[0]):
-            components[k].dips += float(depths[k]) ** 2
         where = np.array(slots)
         leaving = np.array([c.trace[where] for c in components]).reshape(traces.shape)
         leaving[leaving < _MEMORABLE * noise[:, None]] = 0
@@ -165,8 +157,7 @@ class Learner:
     def _fit(self, component: Component) -> bool:
         newest = (self.bins - 1) % len(self.ring)
         component.fit_trace(self._window, self.background.resting, newest)
-        steady = self.selection.has_neurites
-        return component.fit_shape(self._window, self.background.resting, self.diameter, steady)
+        return component.fit_shape(self._window, self.diameter)
 
     def _merge(self, refined: list[Component]) -> None:
         components, changed, gone = list(self.selection.components), set(refined), set[Component]()
@@ -207,6 +198,6 @@ class Learner:
         rows, problem = self.selection.rows()[ids], self.problem
         cells = [self.selection.components[row] for row in rows]
         centres = np.array([c.centre for c in cells], np.float32)
-        quality = np.array([self.selection.quality(c) for c in cells], np.float32).reshape(-1, 3)
+        qualities = np.array([quality(c) for c in cells], np.float32).reshape(-1, 3)
         shapes = problem.corners[rows], problem.patches[rows], self.background.resting.copy()
-        return Cells(self.version, ids, centres.reshape(-1, 2), *shapes, *quality.T.copy())
+        return Cells(self.version, ids, centres.reshape(-1, 2), *shapes, *qualities.T.copy())

@@ -90,11 +90,5 @@ def is_cell_like(shape: Shape, diameter: float, slack: float = 1.0) -> bool:
     )
 
 
-def oddness(shape: Shape, diameter: float) -> float:
-    """Log odds against a cell, from an outline that is large, long or ragged."""
-    size, aspect = math.sqrt(shape.long * shape.short) / diameter, shape.long / shape.short
-    return 5 * max(size - 1.3, 0) + 1.5 * max(aspect - 1.4, 0) + 4 * max(1 - shape.fill, 0)
-
-
 def is_neurite_like(shape: Shape, diameter: float) -> bool:
     return shape.short < 0.6 * diameter

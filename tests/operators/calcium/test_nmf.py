@@ -110,7 +110,7 @@ def test_a_retired_cell_gets_its_old_id_back():
     seen = []
     for evidence in (500, 10, 500):
         cell.evidence, cell.peak = evidence, 20
-        selection.judge([cell], 12, 0)
+        selection.judge([cell], 12)
         seen.append((selection.ids().tolist(), selection.rows().tolist()))
     assert seen == [([0], [0]), ([], [0]), ([0], [0])]
 
