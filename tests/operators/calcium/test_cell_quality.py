@@ -14,7 +14,7 @@ def test_a_bright_round_cell_outranks_a_faint_and_a_long_one():
         for (row, column), height, stretch in zip(places, heights, stretches, strict=True)
     ]
     rest = 60 + 15 * np.sin(y / 3) * np.cos(x / 4)
-    extract, calcium = ActivityExtractor(30, cell_diameter=10), np.zeros(3)
+    extract, calcium = ActivityExtractor(30, cell_diameter=10, offset=0), np.zeros(3)
     for index in range(700):
         calcium = 0.93 * calcium + (index > 150) * (index % 120 == np.array([0, 40, 80]))
         extract(rng.poisson(rest + np.tensordot(calcium, bodies, 1)).astype(np.uint16), index)
