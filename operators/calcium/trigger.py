@@ -62,6 +62,10 @@ class Threshold:
             self._trough = min(self._trough, self._level)
         return False
 
+    def _is_stuck(self, time: float, threshold: float, refractory: float) -> bool:
+        """Whether the value lies above the threshold with no stimulus to come of it."""
+        return not self._armed or (self._last >= threshold and time - self._fired_at >= refractory)
+
     def _track(self, value: float, threshold: float) -> None:
         step = abs(value - self._last)
         # A trace that is cut off at zero hides its noise there, and a whole threshold is no noise.
@@ -119,7 +123,8 @@ class Trigger(Node):
         if not is_blind(activity, cells) and max(cells + targets) < len(activity.dff):
             self._fire_if_due(activity, time, cells, targets)
         if self.threshold < math.inf:
-            self._obstacles.watch(activity, time, cells, targets, self._crossed._armed)
+            is_armed = not self._crossed._is_stuck(time, self.threshold, self.refractory)
+            self._obstacles.watch(activity, time, cells, targets, is_armed)
 
     def flush(self) -> None:
         if self._last is not None and self.threshold < math.inf:

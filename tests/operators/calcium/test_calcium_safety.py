@@ -235,6 +235,15 @@ def test_a_trigger_tells_what_has_long_kept_it_from_firing(patience, dff, fields
         feed(driver, 1, [0, 0], 99)
 
 
+def test_a_trigger_tells_of_a_signal_that_stays_up_after_a_dip_too_small_to_count():
+    with drive(Trigger(0, 0.3)) as driver:
+        for second, value in enumerate([0.02, 0.07] * 10 + [0.4, 0.29]):
+            feed(driver, 1, [value], second)
+        with pytest.warns(Notice, match="stays at or above the threshold"):
+            feed(driver, 35, [0.33], 22)
+        assert len(driver.take("stimuli")) == 1
+
+
 @pytest.mark.parametrize(("dff", "fields"), [([9], {}), ([0], {"flagged": True})])
 def test_a_pause_between_trials_does_not_count_against_a_trigger(dff, fields):
     with drive(Trigger(0)) as driver:
