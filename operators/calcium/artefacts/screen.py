@@ -16,7 +16,7 @@ Rows = NDArray[np.bool_]
 
 NARROWEST = 4 * STRIP
 """In a narrower frame, one cell could fill a row."""
-_MOST_STRIPS = 32
+_FEWEST_STRIPS, _MOST_STRIPS = 3, 32  # a narrow frame that has moved far has fewer in view
 _FOLLOW = 0.2  # how fast the usual profile follows the frames
 _MEMORY = 200  # frames behind the sizes of ordinary changes
 _BEGINNING = 12  # frames
@@ -108,8 +108,8 @@ class Screen:
             profile[view], self.usual[view], _GLARING * least_step, rises[view], steps[view]
         )
         has_edges = sizes(steps, steps, 0)[0] > least_step
-        if has_edges or sizes(rises, rises, 0)[0] > least_rise:
-            seen = starts >= 0
+        is_unusual = has_edges or sizes(rises, rises, 0)[0] > least_rise
+        if is_unusual and np.count_nonzero(seen := starts >= 0) >= _FEWEST_STRIPS:
             rows = _Rows(profile[view, seen], self.usual[view, seen], hidden[view], changed[view])
             if has_edges and not rows.is_dark(0, view.stop - view.start, noise):
                 rows.mark_bands(steps[view], least_step, noise)
@@ -168,7 +168,7 @@ class _Rows:
     """The part of an unusual frame that is in view, with the marks that are made on it."""
 
     def __init__(self, profile: Floats, usual: Floats, hidden: Rows, changed: Rows) -> None:
-        self._usual, self._change = usual, profile - usual
+        self._profile, self._usual, self._change = profile, usual, profile - usual
         self._rises, self._levels = self._change.mean(1), usual.mean(1)
         self._hidden, self._changed = hidden, changed
 
@@ -208,6 +208,17 @@ class _Rows:
                     self._hidden[band] = True
                 else:  # it still shows the tissue, so the usual profile had some light in it
                     self._changed[band] = True
+            elif self._is_gated(inside):
+                self._hidden[band] = True
+
+    def _is_gated(self, rows: slice) -> bool:
+        """Whether a few rows show no tissue. A program leaves lone rows empty, with no noise."""
+        if self._rises[rows].max() >= 0:
+            return False
+        if 0 < np.count_nonzero(np.ptp(self._profile[rows], axis=1) == 0) < WINDOW:
+            return False
+        usual, now = (part[rows].mean(0) for part in (self._usual, self._profile))
+        return bool(now.std() < _GATED * usual.std())
 
     def _is_level(self, first: int, last: int, noise: float) -> bool:
         """Whether most of a band's strips rose alike. The few on active cells may rise more."""
@@ -294,15 +305,18 @@ def _contrast(profile: Floats) -> float:
     return float(np.median(profile[:: max(len(profile) // 64, 1)].std(1)))
 
 
-def is_featureless(pixels: NDArray[Any]) -> bool:
+def is_featureless(pixels: NDArray[Any], but_for_columns: bool = False) -> bool:
     """Whether a frame shows nothing but noise, as one does that was taken in the dark.
 
     Each row may have a level of its own, and noise may be smeared along it, as a detector's is.
+    With `but_for_columns`, each column may have one too, as a camera's do.
     """
     side = min(8, min(pixels.shape) // 8)
     down, across = (length // side for length in pixels.shape)
     image = pixels[: down * side, : across * side].astype(np.float32)
     strips = image.reshape(down, side, across, side).mean(3)
     strips -= strips.mean(2, keepdims=True)
+    if but_for_columns:
+        strips -= strips.mean((0, 1))
     between, within = side * float(strips.mean(1).var()), float(strips.var(1, ddof=1).mean())
     return between <= within * (1 + 6 * math.sqrt(2 / (down * across)))

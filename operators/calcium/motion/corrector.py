@@ -33,6 +33,7 @@ _AMPLE_PEAK = 200.0  # places a frame to about a fiftieth of a pixel
 _LEAST_SEEN = 0.25  # of a frame's rows
 _RECENT_EVERY, _RECENT_WEIGHT = 3, 0.15  # about as much noise as a bin has
 _FADE = 0.03
+_DARK_FADE = 0.97  # of the sum of the dark frames, which shows a dim scene that no one of them does
 _BLURRED_WEIGHT = 8  # frames, that the mean counts for once it is known to be of bent ones
 
 
@@ -107,6 +108,8 @@ class MotionCorrector:
     _scan: ScanOffset | None = field(default=None, init=False, repr=False)
     _recent: DeviceImage = field(default=None, init=False, repr=False)
     _is_dark: bool = field(default=False, init=False, repr=False)
+    _darkness: Floats | None = field(default=None, init=False, repr=False)
+    _is_plain: bool = field(default=False, init=False, repr=False)
     _is_first: bool = field(default=False, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -129,10 +132,13 @@ class MotionCorrector:
         pixels = ops.pixels_on_host(pixels, frame.image)
         if self._usual_peak < _CLEAR_PEAK:
             self._await_light(pixels, frame)
+        if self._is_plain and not self._is_dark:
+            self._await_features(pixels, frame)
         confidence, hidden = 1.0, None
         if self._template is None:
+            self._is_plain = is_featureless(pixels, but_for_columns=True)
             self._bending = Bending.of(pixels.shape, self.cell_diameter) if self.piecewise else None
-            self._screen = self._recent = None
+            self._screen = self._recent = self._darkness = None
             if self.piecewise is None:
                 self._probe = BendingProbe.of(pixels.shape, self.cell_diameter)
         else:
@@ -161,6 +167,8 @@ class MotionCorrector:
         # A scene with no coarse features proves itself by matching the frames before it.
         was_dark, self._is_dark = self._is_dark, self._is_dark and self._usual_peak < _CLEAR_PEAK
         if self._is_dark:
+            self._is_dark = is_featureless(self._add_to_darkness(pixels), but_for_columns=True)
+        if self._is_dark:
             return self._flagged(index)
         self._is_first = was_dark or self._learned == 1
         if self._screen is None and pixels.shape[1] >= NARROWEST:
@@ -180,9 +188,26 @@ class MotionCorrector:
         if was_dark or self._template is None:
             self._is_dark = is_featureless(pixels)
         is_lit_now = was_dark and not self._is_dark and rise > frame.noise / 8
-        if is_lit_now or (rise > frame.noise and not self._is_dark and self._is_new_scene(frame)):
+        is_brighter = rise > frame.noise and not self._is_dark and not is_featureless(pixels)
+        if is_lit_now or (is_brighter and self._is_new_scene(frame)):
             self._template, self._learned, self._position = None, 0, (0.0, 0.0)
             self._usual_peak = 0.0
+
+    def _add_to_darkness(self, pixels: NDArray[Any]) -> Floats:
+        before = 0 if self._darkness is None else np.float32(_DARK_FADE) * self._darkness
+        self._darkness = before + pixels.astype(np.float32)
+        return self._darkness
+
+    def _await_features(self, pixels: NDArray[Any], frame: _Frame) -> None:
+        """A camera's fixed pattern matches itself as a scene does, until the light comes on."""
+        if is_featureless(pixels, but_for_columns=True):
+            self._add_to_darkness(pixels)
+            return
+        if frame.level - self._ops.level(self._mean) > frame.noise / 2:
+            self._template, self._learned, self._usual_peak = None, 0, 0.0
+            if self._darkness is None or is_featureless(self._darkness, but_for_columns=True):
+                self._position = 0.0, 0.0  # a dim scene keeps its place, as its cells do
+        self._is_plain, self._darkness = False, None
 
     def _is_new_scene(self, frame: _Frame) -> bool:
         """A flash over a scene leaves it in sight, while a camera's darkness is another scene."""

@@ -99,6 +99,39 @@ def test_frames_before_the_shutter_opens_are_flagged(read_noise):
     assert masked(register(frames)) == list(range(40))
 
 
+@pytest.mark.parametrize("shape", [(SIZE, SIZE), (1, SIZE)])
+def test_a_cameras_fixed_pattern_gives_way_to_the_scene_when_the_shutter_opens(shape):
+    random = np.random.default_rng(0)
+    frames = np.concatenate([random.normal(DARK, 8, (40, SIZE, SIZE)), film().frames[:60]])
+    registered = register(frames + random.normal(0, 4, shape))[40:]
+    assert masked(registered) == []
+    shifts, clean = ([f.shift for f in each] for each in (registered, register(frames[40:])))
+    np.testing.assert_allclose(shifts, clean, atol=0.3)
+
+
+def test_a_scene_too_dim_to_show_in_one_frame_is_not_darkness():
+    random, photons = np.random.default_rng(0), (film().frames[:100] - float(DARK)).clip(0) / GAIN
+    frames = DARK + GAIN * random.poisson(photons * 0.1 / PHOTONS).astype(np.float32)
+    frames[80] = spoil(frames[80], EVERYTHING, 0.3)
+    assert [n for n in masked(register(frames)) if n >= 25] == [80]
+
+
+@pytest.mark.parametrize("counts_photons", [False, True])
+@pytest.mark.parametrize("rows", [(0, 5), (91, 96), (40, 44)])
+def test_a_thin_gated_band_is_hidden(rows, counts_photons):
+    frames = list(film().frames[:62])
+    frames[60] = spoil(frames[60], rows, None)
+    if counts_photons:
+        frames[60][slice(*rows)] = DARK
+    assert masked(register(frames)) == [60]
+
+
+def test_a_narrow_frame_may_move_far_and_be_lit():
+    frames = [p[:, 32 + 11 * (n > 50) :][:, :32].copy() for n, p in enumerate(film().frames[:70])]
+    frames[60][30:50] += 500
+    assert not any(frame.flagged for frame in register(frames))
+
+
 @pytest.mark.parametrize("power", [0.4, 0.8, 1.25, 3])
 def test_a_lasting_change_of_laser_power_is_no_artefact(power):
     frames = film().frames[:90].astype(np.float32)
