@@ -80,10 +80,10 @@ class CudaPath(FramePath):
     ) -> tuple[Activity, Floats | None]:
         frame, inference = self.motion(pixels, index, hint), self.inference
         table = self._table.device
-        footprints = self.demixer.footprints_for(frame)
+        footprints, hidden = self.demixer.footprints_for(frame), self.demixer.hidden(frame)
         if footprints and len(footprints._rows):
             known, self._count = self._count, len(footprints._rows)
-            self._hide(self.demixer.hidden(frame))
+            self._hide(hidden)
             self._problem.solve(frame.pixels)
             about = self._is_hidden.device, known, self.demixer.offset, inference.delta_f._block
             cell_kernels.read_cells.over(self._count)(
@@ -95,7 +95,7 @@ class CudaPath(FramePath):
             *unseen, fall, penalty, self._shares, *self._spike_state, table
         )
         pulled = self._table.pull()[:, : self._count].copy()
-        traces = self.demixer.traces(frame, pulled[:DFF])
+        traces = self.demixer.traces(frame, pulled[:DFF], hidden)
         return inference.activity(traces, when, *pulled[DFF:]), self.demixer.bin(frame)
 
     def _hide(self, ids: Ints | None) -> None:

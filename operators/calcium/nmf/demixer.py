@@ -48,12 +48,13 @@ class Demixer:
     _centres: Floats = field(default_factory=lambda: np.zeros((0, 2), np.float32))
 
     def demix(self, frame: Registered) -> Traces:
-        if footprints := self.footprints_for(frame):
+        footprints, hidden = self.footprints_for(frame), self.hidden(frame)
+        if footprints:
             last, self._last = self.readings(), footprints._demix(self._ops.floats(frame.pixels))
-            if (hidden := self.hidden(frame)) is not None:
+            if hidden is not None:
                 known = hidden[hidden < last.shape[1]]
                 self._last[:, known] = last[:, known]
-        return self.traces(frame, self.readings())
+        return self.traces(frame, self.readings(), hidden)
 
     def readings(self) -> Floats:
         """The last frame's. An old recording's snapshot has only the first two rows."""
@@ -92,7 +93,7 @@ class Demixer:
         self._centres = self.footprints._centres
         return self.footprints
 
-    def traces(self, frame: Registered, readings: Floats) -> Traces:
+    def traces(self, frame: Registered, readings: Floats, hidden: Ints | None) -> Traces:
         (values, other, below, steady, neuropil), offset = readings, self.offset
         about = frame.index, frame.shift, frame.confidence, frame.flagged
         height, width = frame.pixels.shape
@@ -107,7 +108,7 @@ class Demixer:
             frame.time,
             frame.fps,
             retired,
-            self.hidden(frame),
+            hidden,
             below=below,
             steady=steady,
             fluorescence=values + below + other,
