@@ -80,6 +80,17 @@ class Cells:
     """[K]: how round and solid the footprint is, from 0 to 1."""
     certainty: NDArray[np.float32] | None = None
     """[K]: the evidence that it is no noise, from 0 to 1. A given mask has 1."""
+    silent_ids: NDArray[np.int64] | None = None
+    """[S], rising: cells that are plain to see at rest, and have not been seen to fire. They have
+    traces and can be targets. One that fires moves to `ids`, and keeps its id."""
+    silent_centres: NDArray[np.float32] | None = None
+    """With the next two, as for the active cells."""
+    silent_corners: NDArray[np.int64] | None = None
+    silent_patches: NDArray[np.float32] | None = None
+    cell_diameter: float | None = None
+    """In pixels, as given or estimated."""
+    one_photon: bool | None = None
+    """Whether the background is modelled as that of a one-photon movie."""
 
 
 @dataclass(frozen=True)

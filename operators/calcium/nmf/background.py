@@ -43,19 +43,21 @@ class Background:
     of a cell that fires steadily, and this does not. None until the first `adapt`."""
     noise: float = math.inf
     """Of one pixel in one bin."""
+    one_photon: bool = False
 
     @property
     def cell_diameter(self) -> float:
         return self.spacing / _KNOT_SPACING
 
     @classmethod
-    def of(cls, movie: Floats, diameter: float) -> Self:
+    def of(cls, movie: Floats, diameter: float, one_photon: bool | None = None) -> Self:
         offset, resting = estimate_offset(movie), movie.mean(0)
         light = blur(resting - np.float32(offset), diameter / 3)
         brightness = max(float(light.mean()), 1e-12)
         texture = np.clip(light / np.float32(brightness), 0.1, 3)
         spacing = round(_KNOT_SPACING * diameter)
-        return cls(resting, texture, np.zeros_like(resting), offset, brightness, spacing)
+        parts = resting, texture, np.zeros_like(resting), offset, brightness, spacing
+        return cls(*parts, one_photon=bool(one_photon))
 
     def expect_noise(self, noise: float) -> None:
         self.noise = noise

@@ -1,7 +1,7 @@
 """Learning footprints and background from bins, which are means of a few registered frames."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -41,12 +41,20 @@ class Learner:
     problem: Demixing = field(init=False)
 
     @classmethod
-    def start(cls, movie: Floats, diameter: float, seeds: list[Seed], find_new: bool) -> "Learner":
+    def start(
+        cls,
+        movie: Floats,
+        diameter: float,
+        seeds: list[Seed],
+        find_new: bool,
+        one_photon: bool | None = None,
+    ) -> "Learner":
         """Estimate offset, resting image and noise from the first bins, without learning them."""
         shape = movie.shape[1:]
         slots = int(np.clip(_WINDOW_BYTES // movie[0].nbytes, *_WINDOW_SLOTS))
         side = max([4 * math.ceil(diameter / 2), *(max(box.shape) for _, _, box in seeds)])
-        ring, background = np.zeros((slots, *shape), np.float32), Background.of(movie, diameter)
+        ring = np.zeros((slots, *shape), np.float32)
+        background = Background.of(movie, diameter, one_photon)
         learner = cls(diameter, find_new, min(side, *shape), ring, background, Detector(diameter))
         bare, residuals = learner._pose(1e-6 * background.brightness), movie.copy()
         for image in residuals:
@@ -196,8 +204,9 @@ class Learner:
     def cells(self) -> Cells:
         ids = self.selection.ids()
         rows, problem = self.selection.rows()[ids], self.problem
-        cells = [self.selection.components[row] for row in rows]
-        centres = np.array([c.centre for c in cells], np.float32)
-        qualities = np.array([quality(c) for c in cells], np.float32).reshape(-1, 3)
+        chosen = [self.selection.components[row] for row in rows]
+        centres = np.array([c.centre for c in chosen], np.float32)
+        qualities = np.array([quality(c) for c in chosen], np.float32).reshape(-1, 3)
         shapes = problem.corners[rows], problem.patches[rows], self.background.resting.copy()
-        return Cells(self.version, ids, centres.reshape(-1, 2), *shapes, *qualities.T.copy())
+        cells = Cells(self.version, ids, centres.reshape(-1, 2), *shapes, *qualities.T.copy())
+        return replace(cells, cell_diameter=self.diameter, one_photon=self.background.one_photon)
