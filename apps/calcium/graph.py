@@ -66,6 +66,8 @@ class Calcium(Subgraph):
     threads: int = 1
     out: str | os.PathLike[str] | None = None
     """The folder for `results`. Without one, that node is left out."""
+    one_photon: bool | None = None
+    """Whether the background is that of a miniscope. By default the movie tells."""
     frames = Input[Frame]()
     pulses = Input[Any](optional=True)
     activity = Output[Activity]()
@@ -97,7 +99,9 @@ class Calcium(Subgraph):
         )
         stated.pop("decay", None)
         graph.add(f"{prefix}extract", extract, **placement)
-        learner = LearnCells(masks=self.masks, exact_snapshots=False, **stated)
+        learner = LearnCells(
+            masks=self.masks, exact_snapshots=False, one_photon=self.one_photon, **stated
+        )
         graph.add(f"{prefix}learner", learner, restarts=_RESTARTS)
         feed(extract.frames, Queue() if repeatable else Queue(_FRAMES_AHEAD))
         graph.connect(extract.bins, learner.bins, Queue() if repeatable else Latest(_BINS_AHEAD))
@@ -126,6 +130,7 @@ def add_calcium(
     threads: int = 1,
     out: str | os.PathLike[str] | None = None,
     prefix: str = "",
+    one_photon: bool | None = None,
 ) -> CalciumBranch:
     """Add the nodes of `Calcium` under their own names, each after `prefix`, and feed them."""
     calcium = Calcium(
@@ -141,5 +146,6 @@ def add_calcium(
         device=device,
         threads=threads,
         out=out,
+        one_photon=one_photon,
     )
     return calcium._add_nodes(graph, prefix, partial(graph.connect, frames))

@@ -33,8 +33,9 @@ class ActivityExtractor:
         piecewise: bool | None = None,
         offset: float | None = None,
         device: Device = "cpu",
+        one_photon: bool | None = None,
     ) -> None:
-        self._learner = InlineLearner(BinLearner(cell_diameter, masks, True))
+        self._learner = InlineLearner(BinLearner(cell_diameter, masks, True, one_photon))
         motion = MotionCorrector(cell_diameter, piecewise=piecewise)
         self._path = on_device(FramePath.of(motion, fps, decay, offset=offset), device)
 

@@ -160,12 +160,14 @@ class LearnCells(_AlgorithmNode):
     exact_snapshots: bool = True
     """Without, a restart keeps every cell but forgets what the latest bins left unexplained.
     That is most of a snapshot, up to 100 MB a second, whose shipping delays a live loop."""
+    one_photon: bool | None = None
+    """Whether the background is that of a miniscope. By default the movie tells."""
     bins = Input[Floats]()
     footprints = Output[Footprints](retain=True)
     cells = Output[Cells](retain=True)
 
     def _make(self) -> BinLearner:
-        return BinLearner(self.cell_diameter, self.masks, self.find_new)
+        return BinLearner(self.cell_diameter, self.masks, self.find_new, self.one_photon)
 
     def __post_init__(self) -> None:
         # Masks are not too large for a diameter that another node may yet state.

@@ -27,6 +27,7 @@ class BinLearner:
     cell_diameter: float
     masks: InitVar[NDArray[Any] | None]
     find_new: bool
+    one_photon: bool | None = None
     learner: Learner | None = None
     _waiting: list[Floats] = field(default_factory=list)
     _seeds: list[Seed] = field(default_factory=list)
@@ -73,7 +74,7 @@ class BinLearner:
             return None
         bins, self._waiting = self._waiting, []
         if self.learner is None:
-            settings = self.cell_diameter, self._seeds, self.find_new
+            settings = self.cell_diameter, self._seeds, self.find_new, self.one_photon
             self.learner = Learner.start(np.stack(bins), *settings)
         return self.learner.learn(bins)
 
@@ -117,6 +118,7 @@ class OnlineNMF:
 
     It gives exactly what the `Demix` and `LearnCells` nodes give in a repeatable run. `masks`, a
     label image or a stack [K, H, W], become cells 0 to K - 1, which are refined but never retired.
+    `one_photon` says whether the background is that of a miniscope. By default the movie tells.
 
     After Giovannucci et al. (2017), "OnACID: online analysis of calcium imaging data in real time".
     """
@@ -129,9 +131,10 @@ class OnlineNMF:
         *,
         masks: NDArray[Any] | None = None,
         find_new: bool = True,
+        one_photon: bool | None = None,
     ) -> None:
         self._demixer = Demixer(frames_per_bin(fps, decay))
-        self._learner = InlineLearner(BinLearner(cell_diameter, masks, find_new))
+        self._learner = InlineLearner(BinLearner(cell_diameter, masks, find_new, one_photon))
 
     def __call__(self, frame: Registered) -> Traces:
         traces, image = self._demixer.demix(frame), self._demixer.bin(frame)
