@@ -24,7 +24,6 @@ _TEXTURE_DOUBT = 1.0  # how far the texture may lie from the blurred resting ima
 _KNOT_SPACING = 3.5  # cell diameters; closer knots would begin to explain the cells
 _RESTING_BINS = 40
 _FADING_BINS = 150
-_LASTING_BINS = 3000
 
 
 @dataclass(eq=False)
@@ -44,6 +43,8 @@ class Background:
     noise: float = math.inf
     """Of one pixel in one bin."""
     one_photon: bool = False
+    lasting_bins: float = 3000
+    """The time in which `lasting` follows `resting`."""
 
     @property
     def cell_diameter(self) -> float:
@@ -78,4 +79,4 @@ class Background:
             self.lasting = self.resting.copy()
         images = self.resting, self.lasting, self.texture, self.certainty
         seen = residual, shrink(residual, COARSE), self.noise, glow
-        adapt_background(*seen, rate, 1 / _LASTING_BINS, fading, self.offset, *images)
+        adapt_background(*seen, rate, 1 / self.lasting_bins, fading, self.offset, *images)
