@@ -38,6 +38,8 @@ class Settings:
     """The standard deviation of the whole view's brightness."""
     swell: float = 0.002
     """The same of local changes, at each of three scales from three diameters up."""
+    grain: float = 0.0015
+    """The same at each of three scales below a diameter, from countless faint processes."""
     vessels: int = 3
     flow: float = 0.02
     """How much passing blood cells change a vessel's shadow."""
@@ -88,7 +90,7 @@ def draw_settings(seed: int, **fixed: Any) -> Settings:
         halo=random.uniform(0.05, 0.3),
         haze=between(0.07, 0.3),
         surge=between(0.005, 0.05),
-        swell=amplitude * between(0.03, 0.3),
+        swell=amplitude * between(0.03, 0.2),
         vessels=int(random.integers(0, 5)),
         flow=amplitude * between(0.3, 2),
         vignette=random.uniform(0.1, 0.8),
@@ -97,6 +99,7 @@ def draw_settings(seed: int, **fixed: Any) -> Settings:
         bits=int(random.choice([8, 16])),
         offset=random.uniform(0, 0.12),
         motion=between(0.2, 2.0) * (random.random() < 0.5),
+        grain=amplitude * between(0.015, 0.08),
     )
     return replace(drawn, **fixed)
 
@@ -134,6 +137,8 @@ def simulate(s: Settings, seed: int = 0) -> Tissue:
     light += np.multiply.outer(surge, 1 + 0.2 * _smooth(random, side, 4 * s.diameter), dtype="f4")
     for scale in (1.2, 2.5, 5):
         light += s.swell * _field(random, s, side, scale * s.diameter, s.decay * scale**0.5)
+    for scale in (0.12, 0.25, 0.5):
+        light += s.grain * _field(random, s, side, scale * s.diameter, s.decay)
     if s.vessels:
         widening = 0.04 * _wander(random, (s.frames, 1, 1), 3 * s.fps)
         passing = s.flow * blood * _field(random, s, side, 0.2 * s.diameter, 0.3) * 0.25
