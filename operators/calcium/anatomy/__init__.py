@@ -1,0 +1,1 @@
+"""What the tissue looks like: its cell bodies, and their size."""
