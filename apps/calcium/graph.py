@@ -97,7 +97,6 @@ class Calcium(Subgraph):
             device=device,
             **stated,
         )
-        stated.pop("decay", None)
         graph.add(f"{prefix}extract", extract, **placement)
         learner = LearnCells(
             masks=self.masks, exact_snapshots=False, one_photon=self.one_photon, **stated

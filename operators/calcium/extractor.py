@@ -35,7 +35,7 @@ class ActivityExtractor:
         device: Device = "cpu",
         one_photon: bool | None = None,
     ) -> None:
-        self._learner = InlineLearner(BinLearner(cell_diameter, masks, True, one_photon))
+        self._learner = InlineLearner(BinLearner(cell_diameter, masks, True, one_photon, decay))
         motion = MotionCorrector(cell_diameter, piecewise=piecewise)
         self._path = on_device(FramePath.of(motion, fps, decay, offset=offset), device)
 

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from ranvier.pipeline import Activity, Cells, Frame, Input, Node, Output, notice, on
 from ranvier.pipeline.codec.parcel import hand_over
 from ranvier.pipeline.model.node import context_of, was_given
-from ranvier.pipeline.model.parameters import shared, whether_realtime
+from ranvier.pipeline.model.parameters import require_positive, shared, whether_realtime
 from ranvier.pipeline.payloads.frame_clock import SETTLING, FrameClock, choose_rate
 
 from ..array_types import Floats
 from ..devices import Device
 from ..numba_tools.kernels import compile_kernels
+from .anatomy import outlines
 from .artefacts.hints import FrameNumbers, Hints, frame_numbers
 from .extractor import on_device
 from .kernels import (
@@ -162,16 +163,20 @@ class LearnCells(_AlgorithmNode):
     That is most of a snapshot, up to 100 MB a second, whose shipping delays a live loop."""
     one_photon: bool | None = None
     """Whether the background is that of a miniscope. By default the movie tells."""
+    decay: float = shared(0.5)
     bins = Input[Floats]()
     footprints = Output[Footprints](retain=True)
     cells = Output[Cells](retain=True)
 
     def _make(self) -> BinLearner:
-        return BinLearner(self.cell_diameter, self.masks, self.find_new, self.one_photon)
+        return BinLearner(
+            self.cell_diameter, self.masks, self.find_new, self.one_photon, self.decay
+        )
 
     def __post_init__(self) -> None:
         # Masks are not too large for a diameter that another node may yet state.
         is_known = was_given(self, "cell_diameter")
+        require_positive(decay=self.decay)
         BinLearner(self.cell_diameter if is_known else DIAMETERS[1], self.masks, self.find_new)
 
     def is_background(self) -> bool:
@@ -179,6 +184,7 @@ class LearnCells(_AlgorithmNode):
 
     def setup(self) -> None:
         compile_kernels(background_kernels, component, demix_kernels, filters, patches, shapes)
+        compile_kernels(outlines)
         importlib.import_module("scipy.sparse")
         self._algorithm = self._make()
         self._has_lost_its_start = context_of(self).life > 0

@@ -28,6 +28,7 @@ class BinLearner:
     masks: InitVar[NDArray[Any] | None]
     find_new: bool
     one_photon: bool | None = None
+    decay: float = 0.5
     learner: Learner | None = None
     _waiting: list[Floats] = field(default_factory=list)
     _seeds: list[Seed] = field(default_factory=list)
@@ -76,6 +77,8 @@ class BinLearner:
         if self.learner is None:
             settings = self.cell_diameter, self._seeds, self.find_new, self.one_photon
             self.learner = Learner.start(np.stack(bins), *settings)
+            # A quarter of an hour at least, however short a bin is.
+            self.learner.background.lasting_bins *= max(0.5 / self.decay, 1)
         return self.learner.learn(bins)
 
     def _light_came_on(self, image: Floats) -> bool:
@@ -134,7 +137,7 @@ class OnlineNMF:
         one_photon: bool | None = None,
     ) -> None:
         self._demixer = Demixer(frames_per_bin(fps, decay))
-        self._learner = InlineLearner(BinLearner(cell_diameter, masks, find_new, one_photon))
+        self._learner = InlineLearner(BinLearner(cell_diameter, masks, find_new, one_photon, decay))
 
     def __call__(self, frame: Registered) -> Traces:
         traces, image = self._demixer.demix(frame), self._demixer.bin(frame)
