@@ -4,6 +4,7 @@ from .artefacts.screen import Screen as Screen
 from .extractor import ActivityExtractor
 from .motion.bending import Bending as Bending
 from .motion.corrector import MotionCorrector, Registered
+from .motion.depth import DepthWatch as DepthWatch
 from .motion.probe import BendingProbe as BendingProbe
 from .motion.scan_offset import ScanOffset as ScanOffset
 from .motion.template import Template as Template

@@ -21,6 +21,7 @@ from ..artefacts.screen import NARROWEST, Rows, Screen, is_featureless, stretche
 from ..kernels import filters, motion_kernels, warp_kernels
 from ..kernels.frame_operations import DeviceImage, FrameOps
 from .bending import Bending
+from .depth import DepthWatch
 from .probe import BendingProbe
 from .scan_offset import ScanOffset
 from .template import Match, Template, bands, some_of, tiles
@@ -106,6 +107,7 @@ class MotionCorrector:
     _screen: Screen | None = field(default=None, init=False, repr=False)
     _probe: BendingProbe | None = field(default=None, init=False, repr=False)
     _scan: ScanOffset | None = field(default=None, init=False, repr=False)
+    _depth: DepthWatch | None = field(default=None, init=False, repr=False)
     _recent: DeviceImage = field(default=None, init=False, repr=False)
     _is_dark: bool = field(default=False, init=False, repr=False)
     _darkness: Floats | None = field(default=None, init=False, repr=False)
@@ -138,7 +140,7 @@ class MotionCorrector:
         if self._template is None:
             self._is_plain = is_featureless(pixels, but_for_columns=True)
             self._bending = Bending.of(pixels.shape, self.cell_diameter) if self.piecewise else None
-            self._screen = self._recent = self._darkness = None
+            self._screen = self._recent = self._darkness = self._depth = None
             if self.piecewise is None:
                 self._probe = BendingProbe.of(pixels.shape, self.cell_diameter)
         else:
@@ -163,7 +165,7 @@ class MotionCorrector:
         hidden = self._fill(moved, hidden)
         if starts_over := self._screen is not None and self._screen.began_badly:
             self._learned, self._recent = 0, None
-        self._learn(moved)
+        weight = self._learn(moved)
         # A scene with no coarse features proves itself by matching the frames before it.
         was_dark, self._is_dark = self._is_dark, self._is_dark and self._usual_peak < _CLEAR_PEAK
         if self._is_dark:
@@ -171,6 +173,8 @@ class MotionCorrector:
         if self._is_dark:
             return self._flagged(index)
         self._is_first = was_dark or self._learned == 1
+        self._depth = self._depth or DepthWatch(self.cell_diameter)
+        self._depth.watch(ops, self._mean, weight, index)
         if self._screen is None and pixels.shape[1] >= NARROWEST:
             self._screen = Screen.of(pixels, self._position, frame.noise)
         registered = self._registered(moved, confidence, False, index)
@@ -278,7 +282,8 @@ class MotionCorrector:
         """A shallow copy whose images lie in the memory of other operations."""
         other = copy.copy(self)
         other._ops = ops
-        compile_kernels(profile_kernels)  # frames are screened on the CPU, wherever they go next
+        # Frames are screened on the CPU, wherever they go next.
+        compile_kernels(filters, profile_kernels)
         other._mean, other._draft, other._recent = (
             None if image is None else move(image)
             for image in (self._mean, self._draft, self._recent)
@@ -288,7 +293,7 @@ class MotionCorrector:
         return other
 
     def _compile(self) -> None:
-        compile_kernels(filters.convolve, motion_kernels, profile_kernels)
+        compile_kernels(filters, motion_kernels, profile_kernels)
         compile_kernels(*[warp_kernels] * (self.piecewise is not False))
         importlib.import_module("scipy.fft")  # left until now, as the launcher does without
 
@@ -366,11 +371,12 @@ class MotionCorrector:
         self._position = self._position[0] + gain * dy, self._position[1] + gain * dx
         self._doubt = (1 - gain) * doubt
 
-    def _learn(self, moved: DeviceImage) -> None:
+    def _learn(self, moved: DeviceImage) -> float:
+        """Returns the frame's weight in the mean."""
         self._learned = count = self._learned + 1
         stride = min(1 + count // 100, 4)  # a settled template needs only some of the frames
-        if count % stride == 0:
-            weight = stride / min(count, _MEMORY)
+        weight = 0.0 if count % stride else stride / min(count, _MEMORY)
+        if weight:
             self._ops.blend(self._mean, 1 - weight, moved, weight)
         # A rebuild costs as much as several frames, so once settled it takes a step a frame.
         steps: tuple[int, ...]
@@ -385,6 +391,7 @@ class MotionCorrector:
             self._ops.taper_difference(smooth, self._draft, math.ceil(self.cell_diameter / 3))
         if 2 in steps:
             self._template, self._draft = self._next_template(self._draft), None
+        return weight
 
     def _next_template(self, pattern: DeviceImage) -> Template:
         """It places a frame by no more of its boxes than that takes."""
