@@ -92,6 +92,14 @@ def cells():
     return Cells(1, np.arange(3), CENTRES, CENTRES.astype(np.int64) - 6, patches, image)
 
 
+def partly_silent():
+    """The last cell is."""
+    whole = cells()
+    parts = whole.ids, whole.centres, whole.corners, whole.patches
+    active, silent = ([part[rows] for part in parts] for rows in (slice(2), slice(2, 3)))
+    return Cells(1, *active, whole.image, None, None, None, *silent)
+
+
 def activity(index, dff, shift=(0.0, 0.0), spikes=(0, 0, 0)):
     dff, spikes = np.array(dff, np.float32), np.array(spikes, np.float32)
     return Activity(index, dff, dff, spikes, spikes, 0, CENTRES, shift, 1.0, False)
@@ -113,7 +121,7 @@ class Rig(Node):
     def acquire(self):
         index = self.stamp.seq
         if not index:
-            self.found.send(cells())
+            self.found.send(partly_silent())
         pixels = np.random.default_rng(index).integers(100, 900, (48, self.side), np.uint16)
         self.frames.send(Frame(pixels, index))
         self.activities.send(activity(index, [0.5 * (index % 4 == 0), 0, 0]))

@@ -15,7 +15,7 @@ from ranvier.operators.calcium.artefacts.hints import frame_numbers
 from ranvier.operators.calcium.nmf.demixer import startup_frames
 from ranvier.operators.devices import Device, choose_device
 from ranvier.pipeline import Graph, InputError, Run, Stats, notice
-from ranvier.sinks.calcium.results import RESULTS, STORE, describe, write_results
+from ranvier.sinks.calcium.results import RESULTS, STORE, describe, used_settings, write_results
 from ranvier.sinks.calcium.store import Store
 from ranvier.sources.movie import Movie, follow_since
 
@@ -27,7 +27,8 @@ from .graph import MOST_BRANCHES, add_calcium
 from .picture import PICTURE, draw_results
 from .stopwatch import AfterStartup, add_stopwatch
 
-_COUNTS = "frames_in", "frames_out", "dropped", "flagged", "cells"
+_COUNTS = "frames_in", "frames_out", "dropped", "flagged", "cells", "silent_cells"
+_SETTINGS = "offset", "cell_diameter", "background"
 _PRODUCTS = [f"{plane}{name}" for plane in ("", "plane*/") for name in (RESULTS, STORE, PICTURE)]
 
 
@@ -134,7 +135,7 @@ def _run(
         session.summary |= {
             **{key: sum(part[key] for part in parts.values()) for key in _COUNTS},
             "latency_ms": slowest["latency_ms"],
-            "offset": parts[branches[0]]["offset"],
+            **{key: value for key, value in parts[branches[0]].items() if key in _SETTINGS},
             "planes": {str(branch.plane): part for branch, part in parts.items()},
         }
         for branch in learned:
@@ -211,16 +212,26 @@ def _count(branch: _Branch, results: dict[str, NDArray[Any]], stats: Stats) -> d
     counts = throughput("frames", stats.edges[branch.frames].sent, len(results["flagged"]), latency)
     offsets = results["offset"][np.isfinite(results["offset"])]
     counts["offset"] = float(offsets[-1]) if len(offsets) else None
-    return counts | {"flagged": int(results["flagged"].sum()), "cells": len(results["ids"])}
+    counts |= {"cells": len(results["ids"]), "silent_cells": len(results["silent_ids"])}
+    return counts | {"flagged": int(results["flagged"].sum())} | used_settings(results)
+
+
+def count_cells(part: dict[str, Any]) -> str:
+    silent = part["silent_cells"]
+    return f"{part['cells']} cells" + f" and {silent} silent one{'s' * (silent > 1)}" * bool(silent)
 
 
 def _tell(branch: _Branch, part: dict[str, Any], stats: Stats, is_timed: bool) -> None:
     reasons = "".join(f", {n} as {why}" for why, n in stats.edges[branch.frames].reasons.items())
     print(
-        f"{branch.prefix and f'Plane {branch.plane}: '}{part['cells']} cells in "
+        f"{branch.prefix and f'Plane {branch.plane}: '}{count_cells(part)} in "
         f"{part['frames_out']} of {part['frames_in']} frames "
         f"({part['dropped']} dropped{reasons}, {part['flagged']} flagged)."
     )
+    if "cell_diameter" in part and "background" in part:
+        print(
+            f"Cell diameter: {part['cell_diameter']:.3g} pixels. Background: {part['background']}."
+        )
     if not part["cells"]:
         print(f"If {PICTURE} shows cells, check --cell-diameter against their size in pixels.")
     if is_timed:

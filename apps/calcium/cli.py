@@ -26,7 +26,10 @@ def calcium(
         float | None,
         typer.Option(callback=positive, help="Frames a second.  [default: as the input states]"),
     ] = None,
-    cell_diameter: Annotated[float, typer.Option(min=3, max=100, help="In pixels.")] = 12,
+    cell_diameter: Annotated[
+        float | None,
+        typer.Option(min=3, max=100, help="In pixels.  [default: estimated from the movie]"),
+    ] = None,
     decay: Annotated[
         float, typer.Option(callback=positive, help="The indicator's decay time, in seconds.")
     ] = 0.5,
@@ -51,6 +54,14 @@ def calcium(
             help="Also correct motion that bends the tissue.  [default: once it is seen to bend]",
         ),
     ] = None,
+    one_photon: Annotated[
+        bool | None,
+        typer.Option(
+            "--one-photon/--no-one-photon",
+            help="Model the strong background of a miniscope or an endoscope.  [default: chosen "
+            "from the movie]",
+        ),
+    ] = None,
     offset: Annotated[
         float | None,
         typer.Option(help="The pixel value of darkness.  [default: measured from the noise]"),
@@ -67,9 +78,8 @@ def calcium(
 
     source = FrameInput(movie, channel, **vars(options))
     settings = {"cell_diameter": cell_diameter, "decay": decay, "piecewise": piecewise}
-    analyse(
-        source, plane, fps, masks, bad_frames, settings | {"offset": offset}, device, threads, how
-    )
+    settings |= {"one_photon": one_photon, "offset": offset}
+    analyse(source, plane, fps, masks, bad_frames, settings, device, threads, how)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -70,6 +70,7 @@ def _demonstrate(session: Session, seconds: float, seed: int, how: Launch) -> No
         summary.update(
             throughput("frames", frames_in, frames_out, stats.nodes["stopwatch"].latency),
             cells=len(results["ids"]),
+            silent_cells=len(results["silent_ids"]),
             true_cells=scope.cells,
             protocol=protocol and protocol._asdict(),
             stimuli=len(deliveries),
@@ -79,9 +80,12 @@ def _demonstrate(session: Session, seconds: float, seed: int, how: Launch) -> No
         )
 
     session.run(graph, how, "frames", status, account)
+    silent = f", and {summary['silent_cells']} more that were silent," * bool(
+        summary["silent_cells"]
+    )
     print(
-        f"Found {summary['cells']} of {scope.cells} cells in {summary['frames_out']} frames, "
-        f"with {summary['dropped']} dropped."
+        f"Found {summary['cells']} of {scope.cells} cells{silent} in {summary['frames_out']} "
+        f"frames, with {summary['dropped']} dropped."
     )
     if results["image"].size:
         picture.draw_results(folder)

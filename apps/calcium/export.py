@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ranvier.pipeline import Activity
-from ranvier.sinks.calcium.results import bending, bending_shape, columns
-from ranvier.sinks.calcium.store import QUALITIES
+from ranvier.sinks.calcium.results import KINDS, bending, bending_shape, columns
+from ranvier.sinks.calcium.silent import QUALITIES, SILENT
 
 from ..export.experiment import Experiment
 from ..export.nwb import Metadata
@@ -40,6 +40,7 @@ _MARKS = {
     "triggered": "Whether the cell fired a trigger.",
     "targeted": "Whether a stimulus was aimed at the cell.",
     "retired": "Whether the cell was later dropped or merged. It stays for its stimuli.",
+    "silent": "Whether the cell was never seen to fire. It is listed here for its stimuli.",
 }
 _REGULAR = 1e-6  # seconds
 
@@ -52,7 +53,7 @@ class CalciumExport(Export):
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
         self._planes = open_planes(experiment)
-        self._with_cells = [plane for plane in self._planes if len(plane.about["ids"])]
+        self._with_cells = [plane for plane in self._planes if _kinds(plane)]
         self.nwb_session = "Calcium imaging." if self._with_cells else ""
 
     def tables(self) -> Iterator[Table]:
@@ -70,6 +71,11 @@ class CalciumExport(Export):
             _add_plane(file, device, plane, options)
 
 
+def _kinds(plane: Plane) -> list[str]:
+    """Those of `KINDS` of which it has cells."""
+    return [kind for kind in KINDS if len(plane.about[f"{kind}ids"])]
+
+
 def _series(plane: Plane) -> dict[str, tuple[str, str, str]]:
     """Older results, and those of users' own nodes, may have no raw light."""
     has_lights = np.isfinite(plane.about["offset"]).any()
@@ -81,21 +87,24 @@ def _text(value: float) -> str:
 
 
 def _tables(plane: Plane, folder: str) -> Iterator[Table]:
-    about, ids = plane.about, plane.about["ids"]
+    about = plane.about
     when = [(index, f"{at:.6f}") for index, at in zip(plane.numbers, plane.seconds, strict=True)]
-    for name in _series(plane):
-        rows = (
-            (*start, *map(_text, values.tolist()))
-            for start, values in zip(when, columns(plane.store, name, ids), strict=True)
-        )
-        yield f"{folder}{name}.csv", ("frame", "seconds", *(f"cell_{n}" for n in ids)), rows
-    first_frames = plane.numbers[about["added_at"]]
-    areas = np.diff(about["footprint_indptr"])
-    marks = [1 * about[mark] for mark in _MARKS]
-    qualities = [map(_text, about[name]) for name in QUALITIES]
-    cells = zip(ids, *about["centres"].T, areas, first_frames, *marks, *qualities, strict=True)
-    names = "cell", "y", "x", "pixels", "first_frame", *_MARKS, *QUALITIES
-    yield f"{folder}cells.csv", names, cells
+    for kind in dict.fromkeys(["", *_kinds(plane)]):
+        ids = about[f"{kind}ids"]
+        for name in _series(plane):
+            rows = (
+                (*start, *map(_text, values.tolist()))
+                for start, values in zip(when, columns(plane.store, name, ids), strict=True)
+            )
+            titles = "frame", "seconds", *(f"cell_{n}" for n in ids)
+            yield f"{folder}{kind}{name}.csv", titles, rows
+        y, x = about[f"{kind}centres"].T
+        cells = {"cell": ids, "y": y, "x": x, "pixels": np.diff(about[f"{kind}footprint_indptr"])}
+        cells["first_frame"] = plane.numbers[about[f"{kind}added_at"]]
+        if kind != SILENT:
+            cells |= {mark: 1 * about[mark] for mark in _MARKS}
+            cells |= {name: np.array([*map(_text, about[name])]) for name in QUALITIES}
+        yield f"{folder}{kind}cells.csv", (*cells,), zip(*cells.values(), strict=True)
     facts = *about["shifts"].T, about["confidence"], 1 * about["flagged"]
     frames = zip(when, *facts, map(_text, about["offset"]), strict=True)
     header = "frame", "seconds", "shift_y", "shift_x", "confidence", "flagged", "offset"
@@ -129,22 +138,6 @@ def _add_plane(file: Any, device: Any, plane: Plane, about: Metadata) -> None:
         indicator=about.indicator,
         location=about.location,
     )
-    table = module["ImageSegmentation"].create_plane_segmentation(
-        name=f"PlaneSegmentation{suffix}",
-        description="Footprints in the motion-corrected frames.",
-        imaging_plane=imaging_plane,
-    )
-    table.add_column(name="first_frame", description="The first sample that has the cell.")
-    for column, meaning in (_MARKS | _QUALITIES).items():
-        table.add_column(name=column, description=meaning)
-    y, x = np.divmod(results["footprint_indices"], results["image"].shape[1])
-    pixels = list(zip(x.tolist(), y.tolist(), results["footprint_data"].tolist(), strict=True))
-    ids, bounds = results["ids"], results["footprint_indptr"]
-    for row, cell in enumerate(ids.tolist()):
-        mask = pixels[bounds[row] : bounds[row + 1]] or [(0, 0, 0.0)]  # NWB needs a pixel
-        marks = {column: results[column][row].item() for column in _MARKS | _QUALITIES}
-        table.add_roi(id=cell, pixel_mask=mask, first_frame=int(results["added_at"][row]), **marks)
-
     timing = _timing(plane)
     shifts = pynwb.TimeSeries(
         name=f"MotionCorrection{suffix}",
@@ -167,28 +160,58 @@ def _add_plane(file: Any, device: Any, plane: Plane, about: Metadata) -> None:
         meaning = "The further correction at the centres of equal tiles, as x by y by (x, y)."
         bent = {"data": H5DataIO(data, compression="gzip"), "unit": "pixels", **timing}
         module.add(pynwb.TimeSeries(name=f"Bending{suffix}", description=meaning, **bent))
-    for signal, (name, unit, description) in _series(plane).items():
-        kind, unknown = ("u1", "") if signal in _HIDDEN else ("f4", " NaN until a cell is found.")
-        rows = DataChunkIterator(
-            map(functools.partial(np.asarray, dtype=kind), columns(plane.store, signal, ids)),
-            maxshape=(len(plane.seconds), len(ids)),
-            dtype=np.dtype(kind),
-            buffer_size=1024,
-        )
-        chunk = min(len(plane.seconds), 1024), min(len(ids), 64)
-        module["DfOverF" if signal == "dff" else "Fluorescence"].create_roi_response_series(
-            name=f"{name}{suffix}",
-            description=description + unknown,
-            data=H5DataIO(rows, chunks=chunk, compression="gzip"),
-            rois=table.create_roi_table_region("All cells.", region=list(range(len(ids)))),
-            unit=unit,
-            **timing,
-        )
+    for kind in _kinds(plane):
+        _add_cells(module, imaging_plane, plane, kind, suffix, timing)
     if not results["image"].size:
         return
     image = pynwb.image.GrayscaleImage(name="resting", data=results["image"].T)
     description = "The view when no cell is active, as x by y."
     module.add(pynwb.base.Images(name=f"Images{suffix}", description=description, images=[image]))
+
+
+def _add_cells(
+    module: Any, imaging_plane: Any, plane: Plane, kind: str, suffix: str, timing: dict[str, Any]
+) -> None:
+    """The active or the silent cells, with their series."""
+    from hdmf.backends.hdf5 import H5DataIO
+    from hdmf.data_utils import DataChunkIterator
+
+    results, is_silent = plane.about, kind == SILENT
+    suffix, facts = ("_silent" + suffix, {}) if is_silent else (suffix, _MARKS | _QUALITIES)
+    which = " These cells were never seen to fire." * is_silent
+    table = module["ImageSegmentation"].create_plane_segmentation(
+        name=f"PlaneSegmentation{suffix}",
+        description=f"Footprints in the motion-corrected frames.{which}",
+        imaging_plane=imaging_plane,
+    )
+    table.add_column(name="first_frame", description="The first sample that has the cell.")
+    for column, meaning in facts.items():
+        table.add_column(name=column, description=meaning)
+    y, x = np.divmod(results[f"{kind}footprint_indices"], results["image"].shape[1])
+    weights = results[f"{kind}footprint_data"]
+    pixels = list(zip(x.tolist(), y.tolist(), weights.tolist(), strict=True))
+    ids, bounds, firsts = (results[kind + name] for name in ("ids", "footprint_indptr", "added_at"))
+    for row, cell in enumerate(ids.tolist()):
+        mask = pixels[bounds[row] : bounds[row + 1]] or [(0, 0, 0.0)]  # NWB needs a pixel
+        marks = {column: results[column][row].item() for column in facts}
+        table.add_roi(id=cell, pixel_mask=mask, first_frame=int(firsts[row]), **marks)
+    for signal, (name, unit, description) in _series(plane).items():
+        dtype, unknown = ("u1", "") if signal in _HIDDEN else ("f4", " NaN until a cell is found.")
+        rows = DataChunkIterator(
+            map(functools.partial(np.asarray, dtype=dtype), columns(plane.store, signal, ids)),
+            maxshape=(len(plane.seconds), len(ids)),
+            dtype=np.dtype(dtype),
+            buffer_size=1024,
+        )
+        chunk = min(len(plane.seconds), 1024), min(len(ids), 64)
+        module["DfOverF" if signal == "dff" else "Fluorescence"].create_roi_response_series(
+            name=f"{name}{suffix}",
+            description=description + unknown + which,
+            data=H5DataIO(rows, chunks=chunk, compression="gzip"),
+            rois=table.create_roi_table_region("All cells.", region=list(range(len(ids)))),
+            unit=unit,
+            **timing,
+        )
 
 
 def _timing(plane: Plane) -> dict[str, Any]:

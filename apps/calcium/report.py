@@ -6,13 +6,13 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity, Stimulus
-from ranvier.sinks.calcium.results import columns
+from ranvier.sinks.calcium.results import columns, used_settings
 
 from ..export.commands import Stimuli
 from ..export.experiment import Experiment
 from ..report.document import WIDTH, Document, ReportSection
 from . import demo_picture
-from .picture import PICTURE, draw_contours
+from .picture import PICTURE, SILENT_COLOUR, draw_contours, silent_ids
 from .planes import FILES, Plane, open_planes
 from .responses import add_responses, find_trials
 
@@ -32,7 +32,9 @@ class CalciumSection(ReportSection):
         self._planes = open_planes(experiment)
 
     def headlines(self) -> dict[str, object]:
-        return {"cells": sum(len(p.about["ids"]) for p in self._planes)} if self._planes else {}
+        cells, silent = (sum(len(p.about[k]) for p in self._planes) for k in ("ids", "silent_ids"))
+        counts: dict[str, object] = {"cells": cells} if self._planes else {}
+        return counts | ({"silent cells": silent} if silent else {})
 
     def write(self, document: Document) -> None:
         experiment, stimuli = self.experiment, None
@@ -62,6 +64,22 @@ def _add_cells(document: Document, plane: Plane) -> None:
         return
     retired = plane.about["ids"][plane.about["retired"]].tolist()
     document.say(f"{len(ids)} cells, on the view when none is active.")
+    if silent := silent_ids(plane.about):
+        used = ", ".join(map(str, plane.about["ids"][plane.about["silent"]]))
+        document.say(
+            f"{len(plane.about['silent_ids'])} more are silent, and drawn dashed: they are plain "
+            "to see, and did not fire."
+            + f" Silent too, but counted for their part in a stimulus: {used}."
+            * bool(used)
+        )
+    sentences = {
+        "cell_diameter": "Cells were taken to be {:.3g} pixels across.",
+        "background": "The background was modelled as that of a {} movie.",
+    }
+    if stated := [
+        sentences[name].format(each) for name, each in used_settings(plane.about).items()
+    ]:
+        document.say(" ".join(stated))
     if retired:
         document.say(
             "Retired later, but kept for their part in a stimulus, and drawn in blue: "
@@ -70,7 +88,8 @@ def _add_cells(document: Document, plane: Plane) -> None:
     figure = Figure(figsize=(WIDTH, 6.4), layout="constrained")
     picture, growth = figure.subplots(1, 2, width_ratios=[5, 3])
     colours = dict.fromkeys(ids, "gold") | dict.fromkeys(retired, "deepskyblue")
-    draw_contours(picture, cells, colours, ids[:_MOST_NUMBERED] + retired)
+    colours |= dict.fromkeys(silent, SILENT_COLOUR)
+    draw_contours(picture, cells, colours, (ids + silent)[:_MOST_NUMBERED] + retired, silent)
     found = [plane.seconds[0], *np.sort(plane.seconds[plane.about["added_at"]]), plane.seconds[-1]]
     growth.step(found, [*range(len(ids) + 1), len(ids)], where="post")
     growth.set(xlabel="seconds", ylabel="cells found", box_aspect=1)

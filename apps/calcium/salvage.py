@@ -14,14 +14,8 @@ from numpy.typing import NDArray
 from ranvier.pipeline import Cells
 from ranvier.sinks.calcium.details import DETAILS, read_details
 from ranvier.sinks.calcium.results import RESULTS
-from ranvier.sinks.calcium.store import (
-    FORMAT_VERSION,
-    HEADER,
-    QUALITIES,
-    SIGNALS,
-    Store,
-    cell_arrays,
-)
+from ranvier.sinks.calcium.silent import all_cells, joined
+from ranvier.sinks.calcium.store import FORMAT_VERSION, HEADER, SIGNALS, Store, cell_arrays
 
 from ..export.losses import Losses, read_object
 
@@ -79,21 +73,10 @@ def with_unknown_cells(
         ids = np.zeros(0, np.int64)
         cells = Cells(0, ids, places, places.astype(np.int64), patches, patches.sum(0))
     added = np.flatnonzero(np.isfinite(traces))
-    added = added[added > cells.ids.max(initial=-1)]
-    qualities = {
-        name: np.pad(part, (0, len(added)), constant_values=np.nan)
-        for name in QUALITIES
-        if (part := getattr(cells, name)) is not None
-    }
-    return Cells(
-        cells.version,
-        np.concatenate([cells.ids, added]),
-        np.concatenate([cells.centres, centres[added]]),
-        np.pad(cells.corners, [(0, len(added)), (0, 0)]),
-        np.pad(cells.patches, [(0, len(added)), (0, 0), (0, 0)]),
-        cells.image,
-        **qualities,
-    )
+    added = added[added > all_cells(cells).ids.max(initial=-1)]
+    corners = np.zeros((len(added), 2), np.int64)
+    patches = np.zeros((len(added), *cells.patches.shape[1:]), np.float32)
+    return joined(cells, Cells(0, added, centres[added], corners, patches, cells.image))
 
 
 def _read_arrays(path: Path, *names: str) -> dict[str, Any] | None:

@@ -35,6 +35,7 @@ class Cells {
       picture: new Picture(),
       layer: svg("g"),
       shapes: new Map(),
+      silent: [],
     });
     const { stage, overlay, tools } = this.picture;
     overlay.append(this.layer);
@@ -59,9 +60,10 @@ class Cells {
       button || this.choose(+target.dataset.id, shiftKey);
   }
 
-  show({ picture, cells, shift }) {
+  show({ picture, cells, silent, shift }) {
     this.picture.show(picture, { shift: shift?.map((by) => Math.round(by / picture.step)) });
     if (cells) this.outline(cells, picture.step);
+    if (silent) this.silent = silent;
     this.mark();
   }
 
@@ -92,11 +94,15 @@ class Cells {
 
   mark() {
     const roles = { ...rolesOf(this.picks), pinned: pinned.get(this.activity) ?? [] };
-    if (JSON.stringify(roles) === this.marked) return;
-    this.marked = JSON.stringify(roles);
+    const marks = JSON.stringify([roles, this.silent]);
+    if (marks === this.marked) return;
+    this.marked = marks;
+    const silent = new Set(this.silent);
     for (const [id, [shape, number]] of this.shapes) {
       const own = Object.keys(roles).filter((role) => roles[role].includes(id));
       shape.setAttribute("class", ["cell", ...own].join(" "));
+      shape.classList.toggle("silent", silent.has(id));
+      shape.firstChild.textContent = `cell ${id}${silent.has(id) ? ", silent" : ""}`;
       number.classList.toggle("chosen", own.length > 0);
     }
   }

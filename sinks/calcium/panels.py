@@ -12,6 +12,7 @@ from ..view.panels.base import Drawn, Panel
 from ..view.panels.search import after, node_of
 from ..view.panels.values import TimeAxis
 from .outlines import LEVEL, outline
+from .silent import all_cells, silent_cells
 
 _CELLS_INTERVAL = 2.0
 _SHIFTS_KEPT = 256
@@ -84,6 +85,7 @@ class CellsPanel(Panel):
             drawn["caption"] += " · corrected by y {:+.1f}, x {:+.1f} px".format(*drawn["shift"])
         if self._cells is not None and self._cells_version > self.request.seen:
             drawn["cells"] = self._trace(self._cells)
+            drawn["silent"] = silent_cells(self._cells).ids.tolist()
         return drawn
 
     def _trace(self, cells: Cells) -> dict[int, Shape]:
@@ -91,6 +93,7 @@ class CellsPanel(Panel):
         if cells is not self._traced:
             known, self._shapes, self._traced = self._shapes, {}, cells
             before, self._measures = self._measures, {}
+            cells = all_cells(cells)
             patches = cells.patches
             areas = (patches > LEVEL * patches.max((1, 2), keepdims=True, initial=0)).sum((1, 2))
             measures = np.column_stack([cells.centres, np.sqrt(areas / np.pi)]).tolist()
@@ -119,6 +122,9 @@ class TracesPanel(Panel):
 
     def setup(self, graph: GraphDescription) -> None:
         self.follow(after(graph, self.output, Stimulus), self.stimulus, every_message=True)
+        cells = graph.outputs(Cells, among=graph.upstream(node_of(self.output)))
+        self.follow(cells[:1], self.cells, interval=_CELLS_INTERVAL)
+        self._silent: set[int] = set()
         picks = _picks(graph, self.output)
         on_dff = [node for node, _ in picks if graph.nodes[node].parameters.get("signal") == "dff"]
         self._about = {"picks": picks, "thresholds": on_dff}
@@ -146,6 +152,9 @@ class TracesPanel(Panel):
         self._ids = np.flatnonzero(np.isfinite(activity.dff))
         self._count += 1
 
+    def cells(self, _: Stamp, cells: Cells) -> None:
+        self._silent = set(silent_cells(cells).ids.tolist())
+
     def stimulus(self, stamp: Stamp, _: Stimulus) -> None:
         self._stimuli.append(stamp)
 
@@ -164,6 +173,7 @@ class TracesPanel(Panel):
         asked = dict.fromkeys(self.request.first)
         pinned = [cell for cell in asked if cell in found][:_MOST_PINNED]
         others = [cell for cell in found if cell not in pinned]
+        others.sort(key=self._silent.__contains__)  # or flat lines would fill the first pages
         room = max(_LANES - len(pinned), 2)
         first = room * (self.request.page % max(-(-len(others) // room), 1))
         ids = pinned + others[first : first + room]

@@ -12,14 +12,19 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from ranvier.pipeline import Cells
 from ranvier.pipeline.base.files import atomic_write
 
 from .details import LIGHTS, NO_DETAILS
-from .store import FORMAT_VERSION, HEADER, QUALITIES, SIGNALS, Store
+from .silent import QUALITIES, SILENT, chosen, silent_cells
+from .store import FORMAT_VERSION, HEADER, SIGNALS, Store
 
 STORE = "store"
 RESULTS = "results.npz"
+KINDS = "", SILENT
+"""What the names of the active cells' arrays begin with, and those of the silent ones."""
 _LONG = dict.fromkeys(("traces", "dff", "spikes", *LIGHTS), "<f4") | {"hidden": "|b1"}
+_BACKGROUNDS = {True: "one-photon", False: "two-photon", None: "unknown"}
 
 
 def read_results(folder: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
@@ -29,8 +34,8 @@ def read_results(folder: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
     """
     store = Store(Path(folder, STORE))
     arrays = describe(store)
-    for name in _LONG:
-        arrays[name] = signal(store, name, arrays["ids"])
+    for kind, name in itertools.product(KINDS, _LONG):
+        arrays[kind + name] = signal(store, name, arrays[f"{kind}ids"], len(arrays["flagged"]))
     shape = bending_shape(store, len(arrays["frame_index"]))
     arrays["bending"] = np.array([*bending(store, shape)], np.float32).reshape(shape)
     return arrays
@@ -40,7 +45,7 @@ def write_results(folder: Path) -> None:
     """Write `results.npz` a frame at a time, so that a long run needs no more memory."""
     store = Store(folder / STORE)
     arrays = describe(store)
-    shape = len(arrays["ids"]), len(arrays["frame_index"])
+    count = len(arrays["frame_index"])
     with atomic_write(folder / RESULTS) as file, zipfile.ZipFile(file, "w") as archive:
 
         def stream(name: str, parts: Iterator[NDArray[Any]], **layout: Any) -> None:
@@ -52,16 +57,18 @@ def write_results(folder: Path) -> None:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 npy.write_array(entry, array, allow_pickle=False)
-        for name, kind in _LONG.items():
-            frames = columns(store, name, arrays["ids"])
-            stream(name, frames, descr=kind, fortran_order=True, shape=shape)
-        tiled = bending_shape(store, shape[1])
+        for kind, (name, dtype) in itertools.product(KINDS, _LONG.items()):
+            ids = arrays[f"{kind}ids"]
+            frames = columns(store, name, ids) if len(ids) else iter(())
+            stream(kind + name, frames, descr=dtype, fortran_order=True, shape=(len(ids), count))
+        tiled = bending_shape(store, count)
         stream("bending", bending(store, tiled), descr="<f4", fortran_order=False, shape=tiled)
 
 
-def signal(store: Store, name: str, ids: NDArray[np.int64]) -> NDArray[Any]:
-    frames = list(columns(store, name, ids))
-    return np.array(frames, _LONG[name]).reshape(len(frames), len(ids)).T
+def signal(store: Store, name: str, ids: NDArray[np.int64], count: int) -> NDArray[Any]:
+    """[ids, count], for a store of that many frames."""
+    frames = list(columns(store, name, ids)) if len(ids) else []
+    return np.array(frames, _LONG[name]).reshape(count, len(ids)).T
 
 
 def bending_shape(store: Store, frames: int) -> tuple[int, ...]:
@@ -88,23 +95,21 @@ def describe(store: Store) -> dict[str, NDArray[Any]]:
         headers += row.header.tobytes()
         first_frames += [frame] * (row.signals.shape[1] - len(first_frames))
     frames = np.frombuffer(headers, HEADER)
-    kept = cells.ids < len(first_frames)
-    patches, corners = cells.patches[kept], cells.corners[kept]
-    cell, y, x = np.nonzero(patches)
-    ids, timing = cells.ids[kept], store.timing(frames)
-    qualities = {name: getattr(cells, name) for name in QUALITIES}
+    active, silent = (
+        chosen(each, each.ids < len(first_frames)) for each in (cells, silent_cells(cells))
+    )
+    ids, timing = active.ids, store.timing(frames)
+    qualities = {name: getattr(active, name) for name in QUALITIES}
     unknown = np.full(len(ids), np.nan, np.float32)
     return {
         "format_version": np.array(FORMAT_VERSION),
         "fps": np.array(store.fps),
-        "ids": ids,
-        "centres": cells.centres[kept],
-        "added_at": np.array(first_frames, np.int64)[ids],
+        "cell_diameter": np.array(cells.cell_diameter or np.nan, float),
+        "background": np.array(_BACKGROUNDS[cells.one_photon]),
+        **_places(active, first_frames),
         **{mark: np.isin(ids, marked) for mark, marked in store.marks().items()},
-        **{name: unknown if part is None else part[kept] for name, part in qualities.items()},
-        "footprint_data": patches[cell, y, x],
-        "footprint_indices": (corners[cell, 0] + y) * cells.image.shape[1] + corners[cell, 1] + x,
-        "footprint_indptr": np.searchsorted(cell, np.arange(len(patches) + 1)),
+        **{name: unknown if part is None else part for name, part in qualities.items()},
+        **{SILENT + name: part for name, part in _places(silent, first_frames).items()},
         "image": cells.image,
         "frame_index": frames["index"].copy(),
         "times": timing.times - timing.times[:1],
@@ -115,6 +120,26 @@ def describe(store: Store) -> dict[str, NDArray[Any]]:
         "flagged": frames["flagged"] > 0,
         "offset": np.fromiter((each.offset for each in store.details()), np.float32, len(frames)),
     }
+
+
+def _places(cells: Cells, first_frames: list[int]) -> dict[str, NDArray[Any]]:
+    cell, y, x = np.nonzero(cells.patches)
+    top, left = cells.corners[cell].T
+    return {
+        "ids": cells.ids,
+        "centres": cells.centres,
+        "added_at": np.array(first_frames, np.int64)[cells.ids],
+        "footprint_data": cells.patches[cell, y, x],
+        "footprint_indices": (top + y) * cells.image.shape[1] + left + x,
+        "footprint_indptr": np.searchsorted(cell, np.arange(len(cells.ids) + 1)),
+    }
+
+
+def used_settings(results: dict[str, NDArray[Any]]) -> dict[str, Any]:
+    """The diameter and the background that were used, for a summary, as far as they are known."""
+    diameter, background = float(results["cell_diameter"]), str(results["background"])
+    known: dict[str, Any] = {"cell_diameter": round(diameter, 2)} if diameter > 0 else {}
+    return known | ({} if background == _BACKGROUNDS[None] else {"background": background})
 
 
 def columns(store: Store, name: str, ids: NDArray[np.int64]) -> Iterator[NDArray[Any]]:

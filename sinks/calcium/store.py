@@ -19,6 +19,7 @@ from ranvier.pipeline.payloads.calcium import CellsUsed, Clock
 from ranvier.pipeline.payloads.frame_clock import SETTLING
 
 from .details import DETAILS, NO_DETAILS, Details, pack_details, read_details
+from .silent import PLACES, all_cells, chosen, joined, silent_cells, with_silent
 
 FORMAT_VERSION = 1
 HEADER = np.dtype(
@@ -33,8 +34,6 @@ HEADER = np.dtype(
     ]
 )
 SIGNALS = ("traces", "dff", "spikes", "settled_spikes")
-QUALITIES = ("snr", "shape_score", "certainty")
-_CELL_FIELDS = ("ids", "centres", "corners", "patches")
 
 
 class FrameRow(NamedTuple):
@@ -98,13 +97,13 @@ class StoreWriter:
 
     def replace_cells(self, cells: Cells) -> None:
         """A cell that has gone keeps its last footprint, in case a trigger used it."""
-        before = [getattr(self._cells, name) for name in _CELL_FIELDS]
-        for row in np.flatnonzero(~np.isin(self._cells.ids, cells.ids)):
-            self._retired[int(self._cells.ids[row])] = tuple(part[row].copy() for part in before)
-        for back in self._retired.keys() & set(cells.ids.tolist()):
+        before, self._cells = self._cells, all_cells(cells)
+        for row in np.flatnonzero(~np.isin(before.ids, self._cells.ids)):
+            last = tuple(getattr(before, name)[row].copy() for name in PLACES)
+            self._retired[int(before.ids[row])] = last
+        for back in self._retired.keys() & set(self._cells.ids.tolist()):
             del self._retired[back]
-        self._cells = cells
-        parts = zip(_CELL_FIELDS, zip(*self._retired.values(), strict=True), strict=False)
+        parts = zip(PLACES, zip(*self._retired.values(), strict=True), strict=False)
         retired: dict[str, Any] = {f"retired_{name}": np.array(part) for name, part in parts}
         with atomic_write(self._folder / "cells.npz") as file:
             np.savez(file, **cell_arrays(cells), **retired)
@@ -149,7 +148,10 @@ class Store:
         self.first_frame = datetime.fromisoformat(first) if first else None
         """The date of the first frame's stamp, if it is known."""
         self._clock: Clock | None = about.get("clock")
-        self._used: list[dict[str, Any]] = about.get("used", [])
+        self.used = [
+            CellsUsed((*used["watched"],), (*used["targets"],), (*map(tuple, used["centres"]),))
+            for used in about.get("used", [])
+        ]
 
     def timing(self, headers: NDArray[Any] | None = None) -> Timing:
         """`headers` are those of `rows`, if the caller has them already."""
@@ -166,39 +168,34 @@ class Store:
         return Timing(times, self._clock, stamps)
 
     def cells(self) -> Cells:
-        """The latest cells, and those that a trigger used, even if they have since been retired."""
+        """The latest cells. Those that a trigger used are in `ids`, even if retired or silent."""
         stored, latest = self._stored, self._latest()
-        added = {}
-        for used in self._used:
-            for cell, centre in zip(
-                used["watched"] + used["targets"], used["centres"], strict=True
-            ):
+        silent, added = silent_cells(latest), {}
+        for used in self.used:
+            for cell, centre in zip(used.watched + used.targets, used.centres, strict=True):
                 # Its footprint is unknown if the run was cut off before the learner sent it.
-                added[cell] = cell, centre, (0, 0), np.zeros(latest.patches.shape[1:])
+                patch = np.zeros(latest.patches.shape[1:], np.float32)
+                added[cell] = cell, np.array(centre, np.float32), (0, 0), patch
         for row, cell in enumerate(stored.get("retired_ids", ())):
             if cell in added:
-                added[cell] = tuple(stored[f"retired_{name}"][row] for name in _CELL_FIELDS)
-        rows = [row for cell, row in added.items() if cell not in latest.ids]
-        parts = {}
-        for name, more in zip(_CELL_FIELDS, zip(*rows, strict=True), strict=False):
-            part = getattr(latest, name)
-            parts[name] = np.concatenate([part, np.array(more, part.dtype)])
-        for name in QUALITIES if rows else ():
-            if (part := getattr(latest, name)) is not None:
-                parts[name] = np.pad(part, (0, len(rows)), constant_values=np.nan)
-        order = np.argsort(parts.get("ids", ()))
-        ordered: dict[str, Any] = {name: part[order] for name, part in parts.items()}
-        return dataclasses.replace(latest, **ordered)
+                added[cell] = tuple(stored[f"retired_{name}"][row] for name in PLACES)
+        is_used = np.isin(silent.ids, [*added])
+        latest = joined(with_silent(latest, chosen(silent, ~is_used)), chosen(silent, is_used))
+        if not (rows := [row for cell, row in added.items() if cell not in latest.ids]):
+            return latest
+        ids, centres, corners, patches = map(np.array, zip(*rows, strict=True))
+        return joined(latest, Cells(0, ids, centres, corners, patches, latest.image))
 
     def marks(self) -> dict[str, list[int]]:
         """The ids that fired a trigger, that were its targets, and that stay only for that."""
-        watched = [cell for used in self._used for cell in used["watched"]]
-        targets = [cell for used in self._used for cell in used["targets"]]
+        watched = [cell for used in self.used for cell in used.watched]
+        targets = [cell for used in self.used for cell in used.targets]
+        silent = silent_cells(self._latest()).ids.tolist()
+        present = {*self._latest().ids.tolist(), *silent}
         # An id above all that the learner has told of is new, and not retired.
-        known = max([*self._latest().ids, *self._stored.get("retired_ids", ())], default=-1)
-        gone = set(watched + targets) - set(self._latest().ids.tolist())
-        retired = [cell for cell in gone if cell <= known]
-        return {"triggered": watched, "targeted": targets, "retired": retired}
+        known = max([*present, *self._stored.get("retired_ids", ())], default=-1)
+        retired = [cell for cell in set(watched + targets) - present if cell <= known]
+        return {"triggered": watched, "targeted": targets, "retired": retired, "silent": silent}
 
     def rows(self) -> Iterator[FrameRow]:
         with (self._folder / "activity.bin").open("rb") as file:

@@ -119,7 +119,7 @@ def test_a_click_on_a_cell_makes_it_the_target(loop):
     y, x = (CENTRES[1] + 0.5 - [24, 28]) * scale + [box["height"] / 2, box["width"] / 2]
     page.mouse.click(box["x"] + x, box["y"] + y)
     expect(page.locator(".cell.target")).to_have_attribute("data-id", "1")
-    page.locator(".cell[data-id='2']").click(modifiers=["Shift"])
+    page.locator(".cell.silent[data-id='2']").click(modifiers=["Shift"])
     expect(page.locator(".cell.target")).to_have_count(2)
     run.set("trigger", threshold=0.2)
     assert run.tap(trigger.stimuli).get(PATIENCE).targets == ((12, 40), (36, 26))

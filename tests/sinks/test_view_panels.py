@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from graph_kit import Relay
-from view_kit import activity, cells, panels_of, sending
+from view_kit import activity, cells, panels_of, partly_silent, sending
 
 from ranvier.apps.calcium import add_calcium
 from ranvier.operators.calcium import Trigger
@@ -83,6 +83,13 @@ def test_only_a_cell_that_has_changed_is_outlined_again(calcium):
     offer(panel, "learner.cells", changed)
     after = draw(panel)["cells"]
     assert after[0] is before[0] and after[1] != before[1]
+
+
+def test_the_traces_of_silent_cells_come_last(calcium):
+    _, panel = calcium
+    offer(panel, "learner.cells", partly_silent())
+    offer(panel, "extract.activity", activity(0, [0] * 4, spikes=[0] * 4))
+    assert draw(panel)["ids"] == [0, 1, 3, 2]
 
 
 def test_traces_scroll_grow_and_put_a_stimulus_on_its_frame(calcium):
