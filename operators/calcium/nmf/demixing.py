@@ -53,7 +53,7 @@ class Demixing:
         count = len(patches)
         down, across = (tents(side, spacing) for side in resting.shape)
         cell, knot, shared = knot_overlaps(corners, patches, texture, down, across)
-        first, second, common = _knots_with_knots(texture, down, across)
+        first, second, common = _knots_with_knots(texture, down, across, background.stiffness)
         one, other, overlap = overlaps(corners, patches)
         rows = np.concatenate([one, cell, first + count])
         columns = np.concatenate([other, knot + count, second + count])
@@ -131,11 +131,21 @@ def _route(corners: Ints, patches: Floats) -> Ints:
     return np.stack([np.arange(len(patches)), *spans], 1)[np.argsort(corners[:, 0])]
 
 
-def _knots_with_knots(texture: Floats, down: Floats, across: Floats) -> tuple[Ints, Ints, Floats]:
-    """Each knot's inner product with itself and its neighbours, every pair once."""
+def _knots_with_knots(
+    texture: Floats, down: Floats, across: Floats, stiffness: float
+) -> tuple[Ints, Ints, Floats]:
+    """Each knot's inner product with itself and its neighbours, every pair once.
+
+    With them goes `stiffness` times the squared differences along the rows and columns.
+    """
     products = [np.vstack([axis * axis, axis[1:] * axis[:-1]]) for axis in (down, across)]
     sums = gather_knots(texture, texture, *products)
     height, width = len(down), len(across)
+    if stiffness:
+        ties = [np.convolve(np.ones(count - 1), [1, 1]) for count in (height, width)]
+        sums[:height, :width] += stiffness * np.add.outer(*ties)
+        sums[:height, width:] -= stiffness
+        sums[height:, :width] -= stiffness
     number = np.arange(height * width).reshape(height, width)
     kinds = [
         (number, number, sums[:height, :width]),
