@@ -90,6 +90,8 @@ class Background:
                 "counts that light in F, and is small. State the kind of movie to overrule this.",
                 topic="one-photon",
             )
+        if one_photon:  # its changing background passes for noise, and makes the guess too high
+            offset = min(offset, 0.0)
         model = _ONE_PHOTON if one_photon else _TWO_PHOTON
         light = blur(resting - np.float32(offset), model.blur * diameter)
         brightness = max(float(light.mean()), 1e-12)

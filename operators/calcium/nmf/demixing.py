@@ -46,6 +46,7 @@ class Demixing:
     offset: float = 0.0
     """The learner's first guess."""
     cell_diameter: float = 0.0
+    one_photon: bool = False
 
     @classmethod
     def of(cls, corners: Ints, patches: Floats, background: Background, tolerance: float) -> Self:
@@ -86,6 +87,7 @@ class Demixing:
             levels := np.zeros((2, count), np.float32),
             background.offset,
             background.cell_diameter,
+            background.one_photon,
         )
         problem.at_rest[:] = problem._inner_products(resting)
         if background.lasting is not None:
