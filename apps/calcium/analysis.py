@@ -23,6 +23,7 @@ from ..frame_input import FrameInput
 from ..options import Launch
 from ..shell.progress import Status, throughput
 from ..shell.session import Session
+from .footage import INPUT, note_input
 from .graph import MOST_BRANCHES, add_calcium
 from .picture import PICTURE, draw_results
 from .stopwatch import AfterStartup, add_stopwatch
@@ -70,7 +71,7 @@ def analyse(
     seeds = None if masks is None else _read_masks(masks)
     bad = [] if bad_frames is None else _read_bad_frames(bad_frames, max(lengths, default=None))
     settings = settings | {"device": device}
-    with Session("calcium", how.out, *_PRODUCTS, view=how.view) as session:
+    with Session("calcium", how.out, *_PRODUCTS, INPUT, view=how.view) as session:
         session.summary |= {"input": source.name, "fps": fps, **settings}
         session.summary |= {"live": source.kind() != "movie", "notes": session.notes.texts}
         absent_at = None
@@ -102,6 +103,7 @@ def analyse(
             )
             gate = AfterStartup(None, decay, skips_backlog=source.follow)
             add_stopwatch(graph, added, gate, f"{branch.prefix}stopwatch")
+        note_input(session.folder, source, chosen, how.record)
         _run(session, graph, how, source, branches, sum(lengths) or None)
 
 

@@ -18,6 +18,8 @@ from ..options import (
     positive,
 )
 
+_AS_RUN = "  [default: the run's]"
+
 
 def calcium(
     movie: Input,
@@ -80,6 +82,57 @@ def calcium(
     settings = {"cell_diameter": cell_diameter, "decay": decay, "piecewise": piecewise}
     settings |= {"one_photon": one_photon, "offset": offset}
     analyse(source, plane, fps, masks, bad_frames, settings, device, threads, how)
+
+
+def refine(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A run's calcium results, or its recording.")
+    ],
+    *,
+    reject: Annotated[
+        str | None,
+        typer.Option(
+            metavar="IDS", help="Cells to leave out, as in 3,7,10-12, or a file that lists them."
+        ),
+    ] = None,
+    movie: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH", help="The run's movie or recording.  [default: where the run had it]"
+        ),
+    ] = None,
+    channel: Annotated[
+        int | None, typer.Option(min=0, help=f"The movie's channel.{_AS_RUN}")
+    ] = None,
+    plane: Annotated[int | None, typer.Option(min=0, help=f"The movie's plane.{_AS_RUN}")] = None,
+    position: Annotated[
+        int | None, typer.Option(min=0, help=f"The movie's stage position.{_AS_RUN}")
+    ] = None,
+    axes: Annotated[
+        str | None, typer.Option(help=f"The movie's axes, as in TZ3C2.{_AS_RUN}")
+    ] = None,
+    dataset: Annotated[
+        str | None, typer.Option(help=f"Which movie of an HDF5 or NWB file.{_AS_RUN}")
+    ] = None,
+    decay: Annotated[
+        float | None,
+        typer.Option(callback=positive, help=f"The indicator's decay time, in seconds.{_AS_RUN}"),
+    ] = None,
+    offset: Annotated[
+        float | None, typer.Option(help="The pixel value of darkness.  [default: the run's last]")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Folder for the results.  [default: refined, in DIR]"),
+    ] = None,
+) -> None:
+    """Pass over a run's frames again, so that every cell has a trace from the first one."""
+    from . import refining
+
+    place: dict[str, object] = {"channel": channel, "plane": plane, "position": position}
+    place |= {"axes": axes, "dataset": dataset}
+    given = {name: value for name, value in place.items() if value is not None}
+    refining.refine(folder, refining.Request(movie, given, reject, decay, offset, out))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from ranvier.sinks.calcium.results import RESULTS, STORE, describe
 from ranvier.sinks.calcium.store import Store
 
 from ..export.experiment import Experiment
+from ..export.losses import read_object
 from ..export.timeline import UNDATED, Clock, FrameTimes
 from .recorded import fill_stores
 from .salvage import open_store
@@ -33,7 +34,10 @@ class Plane(FrameTimes):
 def open_planes(experiment: Experiment) -> list[Plane]:
     """They also become the streams by which the experiment's timeline counts."""
     folder, losses, stores = experiment.folder, experiment.losses, {}
-    for number, path in enumerate([*folder.glob(STORE), *sorted(folder.glob(f"*/{STORE}"))]):
+    paths = [*folder.glob(STORE), *sorted(folder.glob(f"*/{STORE}"))]
+    live = [path for path in paths if "refined" not in (read_object(path / "store.json") or {})]
+    # Refined results lie in a folder of the live ones, and are no plane of theirs.
+    for number, path in enumerate(live if live or experiment.recording else paths):
         if store := open_store(path, experiment.scratch / f"mended{number}", losses):
             stores["" if path.parent == folder else path.parent.name] = store
     if experiment.recording and not stores:
@@ -59,7 +63,7 @@ def _make_plane(experiment: Experiment, name: str, store: Store) -> Plane:
     started = experiment.recording.started if experiment.recording else store.started
     lead = started - (store.first_frame or started)
     dated = np.flatnonzero(stamps - stamps[0] > lead.total_seconds() - UNDATED)
-    stamped = np.maximum.accumulate(stamps), dated, store.first_frame, store.started
+    stamped = np.maximum.accumulate(stamps), dated, store.first_frame, started
     return Plane(name, store.fps, numbers, clock, seconds, *stamped, store, about)
 
 

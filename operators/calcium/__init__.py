@@ -25,6 +25,7 @@ from .nmf.selection import CellSelection as CellSelection
 from .nmf.shapes import Shape as Shape
 from .nodes import Demix, ExtractActivity, InferSpikes, LearnCells, Register
 from .path import FramePath as FramePath
+from .refining.passes import refine_activity
 from .signals.dff import DeltaF
 from .signals.inference import Inference as Inference
 from .signals.oasis import Oasis
@@ -46,4 +47,5 @@ __all__ = [
     "Registered",
     "Traces",
     "Trigger",
+    "refine_activity",
 ]

@@ -59,7 +59,14 @@ class Timing(NamedTuple):
 class StoreWriter:
     """Makes a store in a new folder, and appends to it."""
 
-    def __init__(self, folder: Path, fps: float | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        fps: float | None = None,
+        decay: float | None = None,
+        refines: datetime | None = None,
+    ) -> None:
+        """`refines` is the date of the run whose results these refine, if they do."""
         folder.mkdir(parents=True)
         self._folder = folder
         self._about: dict[str, Any] = {}
@@ -71,7 +78,8 @@ class StoreWriter:
         self._rows = (folder / "activity.bin").open("xb", buffering=0)
         self._times = (folder / "times.bin").open("xb", buffering=0)
         self._details = (folder / DETAILS).open("xb", buffering=0)
-        started = datetime.now().astimezone().isoformat()
+        started = (refines or datetime.now().astimezone()).isoformat()
+        self._about |= {"decay": decay} | ({"refined": True} if refines else {})
         try:
             self._state(
                 format="ranvier calcium", format_version=FORMAT_VERSION, fps=fps, started=started
@@ -143,6 +151,9 @@ class Store:
             raise InputError(f"{folder} was written by a later Ranvier; upgrade to read it")
         self.fps: float = about["fps"] or math.nan
         """NaN only before a frame has told it."""
+        self.decay: float | None = about.get("decay")
+        """None if the store does not say."""
+        self.is_refined = "refined" in about
         self.started = datetime.fromisoformat(about["started"])
         first = about.get("first_frame")
         self.first_frame = datetime.fromisoformat(first) if first else None
@@ -169,7 +180,7 @@ class Store:
 
     def cells(self) -> Cells:
         """The latest cells. Those that a trigger used are in `ids`, even if retired or silent."""
-        stored, latest = self._stored, self._latest()
+        stored, latest = self._stored, self.latest_cells()
         silent, added = silent_cells(latest), {}
         for used in self.used:
             for cell, centre in zip(used.watched + used.targets, used.centres, strict=True):
@@ -190,8 +201,8 @@ class Store:
         """The ids that fired a trigger, that were its targets, and that stay only for that."""
         watched = [cell for used in self.used for cell in used.watched]
         targets = [cell for used in self.used for cell in used.targets]
-        silent = silent_cells(self._latest()).ids.tolist()
-        present = {*self._latest().ids.tolist(), *silent}
+        silent = silent_cells(self.latest_cells()).ids.tolist()
+        present = {*self.latest_cells().ids.tolist(), *silent}
         # An id above all that the learner has told of is new, and not retired.
         known = max([*present, *self._stored.get("retired_ids", ())], default=-1)
         retired = [cell for cell in set(watched + targets) - present if cell <= known]
@@ -207,6 +218,30 @@ class Store:
                 signals = np.frombuffer(file.read(size), "<f4").reshape(len(SIGNALS), -1)
                 yield FrameRow(header, signals)
 
+    def activities(self) -> Iterator[Activity]:
+        """Each frame's again, but for the centres and the retired ids, which it does not hold."""
+        times, places = self.timing().times.tolist(), np.zeros((0, 2), np.float32)
+        for (header, signals), more, time in zip(self.rows(), self.details(), times, strict=False):
+            index, _, shift, confidence, flagged, delay, _ = header.tolist()
+            traces, dff, spikes, settled = signals
+            about = delay, places, (float(shift[0]), float(shift[1])), confidence, flagged > 0
+            yield Activity(
+                index,
+                traces,
+                dff,
+                spikes,
+                settled,
+                *about,
+                time=time,
+                clock=self._clock,
+                fps=self.fps,
+                hidden=more.hidden.astype(np.int64) if len(more.hidden) else None,
+                fluorescence=more.lights[0] if more.lights.size else None,
+                neuropil=more.lights[1] if more.lights.size else None,
+                offset=None if math.isnan(more.offset) else more.offset,
+                bending=more.bending if more.bending.size else None,
+            )
+
     def details(self) -> Iterator[Details]:
         """Those of each of `rows` in turn, and then empty ones without end."""
         return itertools.chain(read_details(self._folder / DETAILS), itertools.repeat(NO_DETAILS))
@@ -218,7 +253,7 @@ class Store:
         with np.load(self._folder / "cells.npz") as stored:
             return {name: array[()] for name, array in stored.items()}
 
-    def _latest(self) -> Cells:
+    def latest_cells(self) -> Cells:
         names = {field.name for field in dataclasses.fields(Cells)}
         return Cells(**{name: part for name, part in self._stored.items() if name in names})
 

@@ -29,12 +29,14 @@ class CalciumResults(Writer):
     """By default, the activity's own."""
     realtime: bool | None = whether_realtime()
     """As in `ExtractActivity`, for activity that comes without a time."""
+    decay: float | None = shared(None)
+    """That of the stream, if a node states it. It is kept for `ranvier refine`."""
     activity = Input[Activity]()
     cells = Input[Cells]()
     _used = Input[CellsUsed](optional=True)
 
     def __post_init__(self) -> None:
-        require_positive(fps=self.fps)
+        require_positive(fps=self.fps, decay=self.decay)
 
     def is_background(self) -> bool:
         return True
@@ -44,7 +46,8 @@ class CalciumResults(Writer):
 
     def open_files(self) -> None:
         self._clock: FrameClock | None = None
-        self._store = StoreWriter(Path(self.folder, STORE), self.fps and float(self.fps))
+        stated = self.fps and float(self.fps), self.decay and float(self.decay)
+        self._store = StoreWriter(Path(self.folder, STORE), *stated)
         resources_of(self).callback(self._store.close)
         self._syncer = Syncer(self._store.files, self._fail)
         resources_of(self).callback(self._syncer.stop)

@@ -1,0 +1,66 @@
+"""Putting each frame where the live run put it, since that is where its footprints lie."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.pipeline import Activity
+
+from ...array_types import Floats
+from ..artefacts.hints import Hint
+from ..kernels.frame_operations import FrameOps, as_pixels
+from ..motion.corrector import MotionCorrector, Registered
+from ..motion.scan_offset import ScanOffset
+
+
+class Reregistration:
+    """Applies the live run's corrections again.
+
+    A `MotionCorrector` runs beside it for what the results do not hold: the rows that were lit or
+    blanked, and what to put in their place and at the borders. With `piecewise`, it also supplies
+    the bending.
+    """
+
+    def __init__(self, shape: tuple[int, ...], cell_diameter: float, piecewise: bool) -> None:
+        self._corrector = MotionCorrector(cell_diameter, piecewise=piecewise)
+        self._scan, self._ops = ScanOffset(), FrameOps()
+        self._blank = np.zeros(shape, np.float32)
+        self.begins = False
+        """Whether the last frame showed that those before it were of no use, as dark ones are."""
+
+    def __call__(self, pixels: NDArray[Any] | None, live: Activity) -> Registered:
+        self.begins = False
+        unusable = Registered(self._blank, live.shift, live.confidence, True, live.index)
+        if pixels is None or live.flagged:
+            return replace(unusable, warp=live.bending)
+        # The live run may have been told of the pulses, and so have seen fainter light.
+        hint: Hint | None = None if live.hidden is None else "lit"
+        pixels = self._scan(pixels)
+        own = self._corrector(pixels, live.index, hint)
+        if own.flagged:
+            return replace(unusable, warp=live.bending)
+        self.begins = own.starts_over or self._corrector._began_with(False)
+        warp = own.warp if live.bending is None else live.bending
+        further = live.shift[0] - own.shift[0], live.shift[1] - own.shift[1]
+        fill = self._move(own.pixels, further, None, own.pixels)
+        moved, hidden = self._move(as_pixels(pixels), live.shift, warp, fill), own.hidden
+        if hidden is not None:
+            reach = 0 if warp is None else round(float(np.abs(warp[0]).max()))
+            rows = (
+                np.flatnonzero(hidden)[:, None] + round(further[0]) + np.arange(-reach, reach + 1)
+            )
+            hidden = np.isin(np.arange(len(hidden)), rows)
+            moved[hidden] = fill[hidden]
+        return replace(unusable, pixels=moved, flagged=False, warp=warp, hidden=hidden)
+
+    def _move(
+        self, image: NDArray[Any], shift: tuple[float, float], warp: Floats | None, fill: Floats
+    ) -> Floats:
+        moved = np.empty_like(fill)
+        if warp is None:
+            self._ops.resample(image, -shift[0], -shift[1], fill, moved)
+        else:
+            self._ops.warp(image, -warp - np.array(shift, np.float32)[:, None, None], fill, moved)
+        return moved

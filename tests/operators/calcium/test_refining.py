@@ -1,0 +1,123 @@
+import dataclasses
+import tracemalloc
+
+import numpy as np
+import pytest
+from calcium_kit import FPS, correlations, film
+from scipy.spatial.distance import cdist
+
+from ranvier.operators.calcium import ActivityExtractor, refine_activity
+from ranvier.operators.calcium.refining import passes
+from ranvier.pipeline import InputError
+from ranvier.sinks.calcium.silent import chosen, joined, with_silent
+from ranvier.sources import VirtualTissue
+
+pytestmark = pytest.mark.filterwarnings("ignore::ranvier.pipeline.Notice")
+
+
+def run(frames, **options):
+    extract = ActivityExtractor(FPS, 12, **options)
+    live = [extract(pixels, index) for index, pixels in enumerate(frames)]
+    cells = extract.cells
+    return live, chosen(cells, cells.ids < len(live[-1].dff))
+
+
+def refine(frames, live, cells, **options):
+    return list(refine_activity(lambda: zip(frames, live, strict=True), cells, FPS, **options))
+
+
+def table(activities, ids, name="dff"):
+    values = np.full((len(ids), len(activities)), np.nan, np.float32)
+    for frame, activity in enumerate(activities):
+        known = ids < len(activity.dff)
+        values[known, frame] = getattr(activity, name)[ids[known]]
+    return values
+
+
+def true_calcium(movie, cells):
+    """With the ids of the found cells that are true ones."""
+    distances = cdist(cells.centres, movie.centres)
+    is_true = distances.min(1) < 4
+    return movie.calcium[distances.argmin(1)[is_true]], cells.ids[is_true]
+
+
+@pytest.fixture(scope="module")
+def small():
+    movie = film(240, 64, 6)
+    return movie, *run(movie.frames)
+
+
+@pytest.mark.parametrize("extras", [{"dendrites": 20}, {"warp": 1.5}])
+def test_traces_are_as_good_as_the_live_ones_among_dendrites_and_bending(extras):
+    movie = film(600, 96, 16, seed=21, **extras)
+    live, cells = run(movie.frames)
+    true, ids = true_calcium(movie, cells)
+    before, after = table(live, ids), table(refine(movie.frames, live, cells), ids)
+    then, now = correlations(true, before), correlations(true, after + 0 * before)
+    assert len(ids) >= 6 and now.mean() > then.mean() - 0.005
+    assert correlations(true, after).mean() > 0.9
+
+
+def test_a_bidirectional_scan_a_dark_start_and_lit_rows_stay_out_of_the_traces():
+    movie, random = film(), np.random.default_rng(0)
+    frames = movie.frames.copy()
+    frames[:, 1::2] = np.roll(frames[:, 1::2], 4, 2)
+    frames[:20] = random.normal(200, 8, frames[:20].shape)
+    frames[[50, 200], 20:60] += 1500
+    live, cells = run(frames)
+    refined = refine(frames, live, cells)
+    moved = movie._replace(centres=movie.centres + movie.shifts[20] + (0, 2))
+    true, ids = true_calcium(moved, cells)
+    dff = table(refined, ids)
+    assert [each.flagged for each in refined[:21]] == [True] * 20 + [False]
+    assert np.isfinite(dff).all() and np.median(correlations(true[:, 20:], dff[:, 20:])) > 0.9
+    lit = np.abs(cells.centres[np.isin(cells.ids, ids), 0] - 40) < 15
+    assert lit.any() and np.isin(ids[lit], refined[50].hidden).all()  # no cell was known then
+    assert (dff[lit, 50] == dff[lit, 49]).all()
+
+
+def test_a_silent_cell_has_its_trace_and_a_merged_one_the_survivors(small):
+    movie, live, cells = small
+    first, last, new = cells.ids[0], cells.ids[-1], 40
+    plain = refine(movie.frames, live, dataclasses.replace(cells, silent_ids=None))
+    twin = dataclasses.replace(chosen(cells, cells.ids == first), ids=np.array([new]))
+    active = joined(chosen(cells, cells.ids != last), twin)
+    mixed = with_silent(active, chosen(cells, cells.ids == last))
+    refined = refine(movie.frames, live, mixed, retired=[new])
+    expected = table(plain, np.array([first, last, first]))
+    np.testing.assert_allclose(table(refined, np.array([first, last, new])), expected, atol=1e-3)
+
+
+def test_a_given_offset_sets_the_scale(small):
+    movie, live, cells = small
+    peaks = [table(refine(movie.frames, live, cells, offset=n), cells.ids).max() for n in (0, 200)]
+    assert 1.3 < peaks[1] / peaks[0] < 2
+
+
+def test_a_trial_with_the_same_spikes_and_motion_is_refused(small):
+    _, live, cells = small
+    tissue = VirtualTissue(64, 6, FPS, 12, seed=1)
+    tissue._neuropil *= 1.02  # which draws other photons
+    frames = [tissue.next_frame() for _ in live]
+    with pytest.raises(InputError, match="do not give the live run's traces"):
+        refine(frames, live, cells)
+
+
+def test_memory_does_not_grow_with_the_movie(small, monkeypatch):
+    movie, live, cells = small
+    monkeypatch.setattr(passes, "_PRELUDE", 4)
+    monkeypatch.setattr(passes, "_OPENING_BYTES", 0)
+
+    def peak(repeats):
+        def pairs():
+            for _ in range(repeats):
+                yield from zip(map(np.copy, movie.frames), live, strict=True)
+
+        tracemalloc.start()
+        try:
+            assert sum(1 for _ in refine_activity(pairs, cells, FPS)) == repeats * len(live)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(3) < 1.1 * peak(1)
