@@ -5,6 +5,7 @@ import os
 import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 
 def simulated(function):
@@ -52,5 +53,6 @@ def check_launches():
 
 if __name__ == "__main__":
     sys.setswitchinterval(1e-4)  # the simulator polls its threads in a busy loop
+    sys.path.append(str(Path(__file__).parents[1] / "tools"))  # as pytest has it
     check_launches()
     runpy.run_path(sys.argv[1])[sys.argv[2]]()

@@ -87,7 +87,7 @@ class Background:
         if one_photon is None and (one_photon := is_one_photon(movie, diameter, offset)):
             notice(
                 "Most of the light is out of focus, so this is taken for a one-photon movie. ΔF/F "
-                "counts that light in F, and is small. State the kind of movie to overrule this.",
+                "counts that light in F, and is small. Set one_photon to decide yourself.",
                 topic="one-photon",
             )
         if one_photon:  # its changing background passes for noise, and makes the guess too high

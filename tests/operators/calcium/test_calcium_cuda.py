@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import numpy as np
+import one_photon_tissue
 import pytest
 from calcium_kit import film
 from conftest import ROOT
@@ -98,6 +99,20 @@ def test_the_node_carries_on_from_the_cpus_state_and_hands_its_own_back():
             assert_alike(*pair)
         assert_allclose(gpu.take("bins"), bins, atol=0.1)
     assert bins and expected[4].flagged and np.nanmax([a.spikes.max() for a in expected[:4]]) > 0
+
+
+@simulated
+def test_a_one_photon_movie_gives_the_cpus_results():
+    settings = one_photon_tissue.Settings(size=28, frames=104, diameter=7, rate=0.5, vessels=0)
+    truth = one_photon_tissue.simulate(settings)
+    cpu = ActivityExtractor(10, 7, masks=truth.footprints[:4] > 0.4, one_photon=True)
+    for pixels in truth.movie[:100]:
+        cpu(pixels)
+    gpu = on_device(copy.deepcopy(cpu._path), "cuda")
+    for pixels in truth.movie[100:]:
+        expected = cpu._path(pixels)[0]
+        assert_alike(gpu(pixels)[0], expected)
+    assert cpu._path.demixer.footprints._demixing.one_photon and expected.traces.max() > 10
 
 
 @simulated

@@ -181,6 +181,22 @@ def test_demixing_solves_the_bounded_least_squares_problem(random, monkeypatch):
         assert not overlap[np.ix_(group, group)].any()
 
 
+def test_one_photon_knots_are_tied_to_their_neighbours(random):
+    image, resting, texture = images(random, 3)
+    # As wide as a mask may be, so that whole knots lie under it.
+    corners, stack = np.array([[0, 0], [15, 40], [9, 12]]), random.random((3, 28, 28), np.float32)
+    background = Background(resting, texture, texture, 0.0, 1.0, 8, one_photon=True)
+    down, across = (background_kernels.tents(side, 8) for side in SHAPE)
+    knots = np.einsum("iy,jx,yx->ijyx", down, across, texture).reshape(-1, image.size)
+    grid = np.eye(3 + len(knots))[3:].reshape(len(down), len(across), -1)
+    ties = np.vstack([np.diff(grid, axis=axis).reshape(-1, grid.shape[2]) for axis in (0, 1)])
+    design = np.vstack([dense(corners, stack).reshape(3, -1), knots]).T
+    design = np.vstack([design, np.sqrt(background.stiffness) * ties])
+    expected = np.linalg.lstsq(design, np.r_[(image - resting).ravel(), np.zeros(len(ties))])[0]
+    assert background.stiffness > 1
+    assert_allclose(Demixing.of(corners, stack, background, 1e-6).solve(image), expected, atol=1e-3)
+
+
 def test_a_shape_keeps_its_own_island_and_is_measured_as_an_ellipse():
     y, x = np.indices((32, 32))
     ellipse = (np.hypot((y - 12) / 5, (x - 14) / 9) <= 1).astype(np.float32)
