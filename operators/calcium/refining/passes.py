@@ -1,7 +1,7 @@
 """The two passes that give every cell a trace from the first frame."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +26,7 @@ from .registration import Reregistration
 
 Replay = Callable[[], Iterable[tuple[NDArray[Any] | None, Activity]]]
 _OPENING_BYTES, _OPENING_BINS = 100 << 20, (2 * STARTUP_BINS, 120)
+_TEMPLATE_FRAMES = 64
 _PRELUDE = 30.0  # seconds
 _SAME_PLACE = 0.5  # the cosine between two footprints
 
@@ -68,6 +69,8 @@ class _Survey:
     others: list[Seed]
     opening: list[Floats]
     """The first bins."""
+    unbent: list[Registered]
+    """The first frames whose bending the live run corrected."""
     start: int
     """How many frames came before the first that is of use."""
     offset: float
@@ -88,18 +91,20 @@ class _Passes:
     piecewise: bool
 
     def survey(self, given: float | None) -> _Survey:
-        room = np.clip(_OPENING_BYTES // (4 * np.prod(self.shape)), *_OPENING_BINS)
+        room = int(np.clip(_OPENING_BYTES // (4 * np.prod(self.shape)), *_OPENING_BINS))
         agreement, opening, last_offset = Agreement(), list[Floats](), None
-        model, start, usable, unused = None, 0, 0, 0
+        model, unbent, start, usable, unused = None, list[Registered](), 0, 0, 0
         for count, (frame, live, begins) in enumerate(self._registered()):
             if begins:
                 model = self._model([], find_new=True)
                 demixer = Demixer(self.frames_per_bin, light=Light(given))
-                opening, start, unused = [], count, usable
+                opening, unbent, start, unused = [], [], count, usable
             last_offset = last_offset if live.offset is None else live.offset
             if model is None or frame.flagged:
                 continue
             usable += 1
+            if live.bending is not None and len(unbent) < min(room, _TEMPLATE_FRAMES):
+                unbent.append(frame)
             agreement.add(demixer.demix(frame), live)
             if (image := demixer.bin(frame)) is not None:
                 model.add(image)
@@ -114,7 +119,7 @@ class _Passes:
         if unused:
             notice(f"{unused} frames at the start proved to be dark or lit, and are now flagged.")
         known = (each for each in (given, last_offset, demixer.offset) if each is not None)
-        return _Survey(model.others(), opening, start, next(known))
+        return _Survey(model.others(), opening, unbent, start, next(known))
 
     def trace(self, survey: _Survey) -> Iterator[tuple[Traces, Activity]]:
         model = self._model(survey.others, find_new=False)
@@ -122,7 +127,7 @@ class _Passes:
             model.add(survey.opening.pop())
         model.learn()
         demixer = Demixer(self.frames_per_bin, model.footprints, Light(survey.offset))
-        for count, (frame, live, _) in enumerate(self._registered()):
+        for count, (frame, live, _) in enumerate(self._registered(survey.unbent)):
             frame = replace(frame, flagged=True, hidden=None) if count < survey.start else frame
             yield demixer.demix(frame), live
             if (image := demixer.bin(frame)) is not None:
@@ -133,8 +138,10 @@ class _Passes:
         settings = self.diameter, self.decay, self.one_photon, find_new
         return HeldModel(self.seeds + others, self.seed_of, *settings)
 
-    def _registered(self) -> Iterator[tuple[Registered, Activity, bool]]:
-        register = Reregistration(self.shape, self.diameter, self.piecewise)
+    def _registered(
+        self, unbent: Sequence[Registered] = ()
+    ) -> Iterator[tuple[Registered, Activity, bool]]:
+        register = Reregistration(self.shape, self.diameter, self.piecewise, unbent)
         for pixels, live in self.movie():
             if pixels is not None and pixels.shape != self.shape:
                 raise OtherMovie(f"its frames have the shape {pixels.shape}, not {self.shape}")

@@ -1,9 +1,11 @@
 """Putting each frame where the live run put it, since that is where its footprints lie."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity
@@ -20,10 +22,21 @@ class Reregistration:
 
     A `MotionCorrector` runs beside it for what the results do not hold: the rows that were lit or
     blanked, and what to put in their place and at the borders. With `piecewise`, it also supplies
-    the bending.
+    the bending. Given some frames that are `unbent` already, it measures against them the bending
+    of the frames that came before the live run began to correct it.
     """
 
-    def __init__(self, shape: tuple[int, ...], cell_diameter: float, piecewise: bool) -> None:
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        cell_diameter: float,
+        piecewise: bool,
+        unbent: Sequence[Registered] = (),
+    ) -> None:
+        self._early = MotionCorrector(cell_diameter, piecewise=True)
+        for frame in unbent:
+            self._early(frame.pixels)
+        self._known = unbent[0].warp if unbent else None
         self._corrector = MotionCorrector(cell_diameter, piecewise=piecewise)
         self._scan, self._ops = ScanOffset(), FrameOps()
         self._blank = np.zeros(shape, np.float32)
@@ -45,6 +58,8 @@ class Reregistration:
         warp = own.warp if live.bending is None else live.bending
         further = live.shift[0] - own.shift[0], live.shift[1] - own.shift[1]
         fill = self._move(own.pixels, further, None, own.pixels)
+        if warp is None and self._known is not None:
+            warp = self._measure_bending(fill, self._known.shape)
         moved, hidden = self._move(as_pixels(pixels), live.shift, warp, fill), own.hidden
         if hidden is not None:
             reach = 0 if warp is None else round(float(np.abs(warp[0]).max()))
@@ -54,6 +69,15 @@ class Reregistration:
             hidden = np.isin(np.arange(len(hidden)), rows)
             moved[hidden] = fill[hidden]
         return replace(unusable, pixels=moved, flagged=False, warp=warp, hidden=hidden)
+
+    def _measure_bending(self, shifted: Floats, grid: tuple[int, ...]) -> Floats | None:
+        """On the live run's grid of tiles, which another diameter may have set."""
+        found = self._early(shifted)
+        if found.flagged or found.warp is None:
+            return None
+        field = found.warp + np.array(found.shift, np.float32)[:, None, None]
+        zoom = np.divide(grid, field.shape)
+        return np.asarray(scipy.ndimage.zoom(field, zoom, order=1, mode="nearest", grid_mode=True))
 
     def _move(
         self, image: NDArray[Any], shift: tuple[float, float], warp: Floats | None, fill: Floats

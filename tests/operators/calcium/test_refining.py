@@ -56,6 +56,13 @@ def test_traces_are_as_good_as_the_live_ones_among_dendrites_and_bending(extras)
     then, now = correlations(true, before), correlations(true, after + 0 * before)
     assert len(ids) >= 6 and now.mean() > then.mean() - 0.005
     assert correlations(true, after).mean() > 0.9
+    # Also in the first frames, which the live run had not yet seen to bend.
+    fits = [
+        np.polyval(np.polyfit(calcium, dff, 1), calcium)
+        for calcium, dff in zip(true, after, strict=True)
+    ]
+    errors = after - fits
+    assert errors[:, :12].std() < 1.6 * errors.std()
 
 
 def test_a_bidirectional_scan_a_dark_start_and_lit_rows_stay_out_of_the_traces():
