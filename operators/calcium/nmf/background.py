@@ -23,7 +23,7 @@ from ..kernels.background_kernels import (
 )
 from ..kernels.filters import blur, shrink
 from .offset import estimate_offset
-from .optics import is_one_photon
+from ..kernels.optics import is_one_photon
 
 _RESTING_BINS = 40
 _FADING_BINS = 150
@@ -96,6 +96,8 @@ class Background:
         light = blur(resting - np.float32(offset), model.blur * diameter)
         brightness = max(float(light.mean()), 1e-12)
         texture = np.clip(light / np.float32(brightness), 0.1, 3)
+        spread = np.ptp(movie, axis=0)
+        texture[spread < 0.01 * spread.mean()] = 0.01  # a border that was filled in does not glow
         spacing = round(model.spacing * diameter)
         parts = resting, texture, np.zeros_like(resting), offset, brightness, spacing
         return cls(*parts, one_photon=bool(one_photon))

@@ -12,7 +12,7 @@ from ranvier.operators.calcium import ActivityExtractor
 from ranvier.operators.calcium.nmf.background import Background
 from ranvier.operators.calcium.nmf.demixing import Demixing
 from ranvier.operators.calcium.nmf.offset import estimate_offset
-from ranvier.operators.calcium.nmf.optics import is_one_photon
+from ranvier.operators.calcium.kernels.optics import is_one_photon
 from ranvier.pipeline import Notice
 
 DIAMETER = 10

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...array_types import Floats
-from ..kernels.filters import blur, shrink
+from .filters import blur, shrink
 
 # The most detail that a one-photon movie shows, as shares of what the names say.
 _OF_PIXEL_VALUE = 0.017
