@@ -1,6 +1,9 @@
 """Live calcium imaging: motion correction, online NMF, ΔF/F, spikes and triggers."""
 
+from .artefacts.border import Border as Border
+from .artefacts.darkness import Darkness as Darkness
 from .artefacts.screen import Screen as Screen
+from .artefacts.steps import Steps as Steps
 from .extractor import ActivityExtractor
 from .motion.bending import Bending as Bending
 from .motion.corrector import MotionCorrector, Registered

@@ -117,27 +117,27 @@ def resample(
     v0, v1, v2, v3 = cubic_taps(np.float32(dy - iy))
     h0, h1, h2, h3 = cubic_taps(np.float32(dx - ix))
     left, right = max(0, math.ceil(-0.5 - dx)), min(width, math.ceil(width - 0.5 - dx))
-    line = np.empty(width + 4, np.float32)
-    middle = line[2:]
+    # With this much room, whole rows are filtered, which vectorises best, and their ends replaced.
+    room = abs(ix) + 2
+    line = np.zeros(width + 2 * room, np.float32)
+    middle, source = line[room:], line[room + ix - 1 :]
     for y in range(first, last):
-        target, spare = out[y], fill[y]
-        is_seen = -0.5 <= y + dy < height - 0.5
-        for x in range(left if is_seen else width):
-            target[x] = spare[x]
-        if not is_seen:
-            continue
-        for x in range(right, width):
-            target[x] = spare[x]
-        r0, r1 = image[max(y + iy - 1, 0)], image[max(y + iy, 0)]
-        r2, r3 = image[min(y + iy + 1, height - 1)], image[min(y + iy + 2, height - 1)]
-        for x in range(width):
-            upper = v0 * np.float32(r0[x]) + v1 * np.float32(r1[x])
-            middle[x] = upper + v2 * np.float32(r2[x]) + v3 * np.float32(r3[x])
-        line[0] = line[1] = middle[0]
-        middle[width] = middle[width + 1] = middle[width - 1]
-        seen, source = target[left:right], line[left + ix + 1 :]
-        for x in range(len(seen)):
-            seen[x] = h0 * source[x] + h1 * source[x + 1] + h2 * source[x + 2] + h3 * source[x + 3]
+        target, is_seen = out[y], -0.5 <= y + dy < height - 0.5
+        if is_seen:
+            r0, r1 = image[max(y + iy - 1, 0)], image[max(y + iy, 0)]
+            r2, r3 = image[min(y + iy + 1, height - 1)], image[min(y + iy + 2, height - 1)]
+            for x in range(width):
+                upper = v0 * np.float32(r0[x]) + v1 * np.float32(r1[x])
+                middle[x] = upper + v2 * np.float32(r2[x]) + v3 * np.float32(r3[x])
+            line[room - 2] = line[room - 1] = middle[0]
+            middle[width] = middle[width + 1] = middle[width - 1]
+            for x in range(width):
+                before = h0 * source[x] + h1 * source[x + 1]
+                target[x] = before + h2 * source[x + 2] + h3 * source[x + 3]
+        for x in range(min(left, width) if is_seen else width):
+            target[x] = fill[y, x]
+        for x in range(max(right, 0), width):
+            target[x] = fill[y, x]
 
 
 @kernel

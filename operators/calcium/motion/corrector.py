@@ -16,51 +16,32 @@ from ranvier.pipeline.model.parameters import require_positive
 from ...array_types import Floats
 from ...numba_tools.kernels import compile_kernels
 from ..artefacts import profile_kernels
+from ..artefacts.border import Border
+from ..artefacts.counts import count_fault
+from ..artefacts.darkness import Darkness, is_featureless
 from ..artefacts.hints import Hint
-from ..artefacts.screen import NARROWEST, Rows, Screen, is_featureless, stretches, widened
+from ..artefacts.rows import Rows, stretches, widened
+from ..artefacts.screen import BEGINNING, NARROWEST, Finding, Screen
+from ..artefacts.steps import Steps
 from ..kernels import filters, motion_kernels, warp_kernels
 from ..kernels.frame_operations import DeviceImage, FrameOps
+from ..kernels.optics import is_one_photon
 from .bending import Bending
 from .depth import DepthWatch
 from .probe import BendingProbe
+from .registered import Registered as Registered
 from .scan_offset import ScanOffset
 from .template import Match, Template, bands, some_of, tiles
 
 SMALLEST_SIDE = 16
 _MEMORY = 1200  # frames in the template's mean
-_REBUILD_EVERY = 128
+_REBUILD_EVERY, _COUNTS_EVERY = 128, 256
 _CLEAR_PEAK = 6.0  # noise alone does not reach this many standard deviations in a wide search
 _AMPLE_PEAK = 200.0  # places a frame to about a fiftieth of a pixel
 _LEAST_SEEN = 0.25  # of a frame's rows
 _RECENT_EVERY, _RECENT_WEIGHT = 3, 0.15  # about as much noise as a bin has
 _FADE = 0.03
-_DARK_FADE = 0.97  # of the sum of the dark frames, which shows a dim scene that no one of them does
 _BLURRED_WEIGHT = 8  # frames, that the mean counts for once it is known to be of bent ones
-
-
-@dataclass(frozen=True, eq=False)
-class Registered:
-    """A frame, moved onto the template."""
-
-    pixels: Floats
-    """Where the move brought in nothing, they are the template's."""
-    shift: tuple[float, float]
-    """The correction applied, (y, x) in pixels: the negative of how far the scene had moved."""
-    confidence: float
-    """How well the frame matched, from 0 to 1, where 1 is as well as frames usually do."""
-    flagged: bool
-    """The frame is dark, lit, holds NaN or shows another scene. `pixels` is then the template."""
-    index: int = 0
-    warp: Floats | None = None
-    """Where bending is undone, [2, rows, columns]: the further correction (y, x) at the centres
-    of equal tiles. It is linear between them."""
-    time: float | None = None
-    """The `Frame`'s, as is `fps`."""
-    fps: float | None = None
-    hidden: Rows | None = None
-    """If some rows were lit or blanked, which ones. They hold what they showed shortly before."""
-    starts_over: bool = False
-    """This frame shows that the movie's first few had artefacts, which nothing could tell then."""
 
 
 class _Frame(NamedTuple):
@@ -109,9 +90,9 @@ class MotionCorrector:
     _scan: ScanOffset | None = field(default=None, init=False, repr=False)
     _depth: DepthWatch | None = field(default=None, init=False, repr=False)
     _recent: DeviceImage = field(default=None, init=False, repr=False)
-    _is_dark: bool = field(default=False, init=False, repr=False)
-    _darkness: Floats | None = field(default=None, init=False, repr=False)
-    _is_plain: bool = field(default=False, init=False, repr=False)
+    _darkness: Darkness | None = field(default=None, init=False, repr=False)
+    _border: Border | None = field(default=None, init=False, repr=False)
+    _steps: Steps | None = field(default=None, init=False, repr=False)
     _is_first: bool = field(default=False, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -126,23 +107,19 @@ class MotionCorrector:
         ops, self._is_first = self._ops, False
         if hint == "bad":
             return self._flagged(index)
-        self._scan = self._scan or ScanOffset()
-        pixels = self._scan(pixels)
+        raw, pixels = pixels, self._mended(pixels, index)
         frame = _Frame(*ops.take(pixels))
         if not frame.noise > 0:
             return self._flagged(index)
         pixels = ops.pixels_on_host(pixels, frame.image)
-        if self._usual_peak < _CLEAR_PEAK:
-            self._await_light(pixels, frame)
-        if self._is_plain and not self._is_dark:
-            self._await_features(pixels, frame)
-        confidence, hidden = 1.0, None
+        if self._template is not None and self._must_begin_again(self._template, pixels, frame):
+            was_in_use = self._darkness is None
+            self._template, self._learned, self._usual_peak = None, 0, 0.0
+            self._position, self._steps = (0.0, 0.0), None
+            return replace(self(raw, index, hint), starts_over=was_in_use)
+        confidence, hidden, is_first = 1.0, None, self._template is None
         if self._template is None:
-            self._is_plain = is_featureless(pixels, but_for_columns=True)
-            self._bending = Bending.of(pixels.shape, self.cell_diameter) if self.piecewise else None
-            self._screen = self._recent = self._darkness = self._depth = None
-            if self.piecewise is None:
-                self._probe = BendingProbe.of(pixels.shape, self.cell_diameter)
+            self._begin(pixels)
         else:
             frame, match, hidden = self._place(self._template, pixels, frame, index, hint == "lit")
             if match is None:
@@ -162,80 +139,88 @@ class MotionCorrector:
         else:
             places = self._bending.field + np.array(self._position, np.float32)[:, None, None]
             ops.warp(frame.image, places, self._mean, moved)
+        assert self._border is not None
+        inside = self._border.cover(moved, moved if is_first else self._mean, self._position)
         hidden = self._fill(moved, hidden)
         if starts_over := self._screen is not None and self._screen.began_badly:
             self._learned, self._recent = 0, None
         weight = self._learn(moved)
-        # A scene with no coarse features proves itself by matching the frames before it.
-        was_dark, self._is_dark = self._is_dark, self._is_dark and self._usual_peak < _CLEAR_PEAK
-        if self._is_dark:
-            self._is_dark = is_featureless(self._add_to_darkness(pixels), but_for_columns=True)
-        if self._is_dark:
-            return self._flagged(index)
-        self._is_first = was_dark or self._learned == 1
+        if self._darkness is not None:
+            # A scene with no coarse features proves itself by moving, as no fixed pattern does.
+            has_moved = self._usual_peak > 2 * _CLEAR_PEAK and min(map(abs, self._position)) > 1
+            if not has_moved and self._darkness.goes_on(pixels, frame.noise):
+                return self._flagged(index)
+        self._is_first, self._darkness = self._darkness is not None or self._learned == 1, None
+        self._watch(pixels, frame.noise, weight, index)
+        is_due = self._learned % _COUNTS_EVERY == 20 and hidden is None
+        fault = count_fault(pixels, frame.noise) if is_due else None
+        return self._registered(moved, confidence, False, index, hidden, starts_over, inside, fault)
+
+    def _watch(self, pixels: NDArray[Any], noise: float, weight: float, index: int) -> None:
+        """The checks that begin with the first frame that is of use."""
         self._depth = self._depth or DepthWatch(self.cell_diameter)
-        self._depth.watch(ops, self._mean, weight, index)
-        if self._screen is None and pixels.shape[1] >= NARROWEST:
-            self._screen = Screen.of(pixels, self._position, frame.noise)
-        registered = self._registered(moved, confidence, False, index)
-        if hidden is None and not starts_over:
-            return registered
-        return replace(registered, hidden=hidden, starts_over=starts_over)
+        self._depth.watch(self._ops, self._mean, weight, index)
+        if self._screen is None:
+            if pixels.shape[1] >= NARROWEST:
+                self._screen = Screen.of(pixels, self._position, noise)
+        elif self._screen.frames in (2, 16):
+            mean = self._ops.on_host(self._mean)[None]
+            self._screen.expect_surges(is_one_photon(mean, self.cell_diameter, 0.0))
+
+    def _mended(self, pixels: NDArray[Any], index: int) -> NDArray[Any]:
+        """A raw frame without its border, its scan's offset, and any step in its light."""
+        if self._border is None or self._scan is None or self._steps is None:
+            self._border, self._steps = self._border or Border(), self._steps or Steps()
+            self._scan = self._scan or ScanOffset()
+        pixels = self._border.remove(pixels, self._template is None, index)
+        return self._steps.undo(self._scan(pixels))
+
+    def _mended_again(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        """The last frame as it was resampled, for a caller that moves it elsewhere."""
+        assert self._border and self._scan and self._steps
+        return self._steps.undo(self._scan.undo(self._border.filled(pixels)))
+
+    def _begin(self, pixels: NDArray[Any]) -> None:
+        self._darkness = Darkness() if is_featureless(pixels) else None
+        self._bending = Bending.of(pixels.shape, self.cell_diameter) if self.piecewise else None
+        self._screen = self._recent = self._depth = None
+        if self.piecewise is None:
+            self._probe = BendingProbe.of(pixels.shape, self.cell_diameter)
 
     def _began_with(self, flagged: bool) -> bool:
         """Whether the last frame began a template, and so fixed where cells will be found."""
         return self._is_first and not flagged
 
-    def _await_light(self, pixels: NDArray[Any], frame: _Frame) -> None:
-        """Tell whether the movie is still dark, and begin again when the light comes on."""
-        was_dark, rise = self._is_dark, frame.level - self._ops.level(self._mean)
-        if was_dark or self._template is None:
-            self._is_dark = is_featureless(pixels)
-        is_lit_now = was_dark and not self._is_dark and rise > frame.noise / 8
-        is_brighter = rise > frame.noise and not self._is_dark and not is_featureless(pixels)
-        if is_lit_now or (is_brighter and self._is_new_scene(frame)):
-            self._template, self._learned, self._position = None, 0, (0.0, 0.0)
-            self._usual_peak = 0.0
-
-    def _add_to_darkness(self, pixels: NDArray[Any]) -> Floats:
-        before = 0 if self._darkness is None else np.float32(_DARK_FADE) * self._darkness
-        self._darkness = before + pixels.astype(np.float32)
-        return self._darkness
-
-    def _await_features(self, pixels: NDArray[Any], frame: _Frame) -> None:
-        """A camera's fixed pattern matches itself as a scene does, until the light comes on."""
-        if is_featureless(pixels, but_for_columns=True):
-            self._add_to_darkness(pixels)
-            return
-        if frame.level - self._ops.level(self._mean) > frame.noise / 2:
-            self._template, self._learned, self._usual_peak = None, 0, 0.0
-            if self._darkness is None or is_featureless(self._darkness, but_for_columns=True):
-                self._position = 0.0, 0.0  # a dim scene keeps its place, as its cells do
-        self._is_plain, self._darkness = False, None
-
-    def _is_new_scene(self, frame: _Frame) -> bool:
-        """A flash over a scene leaves it in sight, while a camera's darkness is another scene."""
-        if self._template is None:
+    def _must_begin_again(self, template: Template, pixels: NDArray[Any], frame: _Frame) -> bool:
+        """Whether the light has come on, on all of the frame or on a part that was a border."""
+        border, is_dark = self._border, self._darkness is not None
+        if self._learned <= BEGINNING and border is not None and border.has_opened(pixels.shape):
             return True
-        return self._locate(self._template, *frame).strength < _CLEAR_PEAK * frame.noise
+        if not is_dark and self._usual_peak >= _CLEAR_PEAK:
+            return False
+        rise = (frame.level - self._ops.level(self._mean)) / frame.noise
+        if rise <= (1 / 8 if is_dark else 1) or is_featureless(pixels):
+            return False
+        # A flash over a scene leaves it in sight, while a camera's darkness is another scene.
+        return is_dark or self._locate(template, *frame).strength < _CLEAR_PEAK * frame.noise
 
     def _place(
         self, template: Template, pixels: NDArray[Any], frame: _Frame, index: int, is_hinted: bool
     ) -> tuple[_Frame, Match | None, Rows | None]:
         """The frame without its artefacts, where it lies if it is of use, and its hidden rows."""
-        match, screen = self._clear_match(template, frame, 1.0), self._screen
-        if screen is None:
+        match, screen, steps = self._clear_match(template, frame, 1.0), self._screen, self._steps
+        if screen is None or steps is None:
             return frame, match, None
         raw, position = frame, self._position if match is None else match[:2]
         finding = screen.look(pixels, position, raw.noise, is_hinted)
         if screen.is_young and math.dist(position, self._position) > 2:
             # A band in the first frame is in the template too, where it draws the next band to it.
             unmoved = screen.look(pixels, self._position, raw.noise, is_hinted)
-            if unmoved.hidden.any():
+            if unmoved.hidden is not None:
                 position, finding = self._position, unmoved
         # Artefacts can mislead the search, and a wrong place makes good rows look bad.
         for _ in range(2):
-            if not finding.hidden.any() or (seen := _share_seen(finding.hidden)) < _LEAST_SEEN:
+            if finding.hidden is None or (seen := finding.seen) < _LEAST_SEEN:
                 break
             image, level, noise = self._ops.take(screen.without(pixels, finding))
             frame = _Frame(image, level, noise / math.sqrt(seen))
@@ -244,13 +229,32 @@ class MotionCorrector:
                 break
             position = match[:2]
             finding = screen.look(pixels, position, raw.noise, is_hinted)
-            if not finding.hidden.any() or _share_seen(finding.hidden) < _LEAST_SEEN:
+            if finding.hidden is None or finding.seen < _LEAST_SEEN:
                 frame = _Frame(*self._ops.take(pixels))  # on a GPU, its image was overwritten
-        is_usable = _share_seen(finding.hidden) >= _LEAST_SEEN
-        if match is not None or (finding.is_lit() and not is_usable):
+        if match is not None and finding.seen >= _LEAST_SEEN:
             screen.learn(finding, index)
-        hidden = finding.hidden if finding.hidden.any() else None
-        return frame, match if is_usable else None, hidden
+            steps.let_go(raw.noise)
+            return frame, match, finding.hidden
+        if finding.seen < _LEAST_SEEN:
+            self._hold(screen, steps, finding, raw.noise, index, is_hinted)
+        return frame, None, finding.hidden
+
+    def _hold(
+        self, screen: Screen, steps: Steps, finding: Finding, noise: float, index: int, hinted: bool
+    ) -> None:
+        """Take a frame that is lit or dark all over, which may be the light from now on."""
+        if finding.is_lit():
+            screen.learn(finding, index)
+        else:
+            screen.skip(finding)
+
+        def template() -> Floats:
+            mean = self._ops.on_host(self._mean)
+            return profile_kernels.take_profile(mean, 0, 0, screen.starts, screen.usual)
+
+        if noisier := steps.hold(finding.profile, noise, screen.usual, template, index, hinted):
+            screen.expect_noise(max(noisier, 1))
+            self._usual_peak /= noisier
 
     def _clear_match(self, template: Template, frame: _Frame, seen: float) -> Match | None:
         """None if the frame is blank or shows another scene."""
@@ -309,11 +313,11 @@ class MotionCorrector:
             raise InputError(f"the frames changed size from {self._mean.shape} to {shape}")
 
     def _registered(
-        self, pixels: DeviceImage, confidence: float, flagged: bool, index: int
+        self, pixels: DeviceImage, confidence: float, flagged: bool, index: int, *artefacts: Any
     ) -> Registered:
         shift = 0.0 - self._position[0], 0.0 - self._position[1]
         warp = None if self._bending is None else 0 - self._bending.field
-        return Registered(pixels, shift, confidence, flagged, index, warp)
+        return Registered(pixels, shift, confidence, flagged, index, warp, None, None, *artefacts)
 
     def _flagged(self, index: int) -> Registered:
         pixels = self._ops.output(self._mean.shape)

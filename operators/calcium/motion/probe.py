@@ -12,6 +12,7 @@ from .template import Template, some_of, tiles
 
 _PAIRS, _FEWEST_PAIRS = 12, 4
 _EARLY, _EVERY = 48, 16  # each of the first frames is measured, so as to know before the start-up
+_RARELY = 64  # frames, while the tissue is plainly rigid
 _MEMORY, _FEWEST = 32, 10  # measurements
 _WORTH_IT = 0.025  # cell diameters RMS
 _CLEAR = 4.0  # standard errors
@@ -31,6 +32,7 @@ class BendingProbe:
     _power: float = 0.0
     _square: float = 0.0
     _count: int = 0
+    _is_rigid: bool = False
 
     @classmethod
     def of(cls, shape: tuple[int, ...], cell_diameter: float) -> Self | None:
@@ -47,6 +49,8 @@ class BendingProbe:
         self._tiles = replace(Template.of(ops, pattern, mean, boxes, everything), pattern=None)
 
     def is_due(self, frames: int) -> bool:
+        if self._is_rigid:
+            return frames % _RARELY == _EVERY // 2
         return frames >= 4 and (frames < _EARLY or frames % _EVERY == _EVERY // 2)
 
     def measure(
@@ -73,5 +77,7 @@ class BendingProbe:
         self._power += (power - self._power) / count
         self._square += (power * power - self._square) / count
         error = math.sqrt(max(self._square - self._power**2, 0) / count)
-        least = max((_WORTH_IT * self.cell_diameter) ** 2, _CLEAR * error)
+        worth_it = (_WORTH_IT * self.cell_diameter) ** 2
+        self._is_rigid = count >= _FEWEST and max(self._power + _CLEAR * error, power) < worth_it
+        least = max(worth_it, _CLEAR * error)
         return math.sqrt(self._power) if count >= _FEWEST and self._power > least else 0.0

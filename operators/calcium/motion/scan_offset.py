@@ -34,6 +34,9 @@ class ScanOffset:
         is_due = count <= 8 or count & (count - 1) == 0 or count % _EVERY == 0
         if is_due and pixels.shape[1] >= 4 * _REACH:
             self._measure(pixels)
+        return self.undo(pixels)
+
+    def undo(self, pixels: NDArray[Any]) -> NDArray[Any]:
         if not self.offset:
             return pixels
         # By whole pixels, which leaves the noise as it is, and by half each, which keeps the place.

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from ranvier.pipeline import InputError, notice
 
-from ..artefacts.screen import stretches
+from ..artefacts.counts import CountFault
+from ..artefacts.rows import stretches
 from ..kernels.frame_operations import FrameOps
 from ..motion.corrector import Registered
 from .demixing import Demixing
@@ -19,6 +20,10 @@ _LEAST = 256  # frames, which show two bands
 _PATIENCE = 600
 _DOUBT = 0.15  # of the light
 _DIM = 0.05
+_CAUSES = {
+    "clipped": "The noise is clipped at the lowest count, so it",
+    "coarse": "The noise is under one count, so it",
+}
 
 
 @dataclass(eq=False)
@@ -31,6 +36,8 @@ class Light:
     _meter: OffsetMeter = field(default_factory=OffsetMeter)
     _frames: int = 0
     _is_precise: bool = False
+    _is_doubtful: bool = True
+    _fault: CountFault | None = None
     _told: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -42,13 +49,20 @@ class Light:
             return 0.0
         if self.given is not None:
             return float(self.given)
-        return problem.offset if self.measured is None else self.measured
+        # A one-photon background that changes passes for noise, and makes the measure too high.
+        if self.measured is None or (self._is_doubtful and problem.one_photon):
+            offset = problem.offset
+        else:
+            offset = self.measured
+        # Too high an offset would inflate ΔF/F, and fire triggers.
+        return min(offset, self._fault[1]) if self._fault and self._fault[0] == "coarse" else offset
 
     def watch(
         self, frame: Registered, ops: FrameOps, problem: Demixing | None, frames_per_bin: int
     ) -> None:
         """Call it with every frame that is not flagged."""
         self._frames += 1
+        self._fault = frame.count_fault or self._fault
         if self._frames % _EVERY and (self._is_precise or self._frames > _EAGER):
             return
         height, width = frame.pixels.shape
@@ -58,6 +72,9 @@ class Light:
             (max(math.ceil(shift + slack), 0), min(math.floor(side + shift - slack), side))
             for side, shift in zip((height, width), frame.shift, strict=True)
         )
+        if frame.inside is not None:
+            top, left = max(top, frame.inside[0] + 2), max(left, frame.inside[2] + 2)
+            bottom, right = min(bottom, frame.inside[1] - 2), min(right, frame.inside[3] - 2)
         first, last = 0, rows.stop - rows.start
         if frame.hidden is not None:
             clear = stretches(~frame.hidden[rows])
@@ -66,21 +83,25 @@ class Light:
         self._meter.add(ops.on_host(ops.floats(frame.pixels[rows])), box)
         if self._frames % _EVERY:
             return
+        error = math.inf
         if estimate := self._meter.estimate():
             self.measured = estimate.value
             light = self._meter.origin + self._meter.level - estimate.value
             self._is_precise = self._frames > _LEAST and estimate.error < _PRECISE * light
+            error = math.inf if self._fault else estimate.error
+            self._is_doubtful = not error <= _DOUBT * light
         if self._frames >= _PATIENCE and problem is not None and problem.levels is not None:
-            self._check(estimate.error if estimate else math.inf, problem, frames_per_bin)
+            self._check(error, problem, frames_per_bin)
 
     def _check(self, error: float, problem: Demixing, frames_per_bin: int) -> None:
         offset, meter = self.offset(problem), self._meter
         light = meter.origin + meter.level - offset
         if self.given is None:
             if len(problem.patches) and not error <= _DOUBT * light:
+                cause = _CAUSES[self._fault[0]] if self._fault else "The noise"
                 self._tell(
                     "offset",
-                    f"The noise does not tell the detector's offset. It is taken as {offset:.4g}, "
+                    f"{cause} does not tell the detector's offset. That is taken as {offset:.4g}, "
                     "so ΔF/F may be scaled wrongly. Give the mean of a dark frame as the offset.",
                 )
         elif light <= 0:

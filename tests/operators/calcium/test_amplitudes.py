@@ -141,11 +141,12 @@ def test_two_photons_a_pixel_raise_no_notice(offset):
     assert analyse(photons(2), offset=offset)[1][-1].offset == pytest.approx(OFFSET, abs=4)
 
 
-@pytest.mark.parametrize("width", [8, 10, 48])
+@pytest.mark.parametrize("width", [1, 4, 10, 48])
 def test_a_border_of_zeros_does_not_count_as_darkness(width):
     frames = film(610, 96, 12).frames * (np.arange(96) >= width)
     slack = 20 if width < 48 else 40  # half of so small a view tells it less precisely
-    assert analyse(frames, piecewise=False)[1][-1].offset == pytest.approx(OFFSET, abs=slack)
+    with pytest.warns(Notice, match="has a border"):
+        assert analyse(frames, piecewise=False)[1][-1].offset == pytest.approx(OFFSET, abs=slack)
 
 
 def test_rows_that_were_filled_in_do_not_count_towards_the_offset():
@@ -155,3 +156,24 @@ def test_rows_that_were_filled_in_do_not_count_towards_the_offset():
         pixels[hidden] = frames[-20:].mean(0)[hidden]
         demixer.bin(Registered(pixels, (0, 0), 1, False, index, hidden=hidden))
     assert demixer.light.measured == pytest.approx(OFFSET, abs=15)
+
+
+@pytest.mark.parametrize(
+    ("level", "gain", "read_noise", "offset", "words"),
+    [
+        (2, 20, 30, 30, "clipped at the lowest count"),
+        (5, 20, 40, -60, "clipped at the lowest count"),
+        (12, 0.1, 0, 5, r"under one count, .* taken as (4\.\d+|5),"),
+        (3, 0.3, 0.1, 0, "under one count"),
+    ],
+)
+def test_counts_that_hide_the_offset_raise_a_notice(level, gain, read_noise, offset, words):
+    frames = offset + gain * (photons(level) - OFFSET) / GAIN
+    frames += np.random.default_rng(1).normal(0, read_noise, frames.shape)
+    with pytest.warns(Notice, match=words):
+        analyse(np.uint16(frames.round().clip(0)), masks=np.pad(np.ones((8, 8)), 28))
+
+
+def test_counted_photons_are_neither_clipped_nor_coarse():
+    frames = np.uint8((photons(0.9) - OFFSET) / GAIN)
+    assert abs(analyse(frames, masks=np.pad(np.ones((8, 8)), 28))[1][-1].offset) < 0.05

@@ -99,13 +99,18 @@ def test_frames_before_the_shutter_opens_are_flagged(read_noise):
     assert masked(register(frames)) == list(range(40))
 
 
-@pytest.mark.parametrize("shape", [(SIZE, SIZE), (1, SIZE)])
-def test_a_cameras_fixed_pattern_gives_way_to_the_scene_when_the_shutter_opens(shape):
+@pytest.mark.parametrize(
+    ("shape", "size"), [((SIZE, SIZE), 4), ((SIZE, SIZE), 20), ((1, SIZE), 20), ((SIZE, 1), 8)]
+)
+def test_dark_frames_are_flagged_in_spite_of_a_cameras_fixed_pattern(shape, size):
     random = np.random.default_rng(0)
-    frames = np.concatenate([random.normal(DARK, 8, (40, SIZE, SIZE)), film().frames[:60]])
-    registered = register(frames + random.normal(0, 4, shape))[40:]
-    assert masked(registered) == []
-    shifts, clean = ([f.shift for f in each] for each in (registered, register(frames[40:])))
+    frames = np.concatenate([np.zeros((40, SIZE, SIZE)), film().frames[:100]])
+    dark = [*range(40), *range(80, 120)]
+    frames[dark] = random.normal(DARK, 8, (80, SIZE, SIZE))
+    frames += random.normal(0, size, shape) + size * np.linspace(-1, 1, SIZE)[:, None] ** 2
+    registered = register(frames)
+    assert masked(registered) == dark
+    shifts, clean = ([f.shift for f in each] for each in (registered[40:], register(frames[40:])))
     np.testing.assert_allclose(shifts, clean, atol=0.3)
 
 
@@ -132,11 +137,13 @@ def test_a_narrow_frame_may_move_far_and_be_lit():
     assert not any(frame.flagged for frame in register(frames))
 
 
-@pytest.mark.parametrize("power", [0.4, 0.8, 1.25, 3])
-def test_a_lasting_change_of_laser_power_is_no_artefact(power):
-    frames = film().frames[:90].astype(np.float32)
-    frames[60:] = DARK + power * (frames[60:] - DARK)
-    assert masked(register(frames)) == []
+@pytest.mark.parametrize("rows", [(40, 41), (40.5, 42.5), (60, 63), (20.3, 24.6), (70, 76)])
+def test_a_thin_and_faint_band_of_light_is_hidden(rows):
+    frames = list(film().frames[:62])
+    frames[60] = spoil(frames[60], rows, 0.45)
+    registered = register(frames)
+    assert masked(registered) == [60]
+    assert registered[60].hidden[round(rows[0] + registered[60].shift[0])]
 
 
 @pytest.mark.parametrize("cells", [12, 25])

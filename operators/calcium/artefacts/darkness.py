@@ -1,0 +1,45 @@
+"""Telling whether the light has come on yet."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...array_types import Floats
+
+_FADE = 0.97
+_FIXED = 4.0  # times its noise, which no camera's fixed pattern reaches
+
+
+@dataclass(eq=False)
+class Darkness:
+    """A sum of frames that seem dark, which shows a dim scene that no one of them does."""
+
+    _sum: Floats | float = 0.0
+    _weight: float = 0.0
+
+    def goes_on(self, pixels: NDArray[Any], noise: float) -> bool:
+        """Add a frame. `noise` is from one row to the next, so it includes any fine pattern."""
+        image = pixels.astype(np.float32)
+        if self._weight and _FIXED * (image - self._sum / self._weight).std() < noise:
+            return False
+        self._sum, self._weight = _FADE * self._sum + image, _FADE * self._weight + 1
+        return is_featureless(self._sum)
+
+
+def is_featureless(pixels: NDArray[Any]) -> bool:
+    """Whether a frame shows nothing but a detector's noise and fixed pattern.
+
+    Each row, column and pixel may have a level of its own, there may be a smooth glow, and noise
+    may be smeared along the rows.
+    """
+    side = min(8, min(pixels.shape) // 8)
+    down, across = (length // side for length in pixels.shape)
+    image = pixels[: down * side, : across * side].astype(np.float32)
+    strips = np.diff(image.reshape(down, side, across, side).mean(3))
+    strips -= strips.mean((0, 1))
+    between = side * float(np.diff(strips.mean(1), axis=0).var()) / 2
+    within = float(strips.var(1, ddof=1).mean())
+    return between <= within * (1 + 9 * math.sqrt(2 / (down * across)))
