@@ -47,7 +47,7 @@ class Calcium(Subgraph):
     _: KW_ONLY
     fps: float | None = None
     """Like `cell_diameter` and `decay`, it may be left out if another node of the stream states
-    it. Failing that, they are the frames' own rate, 12 pixels and 0.5 s."""
+    it. Failing that, they are the frames' own rate, an estimate from the movie, and 0.5 s."""
     cell_diameter: float | None = None
     decay: float | None = None
     repeatable: bool = False

@@ -1,5 +1,7 @@
 """Live calcium imaging: motion correction, online NMF, ΔF/F, spikes and triggers."""
 
+from .anatomy.sizing import Sizing as Sizing
+from .anatomy.survey import SizeSurvey as SizeSurvey
 from .artefacts.border import Border as Border
 from .artefacts.darkness import Darkness as Darkness
 from .artefacts.screen import Screen as Screen

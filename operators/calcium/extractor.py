@@ -8,6 +8,7 @@ from ranvier.pipeline import Activity, Cells
 
 from ..devices import Device, choose_device
 from ..numba_tools.kernels import compile_kernels
+from .anatomy.sizing import USUAL_DIAMETER
 from .artefacts.hints import Hint
 from .kernels import demix_kernels, noise_kernels, trace_kernels
 from .motion.corrector import MotionCorrector
@@ -26,7 +27,7 @@ class ActivityExtractor:
     def __init__(
         self,
         fps: float,
-        cell_diameter: float = 12.0,
+        cell_diameter: float | None = None,
         decay: float = 0.5,
         *,
         masks: NDArray[Any] | None = None,
@@ -36,7 +37,7 @@ class ActivityExtractor:
         one_photon: bool | None = None,
     ) -> None:
         self._learner = InlineLearner(BinLearner(cell_diameter, masks, True, one_photon, decay))
-        motion = MotionCorrector(cell_diameter, piecewise=piecewise)
+        motion = MotionCorrector(cell_diameter or USUAL_DIAMETER, piecewise=piecewise)
         self._path = on_device(FramePath.of(motion, fps, decay, offset=offset), device)
 
     def __call__(self, pixels: NDArray[Any], index: int = 0, hint: Hint | None = None) -> Activity:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ranvier.pipeline import Activity, Cells, Frame, Input, Node, Output, notice, on
 from ranvier.pipeline.codec.parcel import hand_over
-from ranvier.pipeline.model.node import context_of, was_given
+from ranvier.pipeline.model.node import context_of
 from ranvier.pipeline.model.parameters import require_positive, shared, whether_realtime
 from ranvier.pipeline.payloads.frame_clock import SETTLING, FrameClock, choose_rate
 
@@ -18,6 +18,7 @@ from ..array_types import Floats
 from ..devices import Device
 from ..numba_tools.kernels import compile_kernels
 from .anatomy import outlines
+from .anatomy.sizing import USUAL_DIAMETER
 from .artefacts.hints import FrameNumbers, Hints, frame_numbers
 from .extractor import on_device
 from .kernels import (
@@ -35,7 +36,7 @@ from .nmf import component, shapes
 from .nmf.demixer import Demixer, frames_per_bin
 from .nmf.footprints import Footprints, Traces
 from .nmf.light import Light
-from .nmf.online import DIAMETERS, BinLearner
+from .nmf.online import BinLearner
 from .obstacles import FlagCount
 from .path import FramePath
 from .signals.dff import DeltaF
@@ -80,7 +81,7 @@ class _TimingNode(_AlgorithmNode):
 class Register(_AlgorithmNode):
     """Corrects motion. See `MotionCorrector`."""
 
-    cell_diameter: float = shared(12.0)
+    cell_diameter: float | None = shared(None)
     max_shift: int = 48
     piecewise: bool | None = None
     bad_frames: FrameNumbers = ()
@@ -92,7 +93,7 @@ class Register(_AlgorithmNode):
 
     def _make(self) -> MotionCorrector:
         frame_numbers(self.bad_frames)
-        return MotionCorrector(self.cell_diameter, self.max_shift, self.piecewise)
+        return MotionCorrector(_or_usual(self.cell_diameter), self.max_shift, self.piecewise)
 
     def setup(self) -> None:
         self._algorithm = self._make()
@@ -155,7 +156,8 @@ class Demix(_AlgorithmNode):
 class LearnCells(_AlgorithmNode):
     """Finds, refines, merges and retires cells. Give it a process of its own. See `OnlineNMF`."""
 
-    cell_diameter: float = shared(12.0)
+    cell_diameter: float | None = shared(None)
+    """By default, it is taken from the masks or estimated from the first frames."""
     masks: NDArray[Any] | None = None
     find_new: bool = True
     exact_snapshots: bool = True
@@ -169,15 +171,10 @@ class LearnCells(_AlgorithmNode):
     cells = Output[Cells](retain=True)
 
     def _make(self) -> BinLearner:
+        require_positive(decay=self.decay)
         return BinLearner(
             self.cell_diameter, self.masks, self.find_new, self.one_photon, self.decay
         )
-
-    def __post_init__(self) -> None:
-        # Masks are not too large for a diameter that another node may yet state.
-        is_known = was_given(self, "cell_diameter")
-        require_positive(decay=self.decay)
-        BinLearner(self.cell_diameter if is_known else DIAMETERS[1], self.masks, self.find_new)
 
     def is_background(self) -> bool:
         return True
@@ -190,11 +187,7 @@ class LearnCells(_AlgorithmNode):
         self._has_lost_its_start = context_of(self).life > 0
 
     def snapshot(self) -> Any:
-        state = copy.copy(self._algorithm)
-        if state.learner is not None and not self.exact_snapshots:
-            state.learner = copy.copy(state.learner)
-            state.learner.ring = state.learner.ring[:, :0, :0]
-        return state
+        return self._algorithm if self.exact_snapshots else self._algorithm.without_residuals()
 
     def restore(self, state: Any) -> None:
         super().restore(state)
@@ -206,15 +199,20 @@ class LearnCells(_AlgorithmNode):
     @on(bins)
     def learn(self, image: Floats) -> None:
         self._tell_of_losses()
-        given = self._algorithm.ids_given
+        given, learner = self._algorithm.ids_given, self._algorithm.learner
         footprints = self._algorithm.learn(image)
-        if self._algorithm.ids_given > given:
+        is_resized = self.cell_diameter is None and self._algorithm.learner is not learner
+        if self._algorithm.ids_given > given or is_resized:
             # Nobody hears of an id that a restart could forget, and then give to another cell.
             context_of(self).save()
         if footprints is None:
             self.footprints.mark()
         else:
             self.footprints.send(footprints)
+            self.cells.send(self._algorithm.learner.cells())
+
+    def flush(self) -> None:
+        if self._algorithm.stop_waiting() is not None:
             self.cells.send(self._algorithm.learner.cells())
 
     def _tell_of_losses(self) -> None:
@@ -262,7 +260,7 @@ class ExtractActivity(_TimingNode):
 
     fps: float | None = shared(None)
     """By default, the frames' own."""
-    cell_diameter: float = shared(12.0)
+    cell_diameter: float | None = shared(None)
     decay: float = shared(0.5)
     repeatable: bool = False
     """As in `Demix`."""
@@ -288,7 +286,7 @@ class ExtractActivity(_TimingNode):
 
     def _make(self) -> FramePath:
         frame_numbers(self.bad_frames)
-        motion = MotionCorrector(self.cell_diameter, self.max_shift, self.piecewise)
+        motion = MotionCorrector(_or_usual(self.cell_diameter), self.max_shift, self.piecewise)
         return FramePath.of(motion, _or_any(self.fps), self.decay, self.delay, self.offset)
 
     def setup(self) -> None:
@@ -337,6 +335,10 @@ class ExtractActivity(_TimingNode):
 
 def _or_any(fps: float | None) -> float:
     return _ANY_RATE if fps is None else fps
+
+
+def _or_usual(cell_diameter: float | None) -> float:
+    return USUAL_DIAMETER if cell_diameter is None else cell_diameter
 
 
 def _send_bin(node: Demix | ExtractActivity, demixer: Demixer, image: Floats | None) -> None:

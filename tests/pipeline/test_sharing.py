@@ -81,6 +81,7 @@ def calcium(source, **stated):
 def test_calcium_nodes_take_what_the_source_states():
     graph = calcium(VirtualMicroscope(fps=10, cell_diameter=8))
     assert values(graph, "cell_diameter")["learner"] == 8
+    assert values(calcium(VirtualMicroscope()), "cell_diameter")["learner"] is None
     assert {values(graph, "fps")[name] for name in ("extract", "trigger", "results")} == {10}
     with pytest.raises(GraphError, match=r"'source' has decay = 0\.2 and 'extract' has decay = 1"):
         calcium(VirtualMicroscope(decay=0.2), decay=1.0)._plan()
@@ -120,8 +121,9 @@ def test_masks_are_vetted_against_the_agreed_diameter():
         graph._plan()
 
     check({"cell_diameter": 30})
+    check({})
     with pytest.raises(GraphError, match="too large for a cell_diameter of 12"):
-        check({})
+        check({"cell_diameter": 12})
 
 
 def test_a_graph_file_lists_each_disagreement():

@@ -6,10 +6,10 @@ import numpy as np
 
 from ...array_types import Floats
 from ..kernels.filters import blur, shrink
-from ..nmf.seeds import Seed
-from .outlines import RAYS, fit_outlines, peaks
+from .outlines import NUCLEUS, OUTSIDE, RAYS, RIM, fit_outlines, peaks, read_rays
 
 _SIZES = (0.7, 1.38)  # of the diameter that is looked for
+_PLACES = np.array([NUCLEUS, RIM, OUTSIDE, 1.6], np.float32)
 _WORST_RAYS = 3 * RAYS // 8
 _PLAIN_RING = 0.72  # in units of the texture around it; simulated clutter stays below this
 _RING_EDGE = 0.87  # a ring is brightest further out than a ray is read, so its outline is too wide
@@ -31,8 +31,8 @@ class Body(NamedTuple):
     """The radius at the angle a from the x axis is longer by the real part of this × exp(-2ia)."""
     is_ring: bool
 
-    def seed(self, shape: tuple[int, ...]) -> Seed:
-        """A smooth model of its footprint in a frame of that shape, with a peak of about 1."""
+    def seed(self, shape: tuple[int, ...]) -> tuple[int, int, Floats]:
+        """A smooth model of its footprint in a frame of that shape, as its corner and weights."""
         reach = 0.7 * self.diameter
         top, left = (max(round(at - reach), 0) for at in (self.y, self.x))
         bottom, right = (round(at + reach) + 1 for at in (self.y, self.x))
@@ -71,10 +71,11 @@ def find_bodies(resting: Floats, diameter: float, noise: float) -> list[Body]:
         rows, columns = np.minimum(places.astype(int) // block, np.array(texture.shape) - 1).T
         scales = 4 * texture[rows, columns]
         starts = np.column_stack([places, scales])
-        outlines, readings = fit_outlines(fine, starts, size / 2, is_ring, _HOPELESS)
+        outlines = fit_outlines(fine, starts, size / 2, is_ring, _HOPELESS)
         sizes = 2 * outlines[:, 2] * (_RING_EDGE if is_ring else 1) / size
         fits = (_SIZES[0] < sizes) & (sizes < _SIZES[1])
-        scores = _plainness(readings[fits] / scales[fits, None, None], is_ring)
+        readings = read_rays(fine, outlines[fits], _PLACES)
+        scores = _plainness(readings / scales[fits, None, None], is_ring)
         if is_ring:  # chance draws wide rings more easily than narrow ones
             scores /= np.maximum(sizes[fits], 1) ** 1.5
         found = np.column_stack([outlines[fits], sizes[fits] * diameter, scores])[scores >= 1]

@@ -8,7 +8,7 @@ from ...array_types import Floats, Image, Vector
 from ...numba_tools.kernels import helper, kernel
 
 RAYS = 16
-NUCLEUS, RIM, OUTSIDE, BEYOND = PLACES = (0.25, 0.75, 1.25, 1.6)
+NUCLEUS, RIM, OUTSIDE = 0.25, 0.75, 1.25
 """Where each ray is read, in radii."""
 _ANGLES = 2 * np.pi * (np.arange(RAYS) + 0.5) / RAYS
 _WAVES = np.array([f(k * _ANGLES) for k in (1, 2) for f in (np.sin, np.cos)], np.float32)
@@ -48,14 +48,13 @@ def _contrast(image: Image, outline: Vector, is_ring: bool, scale: float) -> flo
 @kernel
 def fit_outlines(
     image: Image, starts: Image, radius: float, is_ring: bool, hopeless: float
-) -> tuple[Floats, Floats]:
+) -> Floats:
     """Climb from each (y, x, scale of contrast) to the clearest outline of about that radius.
 
-    Returns the outlines (y, x, radius, and two terms of elongation), and the image at each one's
-    [PLACES, RAYS]. A start whose best circle has a contrast under `hopeless` gets a radius of 0.
+    Returns the outlines (y, x, radius, and two terms of elongation). A start whose best circle
+    has a contrast under `hopeless` gets a radius of 0.
     """
     outlines = np.zeros((len(starts), 5), np.float32)
-    readings = np.zeros((len(starts), len(PLACES), RAYS), np.float32)
     for n in range(len(starts)):
         outline, scale = outlines[n], starts[n, 2]
         outline[0], outline[1] = starts[n, 0], starts[n, 1]
@@ -79,10 +78,18 @@ def fit_outlines(
                         break
                     outline[term] -= step
                     step = -step
-        for k in range(len(PLACES)):
+    return outlines
+
+
+@kernel
+def read_rays(image: Image, outlines: Image, places: Vector) -> Floats:
+    """The image at [outlines, places, RAYS], where the places are in radii from the centre."""
+    readings = np.zeros((len(outlines), len(places), RAYS), np.float32)
+    for n in range(len(outlines)):
+        for k in range(len(places)):
             for ray in range(RAYS):
-                readings[n, k, ray] = _along(image, outline, ray, PLACES[k])
-    return outlines, readings
+                readings[n, k, ray] = _along(image, outlines[n], ray, places[k])
+    return readings
 
 
 @kernel

@@ -1,8 +1,9 @@
 """Online non-negative matrix factorisation: its learning half, and both halves together."""
 
+import copy
 from collections import deque
 from dataclasses import InitVar, dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from ranvier.pipeline import Cells, InputError
 
 from ...array_types import Floats
+from ..anatomy.sizing import DIAMETERS, LONGEST_WAIT, Sizing, diameter_of_masks
 from ..kernels.filters import shrink
 from ..motion.corrector import Registered
 from .demixer import ROUND, STARTUP_BINS, Demixer, frames_per_bin
@@ -17,14 +19,17 @@ from .footprints import Footprints, Traces
 from .learner import Learner
 from .seeds import Seed, read_masks
 
-DIAMETERS = (3, 100)
+_KEPT_BYTES = 200 << 20
 
 
 @dataclass(eq=False)
 class BinLearner:
-    """Collects bins until there are enough for the start, and then for each round."""
+    """Collects bins until there are enough for the start, and then for each round.
 
-    cell_diameter: float
+    With no `cell_diameter`, the start also waits for an estimate, and may be made again.
+    """
+
+    cell_diameter: float | None
     masks: InitVar[NDArray[Any] | None]
     find_new: bool
     one_photon: bool | None = None
@@ -33,22 +38,25 @@ class BinLearner:
     _waiting: list[Floats] = field(default_factory=list)
     _seeds: list[Seed] = field(default_factory=list)
     _shape: tuple[int, ...] = ()
+    _sizing: Sizing | None = None
+    _kept: tuple[Floats, ...] = ()
+    """The latest bins, for as long as a learner may have to start from them."""
 
     def __post_init__(self, masks: NDArray[Any] | None) -> None:
-        if not DIAMETERS[0] <= self.cell_diameter <= DIAMETERS[1]:
+        given = self.cell_diameter
+        if given is not None and not DIAMETERS[0] <= given <= DIAMETERS[1]:
             raise InputError(
-                f"cell_diameter must be from {DIAMETERS[0]} to {DIAMETERS[1]} pixels, "
-                f"not {self.cell_diameter:g}"
+                f"cell_diameter must be from {DIAMETERS[0]} to {DIAMETERS[1]} pixels, not {given:g}"
             )
         if masks is not None:
             self._seeds, self._shape = read_masks(masks), masks.shape[-2:]
         if not self.find_new and not self._seeds:
             raise InputError("with find_new off, masks must give at least one cell")
         for number, (_, _, box) in enumerate(self._seeds):
-            if max(box.shape) > min(4 * self.cell_diameter, *self._shape):
+            if max(box.shape) > min(4 * (given or DIAMETERS[1]), *self._shape):
+                what = f"a cell_diameter of {given:g}" if given else "a cell"
                 raise InputError(
-                    f"mask {number} is {max(box.shape)} pixels across, too large for "
-                    f"a cell_diameter of {self.cell_diameter:g}"
+                    f"mask {number} is {max(box.shape)} pixels across, too large for {what}"
                 )
 
     @property
@@ -62,29 +70,82 @@ class BinLearner:
             raise InputError(
                 f"the frames have the shape {image.shape}, but the {what} {self._shape}"
             )
-        if min(image.shape) < 1.5 * self.cell_diameter:
+        if min(image.shape) < 1.5 * (least := self.cell_diameter or DIAMETERS[0]):
             raise InputError(
                 f"frames of {image.shape[0]}×{image.shape[1]} pixels are too small for "
-                f"a cell_diameter of {self.cell_diameter:g}"
+                f"a cell_diameter of {least:g}"
             )
         if self._light_came_on(image):
-            self.learner, self._waiting = None, []
+            self.learner, self._sizing, self._waiting, self._kept = None, None, [], ()
             return None
         self._waiting.append(np.array(image, np.float32))
-        if len(self._waiting) < (ROUND if self.learner else STARTUP_BINS):
+        if len(self._waiting) < (ROUND if self.learner or self._sizing else STARTUP_BINS):
             return None
         bins, self._waiting = self._waiting, []
-        if self.learner is None:
-            settings = self.cell_diameter, self._seeds, self.find_new, self.one_photon
-            self.learner = Learner.start(np.stack(bins), *settings)
-            # A quarter of an hour at least, however short a bin is.
-            self.learner.background.lasting_bins *= max(0.5 / self.decay, 1)
-        return self.learner.learn(bins)
+        return self._learn_round(bins, may_wait=True)
+
+    def stop_waiting(self) -> Footprints | None:
+        """If the start has only waited for the size of the cells, make it with what is known."""
+        return self._learn_round([], may_wait=False) if self._kept and not self.learner else None
+
+    def without_residuals(self) -> Self:
+        """A shallow copy that lacks the learner's latest bins, which are most of its size."""
+        state = copy.copy(self)
+        if state.learner is not None:
+            state.learner, state._kept = copy.copy(state.learner), ()
+            state.learner.ring = state.learner.ring[:, :0, :0]
+        return state
+
+    def _learn_round(self, bins: list[Floats], may_wait: bool) -> Footprints | None:
+        sizing = self._sizing = self._sizing or self._first_sizing()
+        learner = self.learner
+        if not sizing.is_final:
+            one_photon = learner.background.one_photon if learner else bool(self.one_photon)
+            sizing.watch(bins, self.ids_given > len(self._seeds), one_photon, may_wait)
+        kept, footprints = (*self._kept, *bins), None
+        if sizing.diameter is not None:
+            if (learner is None or sizing.needs_start) and len(kept) >= STARTUP_BINS:
+                footprints, sizing.needs_start = self._start(list(kept), sizing.diameter), False
+            elif learner is not None:
+                if not sizing.needs_start:
+                    learner.diameter = sizing.diameter
+                footprints = learner.learn(bins)
+        rounds = min(_KEPT_BYTES // kept[0].nbytes, LONGEST_WAIT) // ROUND
+        may_start = sizing.needs_start or not (sizing.is_final or sizing.origin == "given")
+        self._kept = kept[-max(rounds * ROUND, STARTUP_BINS) :] if may_start else ()
+        return footprints
+
+    def _first_sizing(self) -> Sizing:
+        if self.cell_diameter is not None:
+            # A learner with no sizing comes from an old snapshot, whose first bins are gone.
+            is_final = not self.find_new or self.learner is not None
+            return Sizing(self.cell_diameter, "given", is_final=is_final)
+        if not self._seeds:
+            return Sizing(None, "estimated")
+        diameter = min(
+            diameter_of_masks([box for _, _, box in self._seeds]), min(self._shape) // 1.5
+        )
+        return Sizing(diameter, "masks", is_final=not self.find_new)
+
+    def _start(self, bins: list[Floats], diameter: float) -> Footprints:
+        """Learn these bins as if the diameter had been known from the first of them."""
+        first = bins[:STARTUP_BINS]
+        settings = diameter, self._seeds, self.find_new, self.one_photon
+        learner = Learner.start(np.stack(first), *settings)
+        # A quarter of an hour at least, however short a bin is.
+        learner.background.lasting_bins *= max(0.5 / self.decay, 1)
+        if self.learner is not None:  # its ids stay taken, and only the masks keep theirs
+            learner.selection.heirs += range(len(self._seeds), self.ids_given)
+            learner.version = self.learner.version
+        self.learner, footprints = learner, learner.learn(first)
+        for start in range(STARTUP_BINS, len(bins), ROUND):
+            footprints = learner.learn(bins[start : start + ROUND])
+        return footprints
 
     def _light_came_on(self, image: Floats) -> bool:
         """Whether the bins so far were taken in the dark, so that the start-up must begin again."""
         if self.learner is None:
-            earlier = self._waiting[0] if self._waiting else image
+            earlier = (*self._kept, *self._waiting, image)[0]
         elif len(self.learner.selection.heirs) == len(self._seeds):
             earlier = self.learner.background.resting
         else:
@@ -121,6 +182,7 @@ class OnlineNMF:
 
     It gives exactly what the `Demix` and `LearnCells` nodes give in a repeatable run. `masks`, a
     label image or a stack [K, H, W], become cells 0 to K - 1, which are refined but never retired.
+    With no `cell_diameter`, it is taken from the masks or estimated from the first frames.
     `one_photon` says whether the background is that of a miniscope. By default the movie tells.
 
     After Giovannucci et al. (2017), "OnACID: online analysis of calcium imaging data in real time".
@@ -129,7 +191,7 @@ class OnlineNMF:
     def __init__(
         self,
         fps: float,
-        cell_diameter: float = 12.0,
+        cell_diameter: float | None = None,
         decay: float = 0.5,
         *,
         masks: NDArray[Any] | None = None,
