@@ -12,6 +12,9 @@ from ...array_types import Floats
 _TILE = 1.75  # cell diameters; a larger tile bends within itself, which smears its peak
 _LEAST_TILE = 20  # pixels
 _MEMORY = 300  # frames
+_SHAPES = 6
+_RETURN = 0.2
+_RENEW_EVERY = 4  # frames
 CLEAR_TILE_PEAK = 4.0
 
 
@@ -40,6 +43,9 @@ class Bending:
     Tissue bends smoothly, in few modes, while each tile errs by itself, in all modes alike. So
     the typical mode's power is the error, and a mode passes only as far as it stands above that.
     On a rigid movie none does.
+
+    Breath and pulse bend tissue in the same few shapes again and again. Those are learned and
+    taken out first, since each gathers what is too weak to pass in any one mode.
     """
 
     field: Floats
@@ -47,6 +53,10 @@ class Bending:
     power: Floats
     reach: float
     frames: int = 0
+    shapes: Floats | None = None
+    """[modes, shapes], orthonormal: the principal components of the modes."""
+    products: Floats | None = None
+    """The mean product of the modes with each shape's amount, which is the next power iteration."""
 
     @classmethod
     def of(cls, shape: tuple[int, ...], cell_diameter: float) -> Self:
@@ -59,22 +69,45 @@ class Bending:
         precision = np.maximum(sharpnesses, 0) * peaks * peaks * (peaks > CLEAR_TILE_PEAK)
         # A tile that has lost its peak, or shows little but a vessel, leans on its neighbours.
         usual = max(float(precision.mean()), 1e-9)
-        trust = np.minimum(2 * precision / usual, 1).reshape(rows, columns)
-        seen, down, across = shifts.T.reshape(2, rows, columns), _bell(rows), _bell(columns)
-        around = down @ (trust * seen) @ across / (down @ trust @ across + np.float32(1e-3))
-        measured = around + trust * (seen - around)
+        trust = np.minimum(3 * precision / usual, 1).reshape(rows, columns)
+        moves = shifts.T.reshape(2, rows, columns) - self.field
+        down, across = _bell(rows), _bell(columns)
+        around = down @ (trust * moves) @ across / (down @ trust @ across + np.float32(1e-3))
+        # Its own last place counts for less and less, so that a lost tile cannot stay astray.
+        measured = self.field + around + trust * (moves - around)
+        smooth = down @ (trust * measured) @ across / (down @ trust @ across + np.float32(1e-3))
+        measured += np.float32(_RETURN) * (1 - trust) * (smooth - measured)
         down, across = _cosines(rows), _cosines(columns)
         modes = down @ measured.clip(-self.reach, self.reach) @ across.T
-        self.frames += 1
-        squares = modes * modes + np.float32(1e-12)
-        self.power += (squares - self.power) / np.float32(min(self.frames, _MEMORY))
         middle = (self.power.size - 1) // 2
         # Where most tiles lean, their errors are smooth too, and only the peaks' heights tell.
         error = max(np.partition(self.power, middle, axis=None)[middle], np.float32(5 / usual))
+        self.frames += 1
         # Activity misleads a tile for many frames on end, so a young power is a poor estimate.
         error *= np.float32(1 + 30 / self.frames)
+        rate = np.float32(1 / min(self.frames, _MEMORY))
+        known = self._in_known_shapes(modes.ravel(), error, rate).reshape(modes.shape)
+        modes -= known
+        squares = modes * modes + np.float32(1e-12)
+        self.power += (squares - self.power) * rate
         gain = np.maximum(1 - 2 * error / self.power, 1 - 16 * error / squares).clip(0)
-        field = down.T @ (gain * modes) @ across
+        field = down.T @ (known + gain * modes) @ across
         mean = field.mean((1, 2))
         self.field = field - mean[:, None, None]
         return float(mean[0]), float(mean[1])
+
+    def _in_known_shapes(self, modes: Floats, error: np.float32, rate: np.float32) -> Floats:
+        if self.shapes is None or self.products is None:
+            order = np.indices(self.field.shape)[1:].sum(0).argsort(axis=None, kind="stable")
+            smoothest = order[: min(_SHAPES, len(order) // 4)]
+            self.shapes = np.float32(1) * (np.arange(len(modes))[:, None] == smoothest)
+            self.products = np.float32(1e-3) * self.shapes
+        amounts = modes @ self.shapes
+        powers = np.einsum("ms,ms->s", self.shapes, self.products)
+        # Shapes that were learned from errors alone hold a few times their power.
+        known = self.shapes @ (amounts * (1 - (4 * error / powers.clip(4 * error)) ** 2))
+        self.products += (np.outer(modes, amounts) - self.products) * min(rate, np.float32(0.5))
+        if self.frames % _RENEW_EVERY == 0:
+            shapes, triangle = np.linalg.qr(self.products)
+            self.shapes = np.where(triangle.diagonal() < 0, -shapes, shapes)
+        return np.asarray(known, np.float32)

@@ -3,7 +3,7 @@ import pytest
 from calcium_kit import film
 from scipy import ndimage
 
-from ranvier.operators.calcium import MotionCorrector
+from ranvier.operators.calcium import Bending, MotionCorrector
 from ranvier.operators.calcium.kernels.warp_kernels import field_at
 from ranvier.operators.calcium.motion.scan_offset import ScanOffset
 from ranvier.pipeline import InputError, Notice
@@ -102,6 +102,19 @@ def test_piecewise_correction_halves_a_warp_and_leaves_a_rigid_movie_alone():
     for noise in 0, 400:
         rigid, piecewise = residual_motion(0.0, noise)
         assert piecewise < 1.05 * rigid
+
+
+def test_shapes_of_bending_that_recur_are_followed_far_better_than_one_tile_is():
+    random, bending = np.random.default_rng(0), Bending.of((128, 128), 12)
+    shapes = ndimage.gaussian_filter(random.normal(size=(3, 2, 6, 6)), (0, 0, 1, 1))
+    shapes -= shapes.mean((2, 3), keepdims=True)
+    fields = np.tensordot(random.normal(0, 0.6 / shapes.std(), (400, 3)), shapes, 1)
+    left = []
+    for field in fields:
+        shifts = np.float32(field.reshape(2, -1).T + random.normal(0, 0.3, (36, 2)))
+        bending.follow(shifts, np.full(36, 10, np.float32), np.full(36, 0.3, np.float32))
+        left.append(bending.field - field)
+    assert np.std(left[200:]) < 0.12
 
 
 @pytest.mark.parametrize("shape", [(16, 16), (17, 200), (96, 45)])
