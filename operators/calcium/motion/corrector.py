@@ -93,6 +93,7 @@ class MotionCorrector:
     _darkness: Darkness | None = field(default=None, init=False, repr=False)
     _border: Border | None = field(default=None, init=False, repr=False)
     _steps: Steps | None = field(default=None, init=False, repr=False)
+    _is_one_photon: bool = field(default=False, init=False, repr=False)
     _is_first: bool = field(default=False, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -165,7 +166,8 @@ class MotionCorrector:
                 self._screen = Screen.of(pixels, self._position, noise)
         elif self._screen.frames in (2, 16):
             mean = self._ops.on_host(self._mean)[None]
-            self._screen.expect_surges(is_one_photon(mean, self.cell_diameter, 0.0))
+            self._is_one_photon = is_one_photon(mean, self.cell_diameter, 0.0)
+            self._screen.expect_surges(self._is_one_photon)
 
     def _mended(self, pixels: NDArray[Any], index: int) -> NDArray[Any]:
         """A raw frame without its border, its scan's offset, and any step in its light."""
@@ -388,11 +390,17 @@ class MotionCorrector:
             steps = (0, 1, 2) if count & (count - 1) == 0 else ()
         else:
             steps = (count % _REBUILD_EVERY,)
+        # Under out-of-focus light, the finest detail is the camera's own, which does not move.
+        scale = 2 if self._is_one_photon else 1
+        size = scale * self.cell_diameter
         if 0 in steps:  # the mean without its noise
-            self._draft = self._ops.blur(self._mean, max(self.cell_diameter / 12, 0.8))
+            self._draft = self._ops.blur(self._mean, max(size / 12, 0.8 * scale))
         if 1 in steps:  # of that, what a wider blur would take away, faded out towards the edges
-            smooth, self._draft = self._draft, self._ops.blur(self._draft, self.cell_diameter / 6)
-            self._ops.taper_difference(smooth, self._draft, math.ceil(self.cell_diameter / 3))
+            smooth, self._draft = self._draft, self._ops.blur(self._draft, size / 6)
+            self._ops.taper_difference(smooth, self._draft, math.ceil(size / 3))
+            if self._is_one_photon:  # once more, or the lens's shading would hold the frame still
+                detail, self._draft = self._draft, self._ops.blur(self._draft, size / 6)
+                self._ops.blend(self._draft, -1, detail, 1)
         if 2 in steps:
             self._template, self._draft = self._next_template(self._draft), None
         return weight

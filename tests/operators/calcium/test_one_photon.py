@@ -8,7 +8,7 @@ import pytest
 from calcium_kit import correlations, factorise, film
 from scipy.spatial.distance import cdist
 
-from ranvier.operators.calcium import ActivityExtractor
+from ranvier.operators.calcium import ActivityExtractor, MotionCorrector
 from ranvier.operators.calcium.nmf.background import Background
 from ranvier.operators.calcium.nmf.demixing import Demixing
 from ranvier.operators.calcium.nmf.offset import estimate_offset
@@ -144,3 +144,10 @@ def test_a_two_photon_movie_that_is_said_to_be_one_photon_keeps_its_cells():
     truth = film()
     cells, _ = factorise(truth.frames, one_photon=True)
     assert np.mean(cdist(truth.centres, cells.centres).min(1) < 3) > 0.8
+
+
+def test_motion_follows_the_tissue_and_not_the_lens_or_the_cameras_pattern():
+    settings = one_photon_tissue.Settings(size=96, frames=100, vessels=0, motion=1.2, vignette=0.7)
+    truth, correct = one_photon_tissue.simulate(settings, seed=3), MotionCorrector(DIAMETER)
+    errors = np.array([correct(pixels).shift for pixels in truth.movie]) + truth.shifts
+    assert np.sqrt(errors[30:].var(0).sum()) < 0.4
