@@ -106,8 +106,9 @@ class Bending:
         powers = np.einsum("ms,ms->s", self.shapes, self.products)
         # Shapes that were learned from errors alone hold a few times their power.
         known = self.shapes @ (amounts * (1 - (4 * error / powers.clip(4 * error)) ** 2))
-        self.products += (np.outer(modes, amounts) - self.products) * min(rate, np.float32(0.5))
+        products: Floats = self.products
+        products += (modes[:, None] * amounts - products) * min(rate, np.float32(0.5))
         if self.frames % _RENEW_EVERY == 0:
-            shapes, triangle = np.linalg.qr(self.products)
+            shapes, triangle = np.linalg.qr(products)
             self.shapes = np.where(triangle.diagonal() < 0, -shapes, shapes)
         return np.asarray(known, np.float32)
