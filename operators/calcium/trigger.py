@@ -2,10 +2,11 @@
 
 import math
 import numbers
+import statistics
 from dataclasses import dataclass
 from typing import Literal
 
-from ranvier.pipeline import Activity, Input, InputError, Node, Output, Stimulus, live, on
+from ranvier.pipeline import Activity, Input, InputError, Node, Output, Stimulus, live, notice, on
 from ranvier.pipeline.model.parameters import require_positive, shared
 from ranvier.pipeline.payloads.calcium import CellsUsed
 from ranvier.pipeline.payloads.frame_clock import FrameClock
@@ -17,6 +18,8 @@ _NEW_RISE = 4.5  # standard deviations of noise
 _NEAR_REST = 0.25  # of the threshold
 _SMOOTHING = 0.35
 _NOISE_MEMORY = 200  # samples
+_WITHIN_NOISE, _BEYOND_NOISE = 2.3, 5.0  # standard deviations
+_FEWEST_AT_REST, _MOST_AT_REST = 5, 200  # steps
 
 
 @dataclass
@@ -25,6 +28,7 @@ class Threshold:
 
     To fire again, the value must have been below the threshold, and the refractory time be over.
     Until it is back near rest, it must also have risen from its trough by more than noise can.
+    A threshold that noise alone would often cross is raised beyond it, with a notice.
 
     >>> crossed = Threshold()
     >>> [crossed(value, time, 1.0, 0.5) for time, value in enumerate([0, 2, 2, 0, 2])]
@@ -41,6 +45,8 @@ class Threshold:
     _noise: float = 0.0
     _steps: int = 0
     _last: float = 0.0
+    _at_rest: tuple[float, ...] = ()
+    """The latest steps from below zero, where a value is nothing but noise."""
 
     def __call__(self, value: float, time: float, threshold: float, refractory: float) -> bool:
         """NaN never fires, and leaves the state as it is."""
@@ -54,7 +60,12 @@ class Threshold:
             self._track(value, threshold)
         if value < threshold:
             self._armed = True
-        elif self._armed and is_new and time - self._fired_at >= refractory - 1e-9:
+        elif (
+            self._armed
+            and is_new
+            and time - self._fired_at >= refractory - 1e-9
+            and not self._is_noise(value, threshold)
+        ):
             self._armed, self._fired_at, self._trough = False, time, value
             self._level = value if math.isfinite(value) else threshold
             return True
@@ -62,12 +73,28 @@ class Threshold:
             self._trough = min(self._trough, self._level)
         return False
 
+    def _is_noise(self, value: float, threshold: float) -> bool:
+        steps = self._at_rest[:-1]  # the last may be this very rise
+        if len(steps) < _FEWEST_AT_REST or threshold <= 0:
+            return False
+        noise = statistics.median(steps) / 0.954  # the median step of white noise
+        if threshold >= _WITHIN_NOISE * noise or value >= _BEYOND_NOISE * noise:
+            return False
+        notice(
+            f"Noise of {noise:.2g} alone crosses the threshold of {threshold:g}. While that is so, "
+            f"the trigger fires only from {_BEYOND_NOISE:g} times the noise.",
+            topic="noise",
+        )
+        return True
+
     def _is_stuck(self, time: float, threshold: float, refractory: float) -> bool:
         """Whether the value lies above the threshold with no stimulus to come of it."""
         return not self._armed or (self._last >= threshold and time - self._fired_at >= refractory)
 
     def _track(self, value: float, threshold: float) -> None:
         step = abs(value - self._last)
+        if self._last < 0:
+            self._at_rest = (*self._at_rest[-_MOST_AT_REST:], step)
         # A trace that is cut off at zero hides its noise there, and a whole threshold is no noise.
         if value and self._last and step < abs(threshold):
             step /= 1.128  # the mean absolute step of white noise, in standard deviations
@@ -145,6 +172,10 @@ class Trigger(Node):
         if any(math.isnan(y) for y, _ in places):
             return
         value = sum(getattr(activity, self.signal)[cells].tolist()) / len(cells)
+        if self.signal == "dff" and not self._crossed._at_rest:
+            # Until its own noise is known, the cells that are now below rest tell of it.
+            below = activity.dff[activity.dff < 0] * -math.sqrt(2 / len(cells))
+            self._crossed._at_rest = tuple(below[: 3 * _FEWEST_AT_REST].tolist())
         if self._crossed(value, time, self.threshold, self.refractory):
             used = tuple(map(int, cells)), tuple(map(int, targets))
             if used != self._crossed._fired_on:

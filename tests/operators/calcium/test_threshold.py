@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ranvier.operators.calcium import Threshold
+from ranvier.pipeline import Notice
 
 FPS, LEVEL = 30, 0.3
 
@@ -45,3 +46,12 @@ def test_nan_changes_nothing():
     values = trace([100, 200], 1.0, 0.5, 0.05, 0, 300)
     gapped = np.stack([values, np.nan * values], 1).ravel()
     assert fired(gapped) == [2 * n for n in fired(values)] == [200, 400]
+
+
+@pytest.mark.parametrize("noise", [0.2, 0.5])
+def test_noise_that_crosses_the_threshold_fires_nothing_but_a_clear_transient_does(noise):
+    onsets = np.arange(300, 6000, 600)
+    values = trace(onsets, 9 * noise, 0.1, noise, 0, 6000)
+    assert (values >= LEVEL).sum() > 50
+    with pytest.warns(Notice, match="alone crosses the threshold of 0.3"):
+        assert [n for n in fired(values) if n > 20] == onsets.tolist()
