@@ -41,7 +41,7 @@ def setting_of(page):
     """Puts the page's inputs into the current folder, and gives its text and its global names."""
     text, names = read(page), {"__name__": "__main__"}
     match Path(page).stem:
-        case "README" | "calcium":
+        case "README" | "calcium" | "refine":
             tifffile.imwrite("movie.tif", film().frames[:200])
         case "actuators" | "reliability":
             graph = Graph()
