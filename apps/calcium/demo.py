@@ -41,7 +41,9 @@ def _demonstrate(session: Session, seconds: float, seed: int, how: Launch) -> No
     scope = graph.add(
         "scope", VirtualMicroscope(fps=_FPS, seconds=seconds, seed=seed, light=_LIGHT)
     )
-    branch = add_calcium(graph, scope.frames, fps=_FPS, out=folder)
+    branch = add_calcium(
+        graph, scope.frames, fps=_FPS, cell_diameter=scope.cell_diameter, out=folder
+    )
     trigger = graph.add("trigger", Trigger(threshold=math.inf, refractory=1.0), **branch.placement)
     graph.connect(branch.activity, trigger.activity)
     graph.feedback(trigger.stimuli, scope.stimuli, Queue(8))

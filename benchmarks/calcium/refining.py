@@ -10,7 +10,7 @@ from ranvier.operators.calcium import ActivityExtractor, refine_activity
 from ranvier.pipeline import Notice
 from ranvier.sources import VirtualTissue
 
-FPS, FRAMES, SEEDS = 15, 900, range(100, 105)
+FPS, FRAMES, SEEDS = 15, 900, range(100, 110)
 CASES = {"Cells alone": {}, "25 dendrites": {"dendrites": 25}, "Bending by 1.5 px": {"warp": 1.5}}
 
 

@@ -44,7 +44,11 @@ def joined(cells: Cells, more: Cells) -> Cells:
     """With more active cells, of unknown quality, in the order of the ids."""
     if not len(more.ids):
         return cells
+    side = max(cells.patches.shape[1], more.patches.shape[1])
+    cells, more = (dataclasses.replace(c, patches=padded(c.patches, side)) for c in (cells, more))
     parts: dict[str, Any] = {name: getattr(more, name) for name in PLACES}
+    if cells.silent_patches is not None:
+        parts["silent_patches"] = padded(cells.silent_patches, side)
     for name in PLACES if len(cells.ids) else ():
         own = getattr(cells, name)
         parts[name] = np.concatenate([own, parts[name]], dtype=own.dtype, casting="unsafe")
@@ -52,3 +56,9 @@ def joined(cells: Cells, more: Cells) -> Cells:
         if (part := getattr(cells, name)) is not None:
             parts[name] = np.pad(part, (0, len(more.ids)), constant_values=np.nan)
     return chosen(dataclasses.replace(cells, **parts), np.argsort(parts["ids"]))
+
+
+def padded(patches: NDArray[Any], side: int) -> NDArray[Any]:
+    """One patch or several. Their side changes in a run that revises its cell diameter."""
+    more = 0, side - patches.shape[-1]
+    return np.pad(patches, [(0, 0)] * (patches.ndim - 2) + [more, more]) if more[1] else patches

@@ -19,7 +19,7 @@ from ranvier.pipeline.payloads.calcium import CellsUsed, Clock
 from ranvier.pipeline.payloads.frame_clock import SETTLING
 
 from .details import DETAILS, NO_DETAILS, Details, pack_details, read_details
-from .silent import PLACES, all_cells, chosen, joined, silent_cells, with_silent
+from .silent import PLACES, all_cells, chosen, joined, padded, silent_cells, with_silent
 
 FORMAT_VERSION = 1
 HEADER = np.dtype(
@@ -111,8 +111,10 @@ class StoreWriter:
             self._retired[int(before.ids[row])] = last
         for back in self._retired.keys() & set(self._cells.ids.tolist()):
             del self._retired[back]
-        parts = zip(PLACES, zip(*self._retired.values(), strict=True), strict=False)
-        retired: dict[str, Any] = {f"retired_{name}": np.array(part) for name, part in parts}
+        retired: dict[str, Any] = {}
+        if self._retired:
+            gone = _from_rows([*self._retired.values()])
+            retired = {f"retired_{name}": getattr(gone, name) for name in PLACES}
         with atomic_write(self._folder / "cells.npz") as file:
             np.savez(file, **cell_arrays(cells), **retired)
 
@@ -192,10 +194,8 @@ class Store:
                 added[cell] = tuple(stored[f"retired_{name}"][row] for name in PLACES)
         is_used = np.isin(silent.ids, [*added])
         latest = joined(with_silent(latest, chosen(silent, ~is_used)), chosen(silent, is_used))
-        if not (rows := [row for cell, row in added.items() if cell not in latest.ids]):
-            return latest
-        ids, centres, corners, patches = map(np.array, zip(*rows, strict=True))
-        return joined(latest, Cells(0, ids, centres, corners, patches, latest.image))
+        rows = [row for cell, row in added.items() if cell not in latest.ids]
+        return joined(latest, _from_rows(rows)) if rows else latest
 
     def marks(self) -> dict[str, list[int]]:
         """The ids that fired a trigger, that were its targets, and that stay only for that."""
@@ -261,6 +261,14 @@ class Store:
 def cell_arrays(cells: Cells) -> dict[str, Any]:
     """What `cells.npz` holds of them."""
     return {name: part for name, part in vars(cells).items() if part is not None}
+
+
+def _from_rows(rows: list[tuple[Any, ...]]) -> Cells:
+    """Each has the `PLACES` of one cell."""
+    ids, centres, corners, patches = zip(*rows, strict=True)
+    side = max(map(len, patches))
+    stack = np.array([padded(patch, side) for patch in patches])
+    return Cells(0, np.array(ids), np.array(centres), np.array(corners), stack, stack[0, :0, :0])
 
 
 def _no_cells() -> Cells:

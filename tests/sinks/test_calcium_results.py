@@ -92,6 +92,15 @@ def test_cells_that_a_trigger_used_stay_when_retired_also_before_the_end(tmp_pat
     assert results["centres"][-1].tolist() == [7, 8]
 
 
+def test_cells_from_before_a_change_of_diameter_keep_their_footprints(tmp_path):
+    larger = dataclasses.replace(cells_of(1, 2), patches=np.ones((2, 3, 3), np.float32))
+    with drive(CalciumResults(tmp_path, 30)) as driver:
+        for cells in cells_of(0), larger, cells_of(3):
+            driver.feed(cells=cells, activity=activity(1, 4))
+        driver.feed(_used=CellsUsed((0,), (1,), ((0, 0), (1, 1))))
+    assert np.diff(read_results(tmp_path)["footprint_indptr"]).tolist() == [4, 9, 4]
+
+
 def test_a_used_cell_stays_though_no_cells_ever_came(tmp_path):
     with drive(CalciumResults(tmp_path, 30)) as driver:
         driver.feed(activity=activity(1, 1), _used=CellsUsed((0,), (), ((2, 2),)))

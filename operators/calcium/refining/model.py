@@ -29,8 +29,8 @@ class _HoldingLearner(Learner):
 class HeldModel:
     """Takes bins, and gives footprints that answer to the live run's ids.
 
-    `seed_of` has the number of each id's seed, or -1. With `find_new`, the sources that the seeds
-    leave unexplained are modelled too, under no id.
+    `seed_of` has the number of each id's seed, or -1. The sources that the seeds leave unexplained
+    are modelled too, under no id.
     """
 
     def __init__(
@@ -40,10 +40,9 @@ class HeldModel:
         cell_diameter: float,
         decay: float,
         one_photon: bool,
-        find_new: bool,
     ) -> None:
         self._seed_of, self._count, self._decay = seed_of, len(seeds), decay
-        self._settings = cell_diameter, seeds, find_new, one_photon
+        self._settings = cell_diameter, seeds, True, one_photon
         self._waiting: list[Floats] = []
         self._learner: Learner | None = None
         self.footprints: Footprints | None = None

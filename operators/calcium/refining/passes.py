@@ -96,7 +96,7 @@ class _Passes:
         model, unbent, start, usable, unused = None, list[Registered](), 0, 0, 0
         for count, (frame, live, begins) in enumerate(self._registered()):
             if begins:
-                model = self._model([], find_new=True)
+                model = self._model([])
                 demixer = Demixer(self.frames_per_bin, light=Light(given))
                 opening, unbent, start, unused = [], [], count, usable
             last_offset = last_offset if live.offset is None else live.offset
@@ -122,7 +122,7 @@ class _Passes:
         return _Survey(model.others(), opening, unbent, start, next(known))
 
     def trace(self, survey: _Survey) -> Iterator[tuple[Traces, Activity]]:
-        model = self._model(survey.others, find_new=False)
+        model = self._model(survey.others)
         while survey.opening:  # backwards, so that the background is settled at the first frame
             model.add(survey.opening.pop())
         model.learn()
@@ -134,8 +134,8 @@ class _Passes:
                 model.add(image)
                 demixer.footprints = model.footprints
 
-    def _model(self, others: list[Seed], find_new: bool) -> HeldModel:
-        settings = self.diameter, self.decay, self.one_photon, find_new
+    def _model(self, others: list[Seed]) -> HeldModel:
+        settings = self.diameter, self.decay, self.one_photon
         return HeldModel(self.seeds + others, self.seed_of, *settings)
 
     def _registered(

@@ -14,16 +14,15 @@ from ...array_types import Floats
 from ..artefacts.hints import Hint
 from ..kernels.frame_operations import FrameOps, as_pixels
 from ..motion.corrector import MotionCorrector, Registered
-from ..motion.scan_offset import ScanOffset
 
 
 class Reregistration:
     """Applies the live run's corrections again.
 
-    A `MotionCorrector` runs beside it for what the results do not hold: the rows that were lit or
-    blanked, and what to put in their place and at the borders. With `piecewise`, it also supplies
-    the bending. Given some frames that are `unbent` already, it measures against them the bending
-    of the frames that came before the live run began to correct it.
+    A `MotionCorrector` runs beside it for what the results do not hold: the mending of the raw
+    frame, the rows that were lit or blanked, and what to put in their place and at the borders.
+    With `piecewise`, it also supplies the bending. Given some frames that are `unbent` already, it
+    measures against them the bending of those that came before the live run began to correct it.
     """
 
     def __init__(
@@ -38,7 +37,7 @@ class Reregistration:
             self._early(frame.pixels)
         self._known = unbent[0].warp if unbent else None
         self._corrector = MotionCorrector(cell_diameter, piecewise=piecewise)
-        self._scan, self._ops = ScanOffset(), FrameOps()
+        self._ops = FrameOps()
         self._blank = np.zeros(shape, np.float32)
         self.begins = False
         """Whether the last frame showed that those before it were of no use, as dark ones are."""
@@ -50,7 +49,6 @@ class Reregistration:
             return replace(unusable, warp=live.bending)
         # The live run may have been told of the pulses, and so have seen fainter light.
         hint: Hint | None = None if live.hidden is None else "lit"
-        pixels = self._scan(pixels)
         own = self._corrector(pixels, live.index, hint)
         if own.flagged:
             return replace(unusable, warp=live.bending)
@@ -60,15 +58,18 @@ class Reregistration:
         fill = self._move(own.pixels, further, None, own.pixels)
         if warp is None and self._known is not None:
             warp = self._measure_bending(fill, self._known.shape)
-        moved, hidden = self._move(as_pixels(pixels), live.shift, warp, fill), own.hidden
-        if hidden is not None:
+        mended, border = self._corrector._mended_again(pixels), self._corrector._border
+        moved = self._move(as_pixels(mended), live.shift, warp, fill)
+        assert border is not None
+        inside = border.cover(moved, fill, (-live.shift[0], -live.shift[1]))
+        if (hidden := own.hidden) is not None:
             reach = 0 if warp is None else round(float(np.abs(warp[0]).max()))
-            rows = (
-                np.flatnonzero(hidden)[:, None] + round(further[0]) + np.arange(-reach, reach + 1)
-            )
+            steps = round(further[0]) + np.arange(-reach, reach + 1)
+            rows = np.flatnonzero(hidden)[:, None] + steps
             hidden = np.isin(np.arange(len(hidden)), rows)
             moved[hidden] = fill[hidden]
-        return replace(unusable, pixels=moved, flagged=False, warp=warp, hidden=hidden)
+        found = replace(own, pixels=moved, shift=live.shift, confidence=live.confidence)
+        return replace(found, warp=warp, hidden=hidden, inside=inside)
 
     def _measure_bending(self, shifted: Floats, grid: tuple[int, ...]) -> Floats | None:
         """On the live run's grid of tiles, which another diameter may have set."""

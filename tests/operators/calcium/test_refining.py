@@ -83,6 +83,17 @@ def test_a_bidirectional_scan_a_dark_start_and_lit_rows_stay_out_of_the_traces()
     assert (dff[lit, 50] == dff[lit, 49]).all()
 
 
+def test_a_border_of_nan_and_a_step_in_the_light_are_mended_as_they_were_live():
+    movie = film()
+    frames = np.float32(movie.frames)
+    frames[250:] = 200 + 1.6 * (frames[250:] - 200)
+    frames[:, :, :4] = np.nan
+    live, cells = run(frames)
+    true, ids = true_calcium(movie, cells)
+    dff = table(refine(frames, live, cells), ids)
+    assert np.isfinite(dff).all() and np.median(correlations(true, dff)) > 0.9
+
+
 def test_a_silent_cell_has_its_trace_and_a_merged_one_the_survivors(small):
     movie, live, cells = small
     first, last, new = cells.ids[0], cells.ids[-1], 40
