@@ -73,6 +73,7 @@ def analyse(
     settings = settings | {"device": device}
     with Session("calcium", how.out, *_PRODUCTS, INPUT, view=how.view) as session:
         session.summary |= {"input": source.name, "fps": fps, **settings}
+        del session.summary["one_photon"]  # `background` will say what was used
         session.summary |= {"live": source.kind() != "movie", "notes": session.notes.texts}
         absent_at = None
         if not chosen:

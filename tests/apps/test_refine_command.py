@@ -13,7 +13,10 @@ from ranvier.apps.calcium import add_calcium, refining
 from ranvier.apps.calcium.id_lists import among, read_ids
 from ranvier.operators.calcium import Trigger
 from ranvier.pipeline import Frame, Graph, InputError, Items, launch
+from ranvier.pipeline.payloads.calcium import CellsUsed
 from ranvier.sinks import read_results
+from ranvier.sinks.calcium.silent import chosen, with_silent
+from ranvier.sinks.calcium.store import Store, StoreWriter
 from ranvier.sources import VirtualTissue
 
 FILM = film(240, 64, 6)
@@ -86,6 +89,30 @@ def test_a_second_refine_rejects_cells_and_leaves_the_others_as_they_were(out):
     for name in "ids", *LONG:
         np.testing.assert_array_equal(fewer[name], np.delete(whole[name], [1, 2], 0))
     assert summary(out / "refined-2")["rejected"] == ids[1:3].tolist()
+
+
+def test_silent_cells_and_those_that_a_trigger_used_keep_their_places(out):
+    live = Store(out / "store")
+    cells = live.cells()
+    kept, aimed, gone, *active = cells.ids.tolist()
+    silent = chosen(cells, np.isin(cells.ids, [kept, aimed]))
+    writer = StoreWriter(out / "rewritten", live.fps, live.decay)
+    writer.replace_cells(cells)
+    writer.replace_cells(with_silent(chosen(cells, np.isin(cells.ids, active)), silent))
+    writer.mark_used(CellsUsed((gone,), (aimed,), ((0, 0), (0, 0))))
+    writer.close()
+    for name in "cells.npz", "store.json":
+        (out / "rewritten" / name).replace(out / "store" / name)
+    assert ranvier("refine", out) == ranvier("refine", out, "--reject", kept) == 0
+    before, after = read_results(out), read_results(out / "refined")
+    for name in "ids", "silent_ids", "silent", "retired", "targeted", "silent_footprint_data":
+        np.testing.assert_array_equal(after[name], before[name], name)
+    assert [after["ids"][after[mark]].tolist() for mark in ("silent", "retired")] == [
+        [aimed],
+        [gone],
+    ]
+    assert np.isfinite(after["dff"]).all() and np.isfinite(after["silent_dff"]).sum() == 240
+    assert [summary(out / each)["silent_cells"] for each in ("refined", "refined-2")] == [1, 0]
 
 
 def test_a_killed_run_is_refined_from_its_store(out):

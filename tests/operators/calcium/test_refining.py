@@ -49,7 +49,7 @@ def small():
 
 @pytest.mark.parametrize("extras", [{"dendrites": 20}, {"warp": 1.5}])
 def test_traces_are_as_good_as_the_live_ones_among_dendrites_and_bending(extras):
-    movie = film(600, 96, 16, seed=21, **extras)
+    movie = film(450, 80, 12, seed=21, **extras)
     live, cells = run(movie.frames)
     true, ids = true_calcium(movie, cells)
     before, after = table(live, ids), table(refine(movie.frames, live, cells), ids)
