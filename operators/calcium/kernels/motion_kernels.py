@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 
-from ...array_types import Floats, Image, OutImage, OutStack, Pairs, Pixels, Stack
-from ...numba_tools.kernels import kernel, portable
+from ...array_types import Floats, Image, Indices, Ints, OutImage, OutStack, Pairs, Pixels, Stack
+from ...numba_tools.kernels import helper, kernel, portable
+
+_ALL = True, True, True
 
 
 @kernel
@@ -30,6 +32,38 @@ def in_view(start: int, stop: int, offset: int, length: int) -> tuple[int, int]:
     return max(start, 1 - offset), min(stop, length - 1 - offset)
 
 
+@helper
+def _add_products(
+    pixels: Floats,
+    level: float,
+    weights: Floats,
+    start: int,
+    count: int,
+    shift: int,
+    width: int,
+    rows: tuple[bool, bool, bool],
+    sign: int,
+    out: Floats,
+) -> None:
+    """A stretch of flattened pixels times the weights below, beside and above it, as `rows` say."""
+    inside = start if rows[1] else start + (width if rows[0] else -width)
+    below = np.uint64(start + width if rows[0] else inside)
+    beside, above = np.uint64(inside), np.uint64(start - width if rows[2] else inside)
+    at, one = np.uint64(start + shift - 1), np.uint64(1)
+    a = b = c = d = e = f = g = h = i = np.float32(0)
+    for x in range(np.uint64(count)):
+        u = np.float32(pixels[at + x]) - level
+        v = np.float32(pixels[at + x + one]) - level
+        w = np.float32(pixels[at + x + one + one]) - level
+        p, q, r = weights[below + x], weights[beside + x], weights[above + x]
+        a, b, c = a + p * u, b + p * v, c + p * w
+        d, e, f = d + q * u, e + q * v, f + q * w
+        g, h, i = g + r * u, h + r * v, i + r * w
+    for k, value in enumerate((a, b, c, d, e, f, g, h, i)):
+        if rows[k // 3]:
+            out[k] += np.float32(sign) * value
+
+
 @kernel
 def correlate(
     first: int, last: int, image: Pixels, level: float, pattern: Image, boxes: Pairs, sums: OutStack
@@ -39,6 +73,7 @@ def correlate(
     A box is its top, bottom, left and right in the pattern, and the middle (i, j). All nine sums
     take the same part of the pattern, so that its edge favours none of them.
     """
+    pixels, weights, width = image.ravel(), pattern.ravel(), image.shape[1]
     for n in range(first, last):
         dy, dx = boxes[n, 4], boxes[n, 5]
         top, bottom = in_view(boxes[n, 0], boxes[n, 1], dy, image.shape[0])
@@ -46,28 +81,50 @@ def correlate(
         sums[n] = 0
         if top >= bottom or left >= right:
             continue
-        # By rows of the image, so that each is converted three times and not nine.
+        shift, out, count = dy * width + dx, sums[n].ravel(), right - left
+        # Each row of the image meets three of the pattern. The two at either end meet fewer.
         for y in range(top - 1, bottom + 1):
-            row = image[y + dy, left + dx - 1 :]
-            below = pattern[min(y + 1, bottom - 1), left:right]
-            level_with = pattern[min(max(y, top), bottom - 1), left:right]
-            above = pattern[max(y - 1, top), left:right]
-            a = b = c = d = e = f = g = h = i = np.float32(0)
-            for x in range(len(below)):
-                u = np.float32(row[x]) - level
-                v = np.float32(row[x + 1]) - level
-                w = np.float32(row[x + 2]) - level
-                a, b, c = a + below[x] * u, b + below[x] * v, c + below[x] * w
-                d, e, f = d + level_with[x] * u, e + level_with[x] * v, f + level_with[x] * w
-                g, h, i = g + above[x] * u, h + above[x] * v, i + above[x] * w
-            for k, value in enumerate((a, b, c, d, e, f, g, h, i)):
-                if top <= y + 1 - k // 3 < bottom:
-                    sums[n, k // 3, k % 3] += value
+            start = y * width + left
+            if not top < y < bottom - 1:
+                rows = y + 1 < bottom, top <= y < bottom, y > top
+                _add_products(pixels, level, weights, start, count, shift, width, rows, 1, out)
+            elif y < bottom - 2:  # what the one long stretch below takes in between two rows
+                gap = start + count, width - count
+                _add_products(pixels, level, weights, *gap, shift, width, _ALL, -1, out)
+        if bottom - top > 2:  # one stretch for all the others, which vectorises best
+            inner = (top + 1) * width + left, (bottom - top - 3) * width + count
+            _add_products(pixels, level, weights, *inner, shift, width, _ALL, 1, out)
+
+
+@kernel
+def moved(boxes: Pairs, chosen: Indices, y: int, x: int) -> Ints:
+    """The chosen boxes, each moved further by (y, x)."""
+    out = np.empty((len(chosen), 6), np.int64)
+    for n in range(len(chosen)):
+        for k in range(6):
+            out[n, k] = boxes[chosen[n], k] + (y if k == 4 else x if k == 5 else 0)
+    return out
 
 
 @kernel
 def summits(sums: Stack) -> Floats:
     """For each 3×3: the (y, x) of the bell's top from the middle, and a step towards it, if due."""
+    return _summits(sums)
+
+
+@kernel
+def joint_summit(sums: Stack) -> tuple[float, float, float, float, float]:
+    """As `summits`, for the total of all, and then that total's middle."""
+    total = np.zeros((1, 3, 3), np.float32)
+    for n in range(len(sums)):
+        for k in range(9):
+            total[0, k // 3, k % 3] += sums[n, k // 3, k % 3]
+    found = _summits(total)[0]
+    return found[0], found[1], found[2], found[3], total[0, 1, 1]
+
+
+@helper
+def _summits(sums: Floats) -> Floats:
     found = np.empty((len(sums), 4), np.float32)
     logs = np.empty((3, 3))
     for n in range(len(sums)):

@@ -38,6 +38,7 @@ _MEMORY = 1200  # frames in the template's mean
 _REBUILD_EVERY, _COUNTS_EVERY = 128, 256
 _CLEAR_PEAK = 6.0  # noise alone does not reach this many standard deviations in a wide search
 _AMPLE_PEAK = 200.0  # places a frame to about a fiftieth of a pixel
+_TALL_BAND = 128  # rows
 _LEAST_SEEN = 0.25  # of a frame's rows
 _RECENT_EVERY, _RECENT_WEIGHT = 3, 0.15  # about as much noise as a bin has
 _FADE = 0.03
@@ -189,6 +190,14 @@ class MotionCorrector:
         if self.piecewise is None:
             self._probe = BendingProbe.of(pixels.shape, self.cell_diameter)
 
+    def _resize(self, cell_diameter: float) -> None:
+        """Watch for bending as for cells of this size. Tiles that are in use stay as they are."""
+        if self._probe is None or self._template is None:
+            return
+        if probe := BendingProbe.of(self._mean.shape, cell_diameter):
+            self.cell_diameter, self._probe = cell_diameter, probe
+            probe.use(self._ops, self._template.pattern, self._mean)
+
     def _began_with(self, flagged: bool) -> bool:
         """Whether the last frame began a template, and so fixed where cells will be found."""
         return self._is_first and not flagged
@@ -289,7 +298,7 @@ class MotionCorrector:
         other = copy.copy(self)
         other._ops = ops
         # Frames are screened on the CPU, wherever they go next.
-        compile_kernels(filters, profile_kernels)
+        compile_kernels(filters, profile_kernels, motion_kernels.joint_summit, motion_kernels.moved)
         other._mean, other._draft, other._recent = (
             None if image is None else move(image)
             for image in (self._mean, self._draft, self._recent)
@@ -414,6 +423,9 @@ class MotionCorrector:
         needed = (_AMPLE_PEAK / max(self._usual_peak, 1)) ** 2 * share
         chosen = some_of(len(boxes), needed if needed <= 0.5 else 1)  # less saves too little
         self._usual_peak *= math.sqrt(len(chosen) / len(boxes) / share)
+        if bending is None and len(chosen) == len(boxes):  # then fewer and taller ones are quicker
+            boxes = bands(shape, _TALL_BAND)
+            chosen = np.arange(len(boxes))
         if self._probe is not None:
             self._probe.use(self._ops, pattern, self._mean)
         return Template.of(self._ops, pattern, self._mean, boxes, chosen)

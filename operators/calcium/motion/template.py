@@ -1,6 +1,5 @@
 """Finding how far an image lies from a template, as a whole and tile by tile."""
 
-import itertools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -10,7 +9,7 @@ import scipy
 
 from ...array_types import Floats, Ints
 from ..kernels.frame_operations import DeviceImage, FrameOps
-from ..kernels.motion_kernels import summits
+from ..kernels.motion_kernels import joint_summit, moved, summits
 
 _LONGEST_CLIMB = 6
 _LONGEST_TILE_CLIMB = 4
@@ -30,14 +29,17 @@ class Match(NamedTuple):
 def tiles(shape: tuple[int, ...], rows: int, columns: int) -> Ints:
     """Boxes for `correlate` that cover a frame, row by row."""
     down, across = (
-        itertools.pairwise(np.linspace(0, side, count + 1).round())
+        np.linspace(0, side, count + 1).round()
         for side, count in zip(shape, (rows, columns), strict=True)
     )
-    return np.array([(*y, *x, 0, 0) for y, x in itertools.product(down, across)], np.int64)
+    boxes = np.zeros((rows, columns, 6), np.int64)
+    boxes[..., 0], boxes[..., 1] = down[:-1, None], down[1:, None]
+    boxes[..., 2], boxes[..., 3] = across[:-1], across[1:]
+    return boxes.reshape(-1, 6)
 
 
-def bands(shape: tuple[int, ...]) -> Ints:
-    return tiles(shape, max(shape[0] // _BAND, 1), 1)
+def bands(shape: tuple[int, ...], height: int = _BAND) -> Ints:
+    return tiles(shape, max(shape[0] // height, 1), 1)
 
 
 def some_of(count: int, share: float) -> Ints:
@@ -94,14 +96,12 @@ class Template:
         for _ in range(_LONGEST_CLIMB):
             if max(abs(y), abs(x)) > limit:
                 break
-            boxes = self.boxes[self.chosen]
-            boxes[:, 4:] += y, x
-            sums = ops.correlate(image, level, self.pattern, boxes).sum(0, keepdims=True)
-            [[dy, dx, step_y, step_x]] = summits(sums).tolist()
+            sums = ops.correlate(image, level, self.pattern, moved(self.boxes, self.chosen, y, x))
+            dy, dx, step_y, step_x, height = joint_summit(sums)
             onward = y + int(step_y), x + int(step_x)
             if onward in ((y, x), came_from):  # midway between two pixels, each points to the other
                 norm, (bias_y, bias_x) = float(self.norms[-1]), self.biases[-1].tolist()
-                strength = max(float(sums[0, 1, 1]), 0.0) / norm if norm else 0.0
+                strength = max(height, 0.0) / norm if norm else 0.0
                 return Match(y + dy - bias_y, x + dx - bias_x, strength)
             came_from, (y, x) = (y, x), onward
         return Match(*start, 0.0)

@@ -9,7 +9,7 @@ from ranvier.pipeline import InputError
 from ranvier.pipeline.model.parameters import require_positive
 
 from ...array_types import Floats, Ints
-from ..kernels.demix_kernels import READINGS
+from ..kernels.demix_kernels import BACKGROUND, BELOW, NEUROPIL, READINGS, STEADY, VALUE
 from ..kernels.frame_operations import DeviceImage, FrameOps
 from ..kernels.warp_kernels import field_at
 from ..motion.corrector import Registered
@@ -54,7 +54,7 @@ class Demixer:
             if hidden is not None:
                 known = hidden[hidden < last.shape[1]]
                 self._last[:, known] = last[:, known]
-        return self.traces(frame, self.readings(), hidden)
+        return self.traces(frame, self._last if footprints else self.readings(), hidden)
 
     def readings(self) -> Floats:
         """The last frame's. An old recording's snapshot has only the first two rows."""
@@ -94,7 +94,8 @@ class Demixer:
         return self.footprints
 
     def traces(self, frame: Registered, readings: Floats, hidden: Ints | None) -> Traces:
-        (values, other, below, steady, neuropil), offset = readings, self.offset
+        values, other, below = readings[VALUE], readings[BACKGROUND], readings[BELOW]
+        steady, neuropil, offset = readings[STEADY], readings[NEUROPIL], self.offset
         about = frame.index, frame.shift, frame.confidence, frame.flagged
         height, width = frame.pixels.shape
         warp = None if frame.warp is None else field_at(frame.warp, self._centres, height, width)

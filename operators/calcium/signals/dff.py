@@ -48,7 +48,8 @@ class DeltaF:
         """
         table = np.empty((3, np.size(values)), np.float32)
         table[0], table[1], table[2] = values, background, resting
-        self._state, self._ring = self._with_room(table.shape[1])
+        if self._state.shape != (table.shape[1], _FIELDS):
+            self._state, self._ring = self._with_room(table.shape[1])
         return step_dff(table[0], table[1], table[2], self._block, self._state, self._ring)
 
     def _with_room(self, traces: int) -> tuple[Floats, Floats]:

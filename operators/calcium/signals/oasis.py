@@ -51,8 +51,9 @@ class Oasis:
 
     def __call__(self, dff: ArrayLike) -> Floats:
         values = np.ascontiguousarray(dff, np.float32).ravel()
-        self._state = with_rows(self._state, len(values))
-        self._pools = with_rows(self._pools, len(values))
+        if len(values) > len(self._state):
+            self._state = with_rows(self._state, len(values))
+            self._pools = with_rows(self._pools, len(values))
         spikes = step_oasis(values, *self._constants, self._state, self._pools)
         self.newest = spikes[0]
         settled: Floats = spikes[1]

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 from calcium_kit import FPS, film, nearest
+from cuda_kit import simulated
 
 from ranvier.operators.calcium import ActivityExtractor, MotionCorrector
 from ranvier.pipeline import Notice
@@ -100,3 +101,14 @@ def test_rows_that_a_gate_cut_from_the_first_frame_are_not_lost():
     with pytest.warns(Notice, match="40 rows at the top"):
         _, second, *_, last = (correct(pixels) for pixels in frames)
     assert second.starts_over and last.inside is None and last.hidden is None
+
+
+@simulated
+def test_a_gpu_leaves_out_the_same_border():
+    frames = np.pad(film(3, 40, 4, 7).frames[:, :18, :20], [(0, 0), (2, 0), (0, 3)])
+    cpu, gpu = (ActivityExtractor(10, 7, device=device) for device in ("cpu", "cuda"))
+    with pytest.warns(Notice, match="has a border"):
+        for pixels in frames:
+            assert gpu(pixels).shift == pytest.approx(cpu(pixels).shift, abs=1e-3)
+    means = (each._path.on_host().motion._mean for each in (cpu, gpu))
+    np.testing.assert_allclose(*means, atol=0.1)
