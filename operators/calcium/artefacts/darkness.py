@@ -27,10 +27,10 @@ class Darkness:
         if self._weight and _FIXED * (image - self._sum / self._weight).std() < noise:
             return False
         self._sum, self._weight = _FADE * self._sum + image, _FADE * self._weight + 1
-        return is_featureless(self._sum)
+        return is_featureless(self._sum, glow=math.inf)
 
 
-def is_featureless(pixels: NDArray[Any]) -> bool:
+def is_featureless(pixels: NDArray[Any], glow: float = _GLOW) -> bool:
     """Whether a frame shows nothing but a detector's noise and fixed pattern.
 
     Each row, column and pixel may have a level of its own, there may be a faint glow, and noise
@@ -44,6 +44,6 @@ def is_featureless(pixels: NDArray[Any]) -> bool:
     strips -= strips.mean((0, 1))
     between = side * float(np.diff(strips.mean(1), axis=0).var()) / 2
     within = float(strips.var(1, ddof=1).mean())
-    if shading > _GLOW**2 * within * side / 2:
+    if shading > glow**2 * within * side / 2:
         return False
     return between <= within * (1 + 9 * math.sqrt(2 / (down * across)))
