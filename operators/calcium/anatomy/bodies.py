@@ -6,12 +6,12 @@ import numpy as np
 
 from ...array_types import Floats
 from ..kernels.filters import blur, shrink
-from .outlines import NUCLEUS, OUTSIDE, RAYS, RIM, fit_outlines, peaks, read_rays
+from .outlines import NUCLEUS, OUTSIDE, RIM, fit_outlines, peaks, read_rays
 
 _SIZES = (0.7, 1.38)  # of the diameter that is looked for
-_PLACES = np.array([NUCLEUS, RIM, OUTSIDE, 1.6], np.float32)
-_WORST_RAYS = 3 * RAYS // 8
-_PLAIN_RING = 0.72  # in units of the texture around it; simulated clutter stays below this
+_DISC_PLACES = np.array([NUCLEUS, RIM, OUTSIDE, 1.6], np.float32)
+_RING_PLACES = np.array([0.38, RIM, 1.12], np.float32)  # close together, as cytoplasm is thin
+_PLAIN_RING = 0.68  # in units of the texture around it; simulated clutter stays below this
 _RING_EDGE = 0.87  # a ring is brightest further out than a ray is read, so its outline is too wide
 _BLOB_EDGE, _DISC_EDGE = 0.4, 0.8  # shares of the fall from inside to afar that lie at the outline
 _LEAST_CONTRAST = 0.08  # of the light; a one-photon image is smooth enough to show far less
@@ -74,10 +74,9 @@ def find_bodies(resting: Floats, diameter: float, noise: float) -> list[Body]:
         outlines = fit_outlines(fine, starts, size / 2, is_ring, _HOPELESS)
         sizes = 2 * outlines[:, 2] * (_RING_EDGE if is_ring else 1) / size
         fits = (_SIZES[0] < sizes) & (sizes < _SIZES[1])
-        readings = read_rays(fine, outlines[fits], _PLACES)
-        scores = _plainness(readings / scales[fits, None, None], is_ring)
-        if is_ring:  # chance draws wide rings more easily than narrow ones
-            scores /= np.maximum(sizes[fits], 1) ** 1.5
+        readings = read_rays(fine, outlines[fits], _RING_PLACES if is_ring else _DISC_PLACES)
+        readings /= scales[fits, None, None]
+        scores = _ring_scores(readings, sizes[fits]) if is_ring else _disc_scores(readings)
         found = np.column_stack([outlines[fits], sizes[fits] * diameter, scores])[scores >= 1]
         found[:, :2] = (found[:, :2] + 0.5) * factor - 0.5
         bodies += [
@@ -116,17 +115,19 @@ def _texture(detail: Floats, least: float) -> Floats:
     return np.asarray(np.exp(blur(weights * logs, 2.5) / blur(weights, 2.5)))
 
 
-def _plainness(readings: Floats, is_ring: bool) -> Floats:
+def _ring_scores(readings: Floats, sizes: Floats) -> Floats:
+    """By the weaker of the 16 rays, but for two that a neighbour or a dendrite may cross."""
+    nucleus, rim, outside = readings.transpose(1, 0, 2)
+    inner, outer = (np.sort(rim - side)[:, 2:7].mean(1).clip(0) for side in (nucleus, outside))
+    # Chance draws wide rings more easily than narrow ones.
+    return np.asarray(np.sqrt(inner * outer) / (_PLAIN_RING * np.maximum(sizes, 1) ** 1.5))
+
+
+def _disc_scores(readings: Floats) -> Floats:
     nucleus, rim, outside, beyond = readings.transpose(1, 0, 2)
-    edge = _worst(rim - outside)
-    if is_ring:
-        return np.asarray(np.sqrt(edge * _worst(rim - nucleus)) / _PLAIN_RING)
+    edge = np.sort(rim - outside)[:, :6].mean(1).clip(0)
     fall = np.maximum(np.median(np.maximum(nucleus, rim) - beyond, axis=1), 1e-3)
     sharpness = (np.median(rim - outside, axis=1) / fall - _BLOB_EDGE) / (_DISC_EDGE - _BLOB_EDGE)
     sharpness = sharpness.clip(0, 1)
     # No brightness makes up for a soft edge.
     return np.asarray(np.minimum(edge, 0.5 + 4 * sharpness) * sharpness)
-
-
-def _worst(steps: Floats) -> Floats:
-    return np.asarray(np.sort(steps, axis=1)[:, :_WORST_RAYS].mean(1).clip(0))

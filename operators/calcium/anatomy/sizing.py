@@ -21,7 +21,6 @@ _WRONG = 1.7  # a diameter that is 30% out, with the estimate's own error on top
 _FAR_WRONG = 2.0  # the same for cells that are blurred or tiny, whose size is less well defined
 _RESOLVED = 6.0
 _NEAR = 1.25
-_COVERED = 0.02  # of the view, by bodies of the given size, which then needs no further check
 _ADVICE = "If the outlines do not fit the cells, give cell_diameter (--cell-diameter)."
 
 
@@ -41,7 +40,7 @@ class Sizing:
         """Take in the next bins. `diameter` may change, or stay None if there is time to wait."""
         if self.survey is None:
             self.survey = SizeSurvey.of(bins)
-            if self.diameter is not None and _is_borne_out(self.survey, self.diameter):
+            if self.diameter and self.survey.are_ample(self.survey.bodies(self.diameter)):
                 self.survey, self.is_final = None, True
                 return
         survey = self.survey
@@ -122,12 +121,6 @@ def diameter_of_masks(masks: list[Floats]) -> float:
     largest = max(max(box.shape) for box in masks)
     diameter = max(round(2 * math.sqrt(area / math.pi), 1), largest / 4)
     return float(np.clip(diameter, *DIAMETERS))
-
-
-def _is_borne_out(survey: SizeSurvey, diameter: float) -> bool:
-    bodies = survey.bodies(diameter)
-    area = float(np.square(bodies[:, 2]).sum()) * math.pi / 4
-    return len(bodies) >= _AMPLE and area > _COVERED * survey.resting.size
 
 
 def _within(diameter: float, survey: SizeSurvey) -> float:

@@ -1,5 +1,6 @@
 """Pooling the sizes of cell bodies at rest and of flashes into one typical diameter."""
 
+import math
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple, Self
@@ -14,6 +15,7 @@ from .flashes import find_flashes
 _LADDER = (4.5 * 1.5 ** np.arange(7)).tolist()
 _RESTING_BINS = 40
 _MOST_SOURCES = 1500
+_MANY_BODIES, _COVERED = 12, 0.03  # and the share of the view that they cover
 _SAME_SIZE = 0.2  # the spread of the logarithm of one tissue's diameters, as measured
 _SOFT = 0.6  # the vote of a flash with no crisp edge
 
@@ -52,9 +54,11 @@ class SizeSurvey:
         if before:
             rate = len(bins) / min(self.bins, _RESTING_BINS)
             self.resting += rate * (sum(bins) / len(bins) - self.resting)
-        found = [self.sources, *(find_flashes(self._change(image)) for image in bins)]
+        found = [self.sources]
         if (self.bins // 12).bit_length() > (before // 12).bit_length():  # as the noise halves
             found += [self.bodies(diameter) for diameter in _LADDER]
+        if not any(self.are_ample(bodies) for bodies in found[1:]):
+            found += [find_flashes(self._change(image)) for image in bins]
         self.sources = _distinct(np.concatenate(found))
 
     def bodies(self, diameter: float) -> Floats:
@@ -63,6 +67,11 @@ class SizeSurvey:
         bodies = find_bodies(self.resting, diameter, noise)
         rows = [(b.y, b.x, b.diameter, min(b.score - 0.5, 1), 1) for b in bodies]
         return np.array(rows, np.float32).reshape(-1, 5)
+
+    def are_ample(self, bodies: Floats) -> bool:
+        """Whether these bodies leave no doubt of the size, so that flashes need no measuring."""
+        area = float(np.square(bodies[:, 2]).sum()) * math.pi / 4
+        return len(bodies) >= _MANY_BODIES and area > _COVERED * self.resting.size
 
     def estimate(self) -> Estimate | None:
         """Bright dots and pieces of cells may outnumber the cells, so each votes with its area."""
