@@ -102,7 +102,13 @@ class Sizing:
         is_precise = seen.diameter >= _RESOLVED and seen.crisp >= seen.support / 2
         limit = _WRONG if is_precise or self.origin != "given" else _FAR_WRONG
         if seen.diameter > old:
-            return seen.diameter > limit * old and seen.support >= _ENOUGH
+            # Blobs of haze win the vote by their area, though cells of the old size outnumber them.
+            is_clear = survey.support_for(1.2 * old) < seen.support
+            if self.origin == "given":  # a few large cells, or pairs of cells, must not be enough
+                limit *= math.exp(0.7 / seen.support)
+            else:
+                is_clear |= seen.crisp >= seen.support / 2
+            return seen.diameter > limit * old and seen.support >= _ENOUGH and is_clear
         # Bright dots may flash long before a cell does, and only an edge tells them from one.
         return (
             old > limit * seen.diameter
