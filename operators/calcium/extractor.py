@@ -12,8 +12,11 @@ from .anatomy.sizing import USUAL_DIAMETER
 from .artefacts.hints import Hint
 from .kernels import demix_kernels, noise_kernels, trace_kernels
 from .motion.corrector import MotionCorrector
+from .nmf.footprints import Footprints
 from .nmf.online import BinLearner, InlineLearner
 from .path import FramePath
+
+_FAR = 1.8
 
 
 class ActivityExtractor:
@@ -45,12 +48,21 @@ class ActivityExtractor:
         activity, image = self._path(pixels, index, hint=hint)
         if footprints := self._learner.after_frame(image, self._path.demixer.lag):
             self._path.update(footprints)
+            if self._learner.bins.cell_diameter is None:
+                follow_estimate(self._path.motion, footprints)
         return activity
 
     @property
     def cells(self) -> Cells | None:
         """As in `OnlineNMF`."""
         return self._learner.cells
+
+
+def follow_estimate(motion: MotionCorrector, footprints: Footprints) -> None:
+    """Motion correction hardly depends on the diameter, but for when it looks for bending."""
+    diameter = footprints._demixing.cell_diameter  # 0 in an old recording
+    if diameter and not 1 / _FAR < diameter / motion.cell_diameter < _FAR:
+        motion._resize(diameter)
 
 
 def on_device(path: FramePath, device: str) -> FramePath:

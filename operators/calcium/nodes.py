@@ -20,7 +20,7 @@ from ..numba_tools.kernels import compile_kernels
 from .anatomy import outlines
 from .anatomy.sizing import USUAL_DIAMETER
 from .artefacts.hints import FrameNumbers, Hints, frame_numbers
-from .extractor import on_device
+from .extractor import follow_estimate, on_device
 from .kernels import (
     background_kernels,
     demix_kernels,
@@ -82,6 +82,7 @@ class Register(_AlgorithmNode):
     """Corrects motion. See `MotionCorrector`."""
 
     cell_diameter: float | None = shared(None)
+    """By default 12 pixels, since no estimate reaches this node."""
     max_shift: int = 48
     piecewise: bool | None = None
     bad_frames: FrameNumbers = ()
@@ -305,6 +306,8 @@ class ExtractActivity(_TimingNode):
     def update(self, footprints: Footprints) -> None:
         if not self._algorithm.demixer.would_forget(footprints):
             self._algorithm.update(footprints)
+            if self.cell_diameter is None:
+                follow_estimate(self._algorithm.motion, footprints)
 
     @on(pulses)
     def hear(self, outcome: Any) -> None:

@@ -13,6 +13,7 @@ from ranvier.operators.calcium import ActivityExtractor, BinLearner, LearnCells
 from ranvier.pipeline import Frame, Graph, Items, Notice, launch
 from ranvier.pipeline.testing import drive
 from ranvier.sinks import read_results
+from ranvier.sources import VirtualTissue
 
 
 def learn(bins, diameter=None, masks=None):
@@ -154,3 +155,10 @@ def test_a_given_diameter_is_kept_and_raises_a_notice_only_if_plainly_wrong(shar
 def test_bright_dots_that_flash_do_not_contradict_a_given_diameter():
     bins = scene(8, 20, 200, density=0, clutter=3).bins(24, others=1.5)
     assert learn(bins, 20)[1] == []
+
+
+@pytest.mark.filterwarnings("ignore:.*(too dim|offset)")
+def test_bending_that_matters_only_to_small_cells_is_corrected():
+    tissue, extract = VirtualTissue(128, 120, 15, 4, seed=8, warp=0.24), ActivityExtractor(15)
+    with pytest.warns(Notice, match="tissue bends"):
+        assert any(extract(tissue.next_frame()).bending is not None for _ in range(400))
