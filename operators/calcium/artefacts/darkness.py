@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...array_types import Floats
 
 _FADE = 0.97
-_GLOW = 1.5  # times a pixel's noise; stronger shading is that of light
+_GLOW = 2.0  # times a pixel's noise; stronger shading is that of light
 _FIXED = 4.0  # times its noise, which no camera's fixed pattern reaches
 
 
@@ -33,17 +33,15 @@ class Darkness:
 def is_featureless(pixels: NDArray[Any], glow: float = _GLOW) -> bool:
     """Whether a frame shows nothing but a detector's noise and fixed pattern.
 
-    Each row, column and pixel may have a level of its own, there may be a faint glow, and noise
-    may be smeared along the rows.
+    Each row, column and pixel may have a level of its own, and noise may be smeared along the rows.
     """
     side = min(8, min(pixels.shape) // 8)
     down, across = (length // side for length in pixels.shape)
     image = pixels[: down * side, : across * side].astype(np.float32)
     strips = image.reshape(down, side, across, side).mean(3)
-    shading, strips = float(strips.mean(1).var()), np.diff(strips)
+    shading = float(strips.mean(1).var())
+    strips -= strips.mean(2, keepdims=True)
     strips -= strips.mean((0, 1))
-    between = side * float(np.diff(strips.mean(1), axis=0).var()) / 2
-    within = float(strips.var(1, ddof=1).mean())
-    if shading > glow**2 * within * side / 2:
-        return False
-    return between <= within * (1 + 9 * math.sqrt(2 / (down * across)))
+    between, within = side * float(strips.mean(1).var()), float(strips.var(1, ddof=1).mean())
+    is_shaded = shading > glow**2 * within * side
+    return not is_shaded and between <= within * (1 + 6 * math.sqrt(2 / (down * across)))

@@ -124,6 +124,7 @@ class Screen:
                 if has_edges or has_lines:
                     rows.mark_lines(least_step, noise)
                 rows.mark_swells(least_rise, noise, self.glare, is_hinted)
+        hidden[:first], hidden[last:] = hidden[first], hidden[last - 1]  # or they count as seen
         changed &= ~hidden
         marks = (marked if marked.any() else None for marked in (hidden, changed))
         return Finding(profile, changes, dy, *marks)

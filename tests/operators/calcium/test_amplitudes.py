@@ -63,7 +63,7 @@ def test_an_offset_must_be_a_number():
 
 
 @functools.cache
-def steady_firing():
+def steady_firing(decay=0.5):
     """Cell 0 fires from 20 s to 70 s. Cell 1 does throughout, but from 50 s to 56 s."""
     tissue, frames = VirtualTissue(64, 5, FPS, seed=2), []
     tissue._rates[:2] = 0
@@ -72,7 +72,7 @@ def steady_firing():
             tissue.state.evoked[:2] = 20 <= second < 70, not 50 <= second < 56
         frames.append(tissue.next_frame())
     distances = np.linalg.norm(np.indices((64, 64)).T - tissue.centres[:2, None, None], axis=3)
-    return analyse(frames, masks=distances.transpose(0, 2, 1) < 6)[1]
+    return analyse(frames, masks=distances.transpose(0, 2, 1) < 6, decay=decay)[1]
 
 
 def mean_of(name, cell, start, stop):
@@ -83,6 +83,11 @@ def test_dff_holds_through_steady_firing_and_returns_to_rest():
     first = mean_of("dff", 0, 22, 25)
     assert first > 0.5 and mean_of("dff", 0, 65, 70) == pytest.approx(first, rel=0.15)
     assert abs(mean_of("dff", 0, 10, 20)) < 0.03 and abs(mean_of("dff", 0, 73, 80)) < 0.06
+
+
+def test_steady_firing_does_not_sag_when_the_decay_and_so_the_bins_are_short():
+    dff = series(steady_firing(0.1)[22 * FPS : 70 * FPS], "dff", 0)
+    assert dff[-5 * FPS :].mean() == pytest.approx(dff[: 5 * FPS].mean(), rel=0.12)
 
 
 def test_dff_goes_below_rest_by_the_light_that_is_lost_and_does_not_rebound():
