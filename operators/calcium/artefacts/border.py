@@ -82,10 +82,15 @@ class Border:
         boxes = np.subtract([self.first or whole, self.now or whole], [[0] * 4, [dy, dy, dx, dx]])
         top, left = np.max(boxes, 0)[::2].tolist()
         bottom, right = np.min(boxes, 0)[1::2].clip(0).tolist()
-        for part in np.s_[:top], np.s_[bottom:], np.s_[:, :left], np.s_[:, right:]:
-            if moved[part].size:
-                moved[part] = template[part]
+        for part in _around((top, bottom, left, right), moved.shape):
+            moved[part] = template[part]
         return top, bottom, left, right
+
+    def clear(self, pattern: DeviceImage) -> None:
+        """Keep the filling from placing a tile. It follows the tissue only along its edge."""
+        if self.first is not None:
+            for part in _around(self.first, pattern.shape):
+                pattern[part] = np.float32(0)
 
     def _find(self, pixels: NDArray[Any], is_first: bool) -> Box | None:
         a, b, c, d = pixels.item(0, 0), pixels.item(0, -1), pixels.item(-1, 0), pixels.item(-1, -1)
@@ -108,6 +113,14 @@ class Border:
             bottom = usual[1] if bottom < usual[1] - _REACH else bottom
         self._value = value
         return top, bottom, left, right
+
+
+def _around(box: Box, shape: tuple[int, ...]) -> list[tuple[slice, slice]]:
+    """The parts of a frame that lie outside a box."""
+    top, bottom, left, right = box
+    parts = np.s_[:top, :], np.s_[bottom:, :], np.s_[:, :left], np.s_[:, right:]
+    widths = top, shape[0] - bottom, left, shape[1] - right
+    return [part for part, width in zip(parts, widths, strict=True) if width > 0]
 
 
 def _whole(shape: tuple[int, ...]) -> Box:

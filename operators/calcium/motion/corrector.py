@@ -1,11 +1,12 @@
 """Motion correction against a template that is learned from the frames themselves."""
 
 import copy
+import functools
 import importlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,7 @@ from .depth import DepthWatch
 from .probe import BendingProbe
 from .registered import Registered as Registered
 from .scan_offset import ScanOffset
+from .screening import LEAST_SEEN, Taken, place_screened
 from .template import Match, Template, bands, some_of, tiles
 
 SMALLEST_SIDE = 16
@@ -39,18 +41,9 @@ _REBUILD_EVERY, _COUNTS_EVERY = 128, 256
 _CLEAR_PEAK = 6.0  # noise alone does not reach this many standard deviations in a wide search
 _AMPLE_PEAK = 200.0  # places a frame to about a fiftieth of a pixel
 _TALL_BAND = 128  # rows
-_LEAST_SEEN = 0.25  # of a frame's rows
 _RECENT_EVERY, _RECENT_WEIGHT = 3, 0.15  # about as much noise as a bin has
 _FADE = 0.03
 _BLURRED_WEIGHT = 8  # frames, that the mean counts for once it is known to be of bent ones
-
-
-class _Frame(NamedTuple):
-    """A raw frame, as `FrameOps.take` gives it."""
-
-    image: DeviceImage
-    level: float
-    noise: float
 
 
 @dataclass(eq=False)
@@ -110,7 +103,7 @@ class MotionCorrector:
         if hint == "bad":
             return self._flagged(index)
         raw, pixels = pixels, self._mended(pixels, index)
-        frame = _Frame(*ops.take(pixels))
+        frame = Taken(*ops.take(pixels))
         if not frame.noise > 0:
             return self._flagged(index)
         pixels = ops.pixels_on_host(pixels, frame.image)
@@ -202,7 +195,7 @@ class MotionCorrector:
         """Whether the last frame began a template, and so fixed where cells will be found."""
         return self._is_first and not flagged
 
-    def _must_begin_again(self, template: Template, pixels: NDArray[Any], frame: _Frame) -> bool:
+    def _must_begin_again(self, template: Template, pixels: NDArray[Any], frame: Taken) -> bool:
         """Whether the light has come on, on all of the frame or on a part that was a border."""
         border, is_dark = self._border, self._darkness is not None
         if self._learned <= BEGINNING and border is not None and border.has_opened(pixels.shape):
@@ -216,38 +209,22 @@ class MotionCorrector:
         return is_dark or self._locate(template, *frame).strength < _CLEAR_PEAK * frame.noise
 
     def _place(
-        self, template: Template, pixels: NDArray[Any], frame: _Frame, index: int, is_hinted: bool
-    ) -> tuple[_Frame, Match | None, Rows | None]:
+        self, template: Template, pixels: NDArray[Any], frame: Taken, index: int, is_hinted: bool
+    ) -> tuple[Taken, Match | None, Rows | None]:
         """The frame without its artefacts, where it lies if it is of use, and its hidden rows."""
         match, screen, steps = self._clear_match(template, frame, 1.0), self._screen, self._steps
         if screen is None or steps is None:
             return frame, match, None
-        raw, position = frame, self._position if match is None else match[:2]
-        finding = screen.look(pixels, position, raw.noise, is_hinted)
-        if screen.is_young and math.dist(position, self._position) > 2:
-            # A band in the first frame is in the template too, where it draws the next band to it.
-            unmoved = screen.look(pixels, self._position, raw.noise, is_hinted)
-            if unmoved.hidden is not None:
-                position, finding = self._position, unmoved
-        # Artefacts can mislead the search, and a wrong place makes good rows look bad.
-        for _ in range(2):
-            if finding.hidden is None or (seen := finding.seen) < _LEAST_SEEN:
-                break
-            image, level, noise = self._ops.take(screen.without(pixels, finding))
-            frame = _Frame(image, level, noise / math.sqrt(seen))
-            match = self._clear_match(template, frame, seen) if noise > 0 else None
-            if match is None or max(abs(match.y - position[0]), abs(match.x - position[1])) < 1:
-                break
-            position = match[:2]
-            finding = screen.look(pixels, position, raw.noise, is_hinted)
-            if finding.hidden is None or finding.seen < _LEAST_SEEN:
-                frame = _Frame(*self._ops.take(pixels))  # on a GPU, its image was overwritten
-        if match is not None and finding.seen >= _LEAST_SEEN:
+        noise, locate = frame.noise, functools.partial(self._clear_match, template)
+        frame, match, finding = place_screened(
+            self._ops, screen, locate, pixels, frame, match, self._position, is_hinted
+        )
+        if match is not None and finding.seen >= LEAST_SEEN:
             screen.learn(finding, index)
-            steps.let_go(raw.noise)
+            steps.let_go(noise)
             return frame, match, finding.hidden
-        if finding.seen < _LEAST_SEEN:
-            self._hold(screen, steps, finding, raw.noise, index, is_hinted)
+        if finding.seen < LEAST_SEEN:
+            self._hold(screen, steps, finding, noise, index, is_hinted)
         return frame, None, finding.hidden
 
     def _hold(
@@ -267,7 +244,7 @@ class MotionCorrector:
             screen.expect_noise(max(noisier, 1))
             self._usual_peak /= noisier
 
-    def _clear_match(self, template: Template, frame: _Frame, seen: float) -> Match | None:
+    def _clear_match(self, template: Template, frame: Taken, seen: float) -> Match | None:
         """None if the frame is blank or shows another scene."""
         usual = self._usual_peak * seen
         match = self._locate(template, *frame, seen)
@@ -348,7 +325,7 @@ class MotionCorrector:
         return far if far.strength > max(_CLEAR_PEAK * noise, 1.3 * near.strength) else near
 
     def _watch_for_bending(
-        self, probe: BendingProbe, template: Template, frame: _Frame, index: int
+        self, probe: BendingProbe, template: Template, frame: Taken, index: int
     ) -> None:
         if size := probe.measure(self._ops, template.pattern, frame, self._position):
             self._probe, self._bending = None, Bending.of(self._mean.shape, self.cell_diameter)
@@ -411,6 +388,8 @@ class MotionCorrector:
                 detail, self._draft = self._draft, self._ops.blur(self._draft, size / 6)
                 self._ops.blend(self._draft, -1, detail, 1)
         if 2 in steps:
+            if self._border is not None:
+                self._border.clear(self._draft)
             self._template, self._draft = self._next_template(self._draft), None
         return weight
 

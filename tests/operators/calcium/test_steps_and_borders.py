@@ -95,6 +95,14 @@ def test_a_border_gives_no_cell_and_holds_no_frame_back(value, is_ragged):
     assert activity[-1].offset == pytest.approx(DARK, abs=20)
 
 
+def test_a_wide_border_is_not_taken_for_bending():
+    correct = MotionCorrector()
+    with pytest.warns(Notice, match="70 columns on the left") as told:
+        for pixels in film(200, 128, 12).frames:
+            correct(pixels * (np.arange(128) >= 70))
+    assert len(told) == 1
+
+
 def test_rows_that_a_gate_cut_from_the_first_frame_are_not_lost():
     frames, correct = film().frames[:4].copy(), MotionCorrector()
     frames[0, :40] = DARK
