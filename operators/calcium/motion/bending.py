@@ -86,17 +86,24 @@ class Bending:
         # Activity misleads a tile for many frames on end, so a young power is a poor estimate.
         error *= np.float32(1 + 30 / self.frames)
         rate = np.float32(1 / min(self.frames, _MEMORY))
-        known = self._in_known_shapes(modes.ravel(), error, rate).reshape(modes.shape)
+        known, certainty = self._in_known_shapes(modes, error, rate)
         modes -= known
         squares = modes * modes + np.float32(1e-12)
         self.power += (squares - self.power) * rate
-        gain = np.maximum(1 - 2 * error / self.power, 1 - 16 * error / squares).clip(0)
+        # The error counts twice until the tissue is sure to bend.
+        gain = np.maximum(1 - (2 - certainty) * error / self.power, 1 - 16 * error / squares).clip(
+            0
+        )
         field = down.T @ (known + gain * modes) @ across
         mean = field.mean((1, 2))
         self.field = field - mean[:, None, None]
         return float(mean[0]), float(mean[1])
 
-    def _in_known_shapes(self, modes: Floats, error: np.float32, rate: np.float32) -> Floats:
+    def _in_known_shapes(
+        self, modes: Floats, error: np.float32, rate: np.float32
+    ) -> tuple[Floats, float]:
+        """The part of the modes that they explain, and how sure the first is, from 0 to 1."""
+        modes = modes.ravel()
         if self.shapes is None or self.products is None:
             order = np.indices(self.field.shape)[1:].sum(0).argsort(axis=None, kind="stable")
             smoothest = order[: min(_SHAPES, len(order) // 4)]
@@ -105,10 +112,11 @@ class Bending:
         amounts = modes @ self.shapes
         powers = np.einsum("ms,ms->s", self.shapes, self.products)
         # Shapes that were learned from errors alone hold a few times their power.
-        known = self.shapes @ (amounts * (1 - (4 * error / powers.clip(4 * error)) ** 2))
+        gains = 1 - (4 * error / powers.clip(4 * error)) ** 2
+        known = (self.shapes @ (amounts * gains)).reshape(self.field.shape)
         products: Floats = self.products
         products += (modes[:, None] * amounts - products) * min(rate, np.float32(0.5))
         if self.frames % _RENEW_EVERY == 0:
             shapes, triangle = np.linalg.qr(products)
             self.shapes = np.where(triangle.diagonal() < 0, -shapes, shapes)
-        return np.asarray(known, np.float32)
+        return np.asarray(known, np.float32), float(gains.max(initial=0))
