@@ -104,9 +104,11 @@ class Border:
         top, bottom, left, right = box = inside_border(image, value)
         if box == whole or min(bottom - top, right - left) < _SMALLEST:
             return None
-        sample = image[top:bottom:4, left:right:4]
-        if np.mean(sample == value) ** min(image.shape) > _CHANCE:
+        inner = image[top:bottom, left:right]
+        if (share := np.mean(inner[::4, ::4] == value)) ** min(image.shape) > _CHANCE:
             return None  # in dim light, a line can be without a photon
+        if share > 0.1 and (inner == value).all(0).any():
+            return None  # it is the ground of a scene without noise
         if not is_first:
             usual = self.first or whole
             top = usual[0] if top > usual[0] + _REACH else top

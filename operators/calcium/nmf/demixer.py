@@ -147,7 +147,7 @@ class Demixer:
     def lag(self) -> int:
         """In a repeatable run, the frames after which the answer to the last bin applies."""
         is_startup = self._frames <= STARTUP_BINS * self.frames_per_bin
-        return 1 if is_startup else ROUND * self.frames_per_bin
+        return 1 if is_startup else self.frames_per_bin
 
     def _check_shape(self, frame: Registered) -> None:
         """The kernels check no bounds, so a frame of another size must never reach them."""
