@@ -28,6 +28,8 @@ class Settings:
     """A typical cell's transients a second."""
     amplitude: float = 0.03
     """A typical transient at a typical cell's centre."""
+    spread: float = 0.5
+    """The standard deviation of the logarithms of the cells' amplitudes."""
     synchrony: float = 0.2
     """The share of transients that come with a surge of the whole view."""
     halo: float = 0.15
@@ -100,6 +102,7 @@ def draw_settings(seed: int, **fixed: Any) -> Settings:
         offset=random.uniform(0, 0.12),
         motion=between(0.2, 2.0) * (random.random() < 0.5),
         grain=amplitude * between(0.015, 0.08),
+        spread=random.uniform(0.4, 1.0),
     )
     return replace(drawn, **fixed)
 
@@ -207,7 +210,7 @@ def _activity(random: np.random.Generator, count: int, drive: Floats, s: Setting
     onsets = np.maximum(np.diff(drive, prepend=0), 0)
     chance = 1 - s.synchrony + s.synchrony * onsets / max(onsets.mean(), 1e-9)
     events = random.poisson(s.rate / s.fps * random.lognormal(0, 0.6, (count, 1)) * chance)
-    sizes = random.lognormal(0, 0.5, (count, 1)) * random.lognormal(-0.2, 0.5, events.shape)
+    sizes = random.lognormal(0, s.spread, (count, 1)) * random.lognormal(-0.2, 0.5, events.shape)
     return _calcium(np.minimum(events, 2) * sizes, s)
 
 
@@ -237,11 +240,11 @@ def _body(random: np.random.Generator, centre: Floats, diameter: float, side: in
     """A filled body with a soft edge, whose width at half height is about 0.7 diameters."""
     radius, stretch = 0.36 * diameter * random.lognormal(0, 0.14), random.uniform(1, 1.3)
     squared = _ellipse(random, centre, radius * stretch, radius / stretch, side)
-    return np.exp2(-np.minimum(squared ** random.uniform(0.85, 1.4), 60))
+    return np.exp2(-np.minimum(squared ** random.uniform(0.65, 1.4), 60))
 
 
 def _blurred_cell(random: np.random.Generator, diameter: float, side: int) -> Floats:
-    blur = random.uniform(2.2, 5)
+    blur = random.uniform(1.8, 5)
     radius, centre = 0.36 * diameter * blur, random.uniform(0, side, 2).astype(np.float32)
     return 2.2 / blur * np.exp2(-np.minimum(_ellipse(random, centre, radius, radius, side), 60))
 

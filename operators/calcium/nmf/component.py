@@ -6,13 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from ...array_types import Floats, Vector
+from ...array_types import Floats, OutVector, Vector
 from ...numba_tools.kernels import kernel
 from ..kernels.patches import paint_movie, project_movie, weigh_movie
 from .shapes import Shape, measure, tidy
 
 ACTIVE = 2.5
-"""Standard deviations from which a bin's amount is activity. Lesser ones count as zero."""
+"""Standard deviations from which a bin's amount is activity by itself."""
+_ACTIVE_PAIR = 4.0  # the same of the sum of two bins in a row, if each has 1
 _LONGEST_MEMORY = 20_000.0  # so that shapes can follow slow changes of the tissue
 _CHECKUPS = (6, 18)  # ages in bins; the resting image may still hold its first transient
 _SEED_EVIDENCE = 200.0  # what a user's mask is worth: a few clear transients
@@ -49,6 +50,31 @@ class Component:
     """Rounds in a row in which it was active."""
     strikes: int = 0
     """Judgements in a row that have found it unlike a cell."""
+    odds: float = 0.0
+    """The log odds that it is a cell, as last judged."""
+    visible: bool = False
+    """Whether it was found as a body in the resting image."""
+    estimate: Floats | None = None
+    """What its square shows when it is active, on the footprint's scale, unsmoothed and uncut."""
+    misfit: float = 0.0
+    """The energy, beyond noise, that its footprint missed in the last fit, over that of its own."""
+    dips: float = 0.0
+    """With the next two, as `keep_transients` last found them."""
+    tail: float = 0.0
+    duty: float = 0.0
+
+    @property
+    def is_silent(self) -> bool:
+        return self.visible and not self.is_cell
+
+    @property
+    def is_crossed(self) -> bool:
+        """Whether it is a body that shows at rest, and what flashes there has another shape."""
+        return self.visible and self.misfit > 1
+
+    @property
+    def is_listed(self) -> bool:
+        return self.visible or self.is_cell
 
     @property
     def centre(self) -> tuple[float, float]:
@@ -89,7 +115,7 @@ class Component:
         raw = old + project_movie(residuals, self.top, self.left, self.patch) / self.norm**2
         baseline = baselines(raw, newest, self.trace_noise)
         raw -= baseline
-        raw[raw < ACTIVE * self.trace_noise] = 0
+        self.dips, self.tail, self.duty = keep_transients(raw, newest, self.trace_noise)
         paint_movie(residuals, self.top, self.left, self.patch, old - raw - baseline)
         resting[self.window()] += baseline[newest] * self.patch
         old[:] = raw
@@ -104,17 +130,29 @@ class Component:
             return self.past > 0
         energy = present + self.memory * self.trace_noise**2
         top, left = self.top, self.left
-        if not self.seeded:
+        if not (self.seeded or self.visible):
             top, left = corner_for(*self.centre, side, residuals.shape[1:])
-        anchor = _moved(self.patch, top - self.top, left - self.left)
-        estimate = anchor + weigh_movie(residuals, top, left, side, trace / np.float32(energy))
-        patch = tidy(estimate, self.noise / math.sqrt(energy), anchor, diameter)
-        if np.count_nonzero(patch) < 3:
-            return False
-        paint_movie(residuals, self.top, self.left, self.patch, trace)
-        paint_movie(residuals, top, left, patch, -trace)
-        self.top, self.left = top, left
-        self._adopt(patch)
+        move = top - self.top, left - self.left
+        anchor = _moved(self.patch, *move)
+        error = weigh_movie(residuals, top, left, side, trace / np.float32(present))
+        shown = anchor + error
+        if self.past and self.estimate is not None:
+            old = min(self.past, _LONGEST_MEMORY) * self.trace_noise**2
+            shown += np.float32(old / (old + present)) * (_moved(self.estimate, *move) - shown)
+        unexplained = float(np.square(error).sum()) - error.size * self.noise**2 / present
+        self.misfit = max(unexplained, 0.0) / self.norm**2
+        # A body that shows at rest must not drift onto the neurites that flash through it.
+        if self.is_silent or self.is_crossed:
+            self.estimate = shown
+        else:
+            estimate = anchor + np.float32(present / energy) * error
+            patch = tidy(estimate, self.noise / math.sqrt(energy), anchor, diameter)
+            if np.count_nonzero(patch) < 3:
+                return False
+            paint_movie(residuals, self.top, self.left, self.patch, trace)
+            paint_movie(residuals, top, left, patch, -trace)
+            self.top, self.left, self.estimate = top, left, shown
+            self._adopt(patch)
         self.evidence = self.past + float(np.square(trace).sum()) / self.trace_noise**2
         self.peak = max(float(trace.max()) / self.trace_noise, self.peak if self.past else 0.0)
         return True
@@ -124,6 +162,8 @@ class Component:
         scale = float(np.square(patch).sum() / patch.sum())
         self.patch = patch / np.float32(scale)
         self.trace *= scale
+        if self.estimate is not None:
+            self.estimate /= np.float32(scale)
         self.norm = math.sqrt(self.patch.sum())
         self.shape = measure(self.patch)
 
@@ -174,3 +214,25 @@ def baselines(trace: Vector, newest: int, noise: float) -> Floats:
             for n in range(first, last):
                 levels[newest - n] = level
     return levels
+
+
+@kernel
+def keep_transients(trace: OutVector, newest: int, noise: float) -> tuple[float, float, float]:
+    """Set the bins of a ring to zero in which there is no activity, and say what it was like.
+
+    Returns the energy of its dips below rest, over that of the activity; how much of the activity
+    is left a bin later; and the share of active bins. Calcium has a tail and no dips.
+    """
+    dips, tail, energy, active, before = 0.0, 0.0, 1e-9, 0, -math.inf
+    for age in range(len(trace) - 1, -1, -1):
+        value = trace[newest - age] / noise
+        after = trace[newest - age + 1] / noise if age else -math.inf
+        partner = max(before, after)
+        if value >= ACTIVE or (min(value, partner) > 1 and value + partner > _ACTIVE_PAIR):
+            energy, active = energy + value * value, active + 1
+            tail += value * (after if age else 0.5 * value)
+        else:
+            trace[newest - age] = 0
+            dips += value * value * (value < -ACTIVE)
+        before = value
+    return dips / energy, tail / energy, active / len(trace)

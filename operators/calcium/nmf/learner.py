@@ -1,15 +1,18 @@
 """Learning footprints and background from bins, which are means of a few registered frames."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from ranvier.pipeline import Cells
 
 from ...array_types import Floats, Ints
+from ..anatomy.bodies import find_bodies
 from ..kernels.patches import overlaps, paint, project_movie
 from .background import Background
+from .classifier import Description, describe, log_odds
 from .component import ACTIVE, Component, corner_for
 from .demixing import Demixing
 from .detection import Detector
@@ -23,6 +26,10 @@ _DENSEST = 6  # components per square of a cell's diameter, which bounds memory 
 _WORTH_TRYING = 3.0  # standard deviations left of a flash once stronger candidates have had theirs
 _WORTH_KEEPING = 25.0
 _MEMORABLE = 4.0  # were weaker flashes remembered, noise would add up to a cell in a long run
+_FADING = 1000  # bins in which the evidence of what is no cell is forgotten
+_FIRST_LOOK = 45  # bins, so that the first ids go to cells that fire
+_RAREST_LOOK = 8 * _FIRST_LOOK
+_SAME = 0.55  # diameters between a body and a known cell
 
 
 @dataclass(eq=False)
@@ -64,7 +71,10 @@ class Learner:
         learner.detector.calibrate(residuals, least_noise)
         background.expect_noise(learner.detector.typical_noise)
         for seed in seeds:
-            learner._plant(*seed)
+            component = learner._plant(*seed)
+            component.seeded = True
+            learner.selection.components.append(component)
+            learner.selection.accept(component)
         learner._publish()
         return learner
 
@@ -75,10 +85,12 @@ class Learner:
         self.version += 1
         glows = self._explain(bins, slots)
         newborn = self._grow() if self.find_new else []
+        if self.find_new and _is_time_to_look(self.bins - len(bins), self.bins):
+            newborn += self._find_silent()
         refined = self._refine(newborn)
         self._merge(refined)
-        self.selection.judge(refined, self.diameter)
-        for component in self.selection.take_noise(self.bins):
+        self._judge(refined)
+        for component in self.selection.take_noise(self.bins, self._room(_DENSEST - 1)):
             component.release(self._window)
         if not is_first:  # the resting image was made from those
             for slot, glow in zip(slots, glows, strict=True):
@@ -88,6 +100,9 @@ class Learner:
     @property
     def _window(self) -> Floats:
         return self.ring[: self.bins]
+
+    def _room(self, density: float) -> int:
+        return int(density * self.background.resting.size / self.diameter**2)
 
     def _explain(self, bins: list[Floats], slots: list[int]) -> list[Floats]:
         """Put the bins' residuals in the ring. Returns each one's neuropil glow."""
@@ -102,7 +117,7 @@ class Learner:
             cells = np.zeros_like(image)
             paint(cells, problem.corners, problem.patches, amounts)
             glows.append(self.background.remove(image, knots, cells))
-            self.detector.observe(image, cells, slot)
+            self.detector.observe(image, cells, glows[-1], slot)
             traces[:, n] = amounts
         where = np.array(slots)
         leaving = np.array([c.trace[where] for c in components]).reshape(traces.shape)
@@ -115,23 +130,36 @@ class Learner:
             c.trace[where] = values
             c.fresh += more
             c.past += less
+            if not c.is_listed:
+                faded = c.past * len(bins) / _FADING
+                c.past, c.evidence = c.past - faded, c.evidence - faded
         return glows
 
-    def _plant(self, y: int, x: int, box: Floats) -> None:
+    def _plant(self, y: int, x: int, box: Floats) -> Component:
         height, width = box.shape
         middle = y + (height - 1) / 2, x + (width - 1) / 2
         top, left = corner_for(*middle, self.side, self.ring.shape[1:])
         patch = np.zeros((self.side, self.side), np.float32)
         patch[y - top : y - top + height, x - left : x - left + width] = box
         noise = self.detector.noise_at(*middle)
-        component = Component.start(top, left, patch, len(self.ring), noise, 0)
-        component.seeded = True
-        self.selection.components.append(component)
-        self.selection.accept(component)
+        return Component.start(top, left, patch, len(self.ring), noise, self.bins)
+
+    def _find_silent(self) -> list[Component]:
+        """Track the bodies in the resting image that are not known as cells yet."""
+        resting, found = self.background.resting, []
+        known = np.array([c.centre for c in self.selection.components if c.is_listed])
+        for body in find_bodies(resting, self.diameter, self.detector.typical_noise / 8):
+            if not (np.hypot(*(known.reshape(-1, 2) - body[:2]).T) < _SAME * self.diameter).any():
+                y, x, box = body.seed(resting.shape)
+                dy, dx = (max(length - self.side, 0) // 2 for length in box.shape)
+                box = box[dy : dy + self.side, dx : dx + self.side]
+                found.append(self._plant(y + dy, x + dx, box))
+                self.selection.add_silent(found[-1])
+        return found
 
     def _grow(self) -> list[Component]:
         newborn = []
-        room = int(_DENSEST * self.ring[0].size / self.diameter**2) - len(self.selection.components)
+        room = self._room(_DENSEST) - len(self.selection.components)
         for y, x, slot in self.detector.take_candidates()[: max(room, 0)]:
             top, left = corner_for(y, x, self.side, self.ring.shape[1:])
             rows, columns = np.ogrid[top : top + self.side, left : left + self.side]
@@ -182,6 +210,20 @@ class Learner:
                 self._fit(survivor)
                 self._fit(survivor)
 
+    def _judge(self, refined: list[Component]) -> None:
+        components = self.selection.components
+        # One that has not fired within the window has shown nothing new, and keeps its verdict.
+        alive = set(components)
+        chosen = [c for c in refined if c in alive and not c.seeded and c.trace.any()]
+        if chosen:
+            scene = self._shapes(), self.background, self.diameter, self.bins
+            odds = self._odds(chosen, describe(chosen, components, *scene))
+            self.selection.judge(chosen, odds.tolist(), self.bins)
+
+    def _odds(self, chosen: list[Component], description: Description) -> Floats:
+        """Training watches this."""
+        return log_odds(description)
+
     def _shapes(self) -> tuple[Ints, Floats]:
         components = self.selection.components
         corners = np.array([(c.top, c.left) for c in components], np.int64).reshape(-1, 2)
@@ -197,16 +239,32 @@ class Learner:
         light = problem.at_rest[:count] / problem.diagonal[:count] - offset
         centres = np.array([*(c.centre for c in self.selection.components), (np.nan, np.nan)], "f4")
         rows = self.selection.rows()
-        retired = np.setdiff1d(np.arange(len(rows)), self.selection.ids(), assume_unique=True)
+        listed = [c.id for c in self.selection.components if c.is_listed]
+        retired = np.setdiff1d(np.arange(len(rows)), listed, assume_unique=True)
         model = rows, centres[rows], light, problem
         return Footprints(self.version, *model, retired if len(retired) else None)
 
     def cells(self) -> Cells:
-        ids = self.selection.ids()
-        rows, problem = self.selection.rows()[ids], self.problem
-        chosen = [self.selection.components[row] for row in rows]
-        centres = np.array([c.centre for c in chosen], np.float32)
-        qualities = np.array([quality(c) for c in chosen], np.float32).reshape(-1, 3)
-        shapes = problem.corners[rows], problem.patches[rows], self.background.resting.copy()
-        cells = Cells(self.version, ids, centres.reshape(-1, 2), *shapes, *qualities.T.copy())
-        return replace(cells, cell_diameter=self.diameter, one_photon=self.background.one_photon)
+        components, rows = self.selection.components, self.selection.rows()
+        centres = np.array([c.centre for c in components], np.float32).reshape(-1, 2)
+        shapes = centres, self.problem.corners, self.problem.patches
+        ids, silent = self.selection.ids(), self.selection.silent_ids()
+        qualities = np.array([quality(components[row]) for row in rows[ids]], np.float32)
+        parts: tuple[Any, ...] = (
+            ids,
+            *(part[rows[ids]] for part in shapes),
+            self.background.resting.copy(),
+            *qualities.reshape(-1, 3).T.copy(),
+            silent,
+            *(part[rows[silent]] for part in shapes),
+            self.diameter,
+            self.background.one_photon,
+        )
+        return Cells(self.version, *parts)
+
+
+def _is_time_to_look(before: int, now: int) -> bool:
+    """At _FIRST_LOOK bins, and then at ever longer intervals."""
+    if now >= _RAREST_LOOK:
+        return now // _RAREST_LOOK > before // _RAREST_LOOK
+    return (now // _FIRST_LOOK).bit_length() > (before // _FIRST_LOOK).bit_length()

@@ -1,18 +1,19 @@
 """Deciding which components are cells, which are duplicates, and which were noise."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ...array_types import Ints
 from .component import Component
-from .shapes import is_cell_like, is_neurite_like
 
-_ACCEPTED = 80  # evidence: one flash of 9 standard deviations, or four of 4.5
-_WELL_SEEN = 400  # evidence from which a shape is known closely
-_SLACK = 1.1
-_PLAIN = 0.8  # narrows the limits of shape to those of a body that no tangle of neurites mimics
-_HIGHEST_STANDARD = 25.0
+_ACCEPTED = 0.5  # log odds
+_RETIRED = -0.5
+_HOPELESS = -3.0
+_BEYOND_NOISE = 100  # evidence: one flash of 10 standard deviations, or four of 5
+_EARLY = 300  # bins
+_LASTING_EVIDENCE = 80
 
 
 @dataclass(eq=False)
@@ -25,6 +26,14 @@ class CellSelection:
 
     def accept(self, component: Component) -> None:
         component.is_cell, component.strikes = True, 0
+        self._name(component)
+
+    def add_silent(self, component: Component) -> None:
+        component.visible = True
+        self.components.append(component)
+        self._name(component)
+
+    def _name(self, component: Component) -> None:
         if component.id < 0:
             component.id = len(self.heirs)
             self.heirs.append(component.id)
@@ -34,69 +43,73 @@ class CellSelection:
         if duplicate.id >= 0:
             self.heirs = [survivor.id if heir == duplicate.id else heir for heir in self.heirs]
 
-    def judge(self, refined: list[Component], diameter: float) -> None:
+    def judge(self, components: list[Component], odds: list[float], now: int) -> None:
         """Accept and retire. What is not a cell stays in the model, so that it fools no cell."""
-        standard = self._standard(diameter)
-        for component in refined:
-            like_cell = is_cell_like(component.shape, diameter, _SLACK if component.is_cell else 1)
-            component.strikes = 0 if like_cell else component.strikes + 1
-        for c in self.components:
-            if c.seeded:
-                continue
-            slack = _SLACK if c.is_cell else 1
-            stands_out = c.peak * slack > standard or (
-                c.evidence > _WELL_SEEN and is_cell_like(c.shape, diameter, _PLAIN * slack)
-            )
+        for c, value in zip(components, odds, strict=True):
+            c.odds = value
             if c.is_cell:
-                c.is_cell = c.strikes < 2 and c.evidence > _ACCEPTED / 2 and stands_out
-            elif not c.strikes and c.evidence > _ACCEPTED and stands_out:
+                c.strikes = c.strikes + 1 if value < _RETIRED else 0
+                c.is_cell = c.strikes < 2
+            elif value > _odds_needed(c.evidence, now) and not c.is_crossed:
                 self.accept(c)
 
-    def take_noise(self, now: int) -> list[Component]:
-        """Remove and return the candidates whose evidence has not grown with their age."""
-        kept: list[Component] = []
-        noise: list[Component] = []
+    def take_noise(self, now: int, most: int) -> list[Component]:
+        """Remove and return the candidates whose evidence has not grown with their age.
+
+        The faintest go too if there are more than `most` components, so that cells find room.
+        """
+        noise, others = set(), []
         for c in self.components:
-            needed = min(20 + 0.3 * (now - c.born), _ACCEPTED)
-            (kept if c.is_cell or c.evidence + c.fresh >= needed else noise).append(c)
-        self.components = kept
-        return noise
+            if not c.is_listed:
+                patience = math.inf if c.odds < _HOPELESS else 0.3 * (now - c.born)
+                if c.evidence + c.fresh < min(20 + patience, _LASTING_EVIDENCE):
+                    noise.add(c)
+                else:
+                    others.append(c)
+        if (excess := len(self.components) - len(noise) - most) > 0:
+            noise.update(sorted(others, key=lambda c: c.evidence + c.fresh)[:excess])
+        gone = [c for c in self.components if c in noise]
+        self.components = [c for c in self.components if c not in noise]
+        return gone
 
     def ids(self) -> Ints:
         return np.array(sorted(c.id for c in self.components if c.is_cell), np.int64)
+
+    def silent_ids(self) -> Ints:
+        return np.array(sorted(c.id for c in self.components if c.is_silent), np.int64)
 
     def rows(self) -> Ints:
         row_of = {c.id: row for row, c in enumerate(self.components)}
         return np.array([row_of.get(heir, -1) for heir in self.heirs], np.int64)
 
-    def _standard(self, diameter: float) -> float:
-        """The flash that a cell of doubtful shape must have shown, given what neurites show.
 
-        Where dendrites and axons abound, their blurred and tangled light also forms round blobs,
-        about as bright as they are. Where under a fifth of the sources are neurites, it is 0.
-        """
-        peaks = sorted(c.peak for c in self.components if is_neurite_like(c.shape, diameter))
-        rank = max(round(0.2 * len(self.components)), 4)
-        return min(1.5 * peaks[-rank], _HIGHEST_STANDARD) if len(peaks) >= rank else 0.0
+def _odds_needed(evidence: float, now: int) -> float:
+    """The classifier judges one look. Noise and neuropil get ever more looks as a run goes on,
+    while ever fewer cells are left to find, so a fixed standard would let false cells pile up."""
+    faintness = max(1 - evidence / _BEYOND_NOISE, 0)
+    return _ACCEPTED + 6 * faintness + math.log(max(now / _EARLY, 1))
 
 
 def quality(cell: Component) -> tuple[float, float, float]:
     """The `snr`, `shape_score` and `certainty` of `Cells`."""
     shape = cell.shape
-    certainty = 1.0 if cell.seeded else cell.evidence / (cell.evidence + _ACCEPTED)
+    certainty = 1.0 if cell.seeded else 0.5 + 0.5 * math.tanh(cell.odds / 2)
     return cell.peak, min(shape.fill, 1.0) * shape.short / shape.long, certainty
 
 
 def are_duplicates(first: Component, second: Component, inner_product: float) -> bool:
     """Whether they cover the same pixels, or touch and flash together."""
     overlap = inner_product / (first.norm * second.norm)
-    if overlap < 0.15 or (first.seeded and second.seeded):
+    # A silent cell's trace may be all a neighbour's, which must not inherit its id for that.
+    least = 0.6 if first.is_silent or second.is_silent else 0.15
+    if overlap < least or (first.seeded and second.seeded):
         return False
     a, b = first.trace.astype(np.float64), second.trace.astype(np.float64)
     agreement = (a * b).sum() / (np.sqrt((a * a).sum() * (b * b).sum()) or 1)
     return bool(overlap > 0.8 or agreement > 0.85 or min(overlap, agreement) > 0.6)
 
 
-def seniority(component: Component) -> tuple[bool, int, float]:
+def seniority(component: Component) -> tuple[bool, bool, bool, int, float]:
     """Of two duplicates, the one with the lower value survives."""
-    return component.id < 0, component.id, -component.evidence
+    c = component
+    return not c.is_cell, not c.is_listed, c.id < 0, c.id, -c.evidence

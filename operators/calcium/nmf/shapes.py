@@ -1,4 +1,4 @@
-"""Turning a noisy estimate into a footprint, and judging whether it looks like a cell body."""
+"""Turning a noisy estimate into a footprint, and measuring it."""
 
 import math
 from typing import NamedTuple
@@ -78,17 +78,3 @@ def measure(patch: Floats) -> Shape:
     middle, spread = (yy + xx) / 2 + 1 / 12, math.hypot((yy - xx) / 2, xy)
     long, short = 4 * math.sqrt(middle + spread), 4 * math.sqrt(middle - spread)
     return Shape(y, x, long, short, area / (math.pi / 4 * long * short))
-
-
-def is_cell_like(shape: Shape, diameter: float, slack: float = 1.0) -> bool:
-    """`slack` above 1 widens every limit, so that a cell near one does not come and go."""
-    size = math.sqrt(shape.long * shape.short) / diameter
-    return (
-        0.65 / slack < size < 1.55 * slack
-        and shape.long < 1.8 * slack * shape.short
-        and shape.fill * slack > 0.65
-    )
-
-
-def is_neurite_like(shape: Shape, diameter: float) -> bool:
-    return shape.short < 0.6 * diameter

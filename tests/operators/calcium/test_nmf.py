@@ -78,14 +78,14 @@ def test_dendrites_specks_and_noise_are_not_cells():
 
 def test_identical_noiseless_frames_hold_nothing_to_track():
     beads = np.uint16(1000 * np.exp(-(np.hypot(Y % 16 - 8, X % 21 - 9) ** 2) / 8))
-    nmf, correct = OnlineNMF(FPS), MotionCorrector()
+    nmf, correct = OnlineNMF(FPS, 12), MotionCorrector()
     for _ in range(300):
         nmf(correct(beads))
     assert nmf._learner.bins.learner.selection.components == []
 
 
 def test_a_duplicate_is_merged_and_its_id_follows_the_survivor():
-    movie, nmf = flashing((disc(30, 30), [70, 150, 230, 310])), OnlineNMF(FPS)
+    movie, nmf = flashing((disc(30, 30), [70, 150, 230, 310])), OnlineNMF(FPS, 12)
     for index, pixels in enumerate(movie):
         if index == 120:
             selection = nmf._learner.bins.learner.selection
@@ -108,11 +108,11 @@ def test_a_retired_cell_gets_its_old_id_back():
     )
     selection.components.append(cell)
     seen = []
-    for evidence in (500, 10, 500):
-        cell.evidence, cell.peak = evidence, 20
-        selection.judge([cell], 12)
+    cell.evidence = 500
+    for odds in (4, -4, -4, 4):
+        selection.judge([cell], [odds], 0)
         seen.append((selection.ids().tolist(), selection.rows().tolist()))
-    assert seen == [([0], [0]), ([], [0]), ([0], [0])]
+    assert seen == [([0], [0]), ([0], [0]), ([], [0]), ([0], [0])]
 
 
 @pytest.mark.parametrize("form", ["labels", "stack", "binary"])

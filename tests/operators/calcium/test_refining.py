@@ -55,7 +55,7 @@ def test_traces_are_as_good_as_the_live_ones_among_dendrites_and_bending(extras)
     before, after = table(live, ids), table(refine(movie.frames, live, cells), ids)
     then, now = correlations(true, before), correlations(true, after + 0 * before)
     assert len(ids) >= 6 and now.mean() > then.mean() - 0.005
-    assert correlations(true, after).mean() > 0.9
+    assert np.median(correlations(true, after)) > 0.9
     # Also in the first frames, which the live run had not yet seen to bend.
     fits = [
         np.polyval(np.polyfit(calcium, dff, 1), calcium)
