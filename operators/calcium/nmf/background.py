@@ -22,8 +22,8 @@ from ..kernels.background_kernels import (
     tents,
 )
 from ..kernels.filters import blur, shrink
-from .offset import estimate_offset
 from ..kernels.optics import is_one_photon
+from .offset import estimate_offset
 
 _RESTING_BINS = 40
 _FADING_BINS = 150

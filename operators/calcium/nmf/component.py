@@ -16,6 +16,7 @@ ACTIVE = 2.5
 _ACTIVE_PAIR = 4.0  # the same of the sum of two bins in a row, if each has 1
 _LONGEST_MEMORY = 20_000.0  # so that shapes can follow slow changes of the tissue
 _CHECKUPS = (6, 18)  # ages in bins; the resting image may still hold its first transient
+_OTHER_SHAPE = 0.6  # misfit
 _SEED_EVIDENCE = 200.0  # what a user's mask is worth: a few clear transients
 
 
@@ -70,7 +71,7 @@ class Component:
     @property
     def is_crossed(self) -> bool:
         """Whether it is a body that shows at rest, and what flashes there has another shape."""
-        return self.visible and self.misfit > 1
+        return self.visible and self.misfit > _OTHER_SHAPE
 
     @property
     def is_listed(self) -> bool:

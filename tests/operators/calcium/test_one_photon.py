@@ -9,10 +9,10 @@ from calcium_kit import correlations, factorise, film
 from scipy.spatial.distance import cdist
 
 from ranvier.operators.calcium import ActivityExtractor, MotionCorrector
+from ranvier.operators.calcium.kernels.optics import is_one_photon
 from ranvier.operators.calcium.nmf.background import Background
 from ranvier.operators.calcium.nmf.demixing import Demixing
 from ranvier.operators.calcium.nmf.offset import estimate_offset
-from ranvier.operators.calcium.kernels.optics import is_one_photon
 from ranvier.pipeline import Notice
 
 DIAMETER = 10
