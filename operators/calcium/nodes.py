@@ -23,6 +23,7 @@ from .artefacts.hints import FrameNumbers, Hints, frame_numbers
 from .extractor import follow_estimate, on_device
 from .kernels import (
     background_kernels,
+    classifier_kernels,
     demix_kernels,
     filters,
     motion_kernels,
@@ -33,6 +34,7 @@ from .kernels import (
 )
 from .motion.corrector import MotionCorrector, Registered
 from .nmf import component, shapes
+from .nmf.classifier import load_weights
 from .nmf.demixer import Demixer, frames_per_bin
 from .nmf.footprints import Footprints, Traces
 from .nmf.light import Light
@@ -182,7 +184,8 @@ class LearnCells(_AlgorithmNode):
 
     def setup(self) -> None:
         compile_kernels(background_kernels, component, demix_kernels, filters, patches, shapes)
-        compile_kernels(outlines)
+        compile_kernels(classifier_kernels, outlines)
+        load_weights()
         importlib.import_module("scipy.sparse")
         self._algorithm = self._make()
         self._has_lost_its_start = context_of(self).life > 0
