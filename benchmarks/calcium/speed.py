@@ -22,7 +22,7 @@ from ranvier.sources import read_frames
 
 def algorithm_seconds(movie: Path) -> tuple[np.ndarray, np.ndarray]:
     """For each frame, on the per-frame path and in learning. Plain calls, as the peer's are."""
-    extractor, path, learning = ActivityExtractor(REFERENCE.fps), [], []
+    extractor, path, learning = ActivityExtractor(REFERENCE.fps, REFERENCE.diameter), [], []
     for frame in read_frames(movie):
         began = time.process_time()
         _, image = extractor._path(frame.pixels)
@@ -37,7 +37,8 @@ def algorithm_seconds(movie: Path) -> tuple[np.ndarray, np.ndarray]:
 def node_seconds(movie: Path) -> tuple[np.ndarray, np.ndarray]:
     """The same in nodes, with the copy and the bookkeeping of every message."""
     path, learning = [], []
-    with drive(ExtractActivity(REFERENCE.fps)) as extract, drive(LearnCells()) as learner:
+    nodes = ExtractActivity(REFERENCE.fps, REFERENCE.diameter), LearnCells(REFERENCE.diameter)
+    with drive(nodes[0]) as extract, drive(nodes[1]) as learner:
         for frame in read_frames(movie):
             began = time.process_time()
             for footprints in learner.take("footprints"):
