@@ -22,9 +22,11 @@ def save(path, frames):
 
 def test_a_movie_gives_the_same_cells_traces_and_spikes_as_the_plain_classes(tmp_path, engine):
     movie, out = save(tmp_path / "movie.tif", film().frames), tmp_path / "out"
-    assert not ranvier("calcium", movie, "--fps", FPS, "--out", out, "--engine", engine)
+    options = "--fps", FPS, "--cell-diameter", 12, "--out", out, "--engine", engine
+    assert not ranvier("calcium", movie, *options)
     summary = json.loads((out / "summary.json").read_text())
     assert [summary[key] for key in ("frames_in", "frames_out", "dropped")] == [400, 400, 0]
+    assert (summary["cell_diameter"], summary["background"]) == (12, "two-photon")
     assert (
         0
         < summary["latency_ms"]["p50"]
@@ -44,6 +46,14 @@ def test_a_movie_gives_the_same_cells_traces_and_spikes_as_the_plain_classes(tmp
             assert np.array_equal(np.isfinite(results[name]), found)
 
 
+def test_the_summary_gives_an_estimated_diameter_and_a_stated_background(tmp_path):
+    movie = save(tmp_path / "movie.tif", film().frames[:200])
+    options = f"--fps {FPS} --one-photon --engine inline --out".split()
+    assert not ranvier("calcium", movie, *options, tmp_path)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["background"] == "one-photon" and 9 < summary["cell_diameter"] < 15
+
+
 def test_a_dawdling_learner_changes_nothing_in_a_repeatable_run(tmp_path):
     class Dawdler(Node):
         cells = Input()
@@ -54,7 +64,9 @@ def test_a_dawdling_learner_changes_nothing_in_a_repeatable_run(tmp_path):
 
     graph = Graph()
     source = graph.add("source", Items([Frame(f, n) for n, f in enumerate(film().frames[:200])]))
-    branch = add_calcium(graph, source.out, fps=FPS, repeatable=True, out=tmp_path)
+    branch = add_calcium(
+        graph, source.out, fps=FPS, cell_diameter=12, repeatable=True, out=tmp_path
+    )
     graph.connect(branch.cells, graph.add("dawdler", Dawdler()).cells, Queue(1))
     with launch(graph) as run:
         run.wait(120)

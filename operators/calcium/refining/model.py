@@ -15,6 +15,9 @@ from ..nmf.seeds import Seed
 class _HoldingLearner(Learner):
     """A learner that refits the traces of its seeds, but not their shapes."""
 
+    def _find_silent(self) -> list[Component]:
+        return []  # a body that never fires has no light to keep out of the traces
+
     def _fit(self, component: Component) -> bool:
         if not component.seeded:
             return super()._fit(component)
