@@ -19,7 +19,7 @@ _NEAR_REST = 0.25  # of the threshold
 _SMOOTHING = 0.35
 _NOISE_MEMORY = 200  # samples
 _WITHIN_NOISE, _BEYOND_NOISE = 2.3, 5.0  # standard deviations
-_FEWEST_AT_REST, _MOST_AT_REST = 5, 200  # steps
+_FEWEST_AT_REST, _MOST_AT_REST = 20, 200  # samples
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Threshold:
 
     To fire again, the value must have been below the threshold, and the refractory time be over.
     Until it is back near rest, it must also have risen from its trough by more than noise can.
-    A threshold that noise alone would often cross is raised beyond it, with a notice.
+    Once noise alone is seen to cross the threshold often, that is raised, with a notice.
 
     >>> crossed = Threshold()
     >>> [crossed(value, time, 1.0, 0.5) for time, value in enumerate([0, 2, 2, 0, 2])]
@@ -38,6 +38,7 @@ class Threshold:
     _armed: bool = True
     _fired_at: float = -math.inf
     _fired_on: object = None
+    _watched: tuple[int, ...] = ()
     _level: float = 0.0
     """The value, smoothed."""
     _trough: float = -math.inf
@@ -45,8 +46,8 @@ class Threshold:
     _noise: float = 0.0
     _steps: int = 0
     _last: float = 0.0
-    _at_rest: tuple[float, ...] = ()
-    """The latest steps from below zero, where a value is nothing but noise."""
+    _at_rest: tuple[tuple[float, float], ...] = ()
+    """The latest values below zero, which are noise: how far below, and the step from there."""
 
     def __call__(self, value: float, time: float, threshold: float, refractory: float) -> bool:
         """NaN never fires, and leaves the state as it is."""
@@ -74,11 +75,14 @@ class Threshold:
         return False
 
     def _is_noise(self, value: float, threshold: float) -> bool:
-        steps = self._at_rest[:-1]  # the last may be this very rise
-        if len(steps) < _FEWEST_AT_REST or threshold <= 0:
+        samples = self._at_rest[:-1]  # the last step may be this very rise
+        if len(samples) < _FEWEST_AT_REST or threshold <= 0:
             return False
-        noise = statistics.median(steps) / 0.954  # the median step of white noise
-        if threshold >= _WITHIN_NOISE * noise or value >= _BEYOND_NOISE * noise:
+        # Inhibition inflates the depths, and a rest above zero the steps.
+        depth, step = map(statistics.median, zip(*samples, strict=True))
+        noise = min(depth / 0.674, step / 0.954)  # those medians for white noise
+        least = noise / (1 + 25 / len(samples))  # a few samples can overstate it twofold
+        if threshold >= _WITHIN_NOISE * least or value >= _BEYOND_NOISE * noise:
             return False
         notice(
             f"Noise of {noise:.2g} alone crosses the threshold of {threshold:g}. While that is so, "
@@ -94,7 +98,7 @@ class Threshold:
     def _track(self, value: float, threshold: float) -> None:
         step = abs(value - self._last)
         if self._last < 0:
-            self._at_rest = (*self._at_rest[-_MOST_AT_REST:], step)
+            self._at_rest = (*self._at_rest[-_MOST_AT_REST:], (-self._last, step))
         # A trace that is cut off at zero hides its noise there, and a whole threshold is no noise.
         if value and self._last and step < abs(threshold):
             step /= 1.128  # the mean absolute step of white noise, in standard deviations
@@ -172,12 +176,11 @@ class Trigger(Node):
         if any(math.isnan(y) for y, _ in places):
             return
         value = sum(getattr(activity, self.signal)[cells].tolist()) / len(cells)
-        if self.signal == "dff" and not self._crossed._at_rest:
-            # Until its own noise is known, the cells that are now below rest tell of it.
-            below = activity.dff[activity.dff < 0] * -math.sqrt(2 / len(cells))
-            self._crossed._at_rest = tuple(below[: 3 * _FEWEST_AT_REST].tolist())
+        watched = tuple(map(int, cells))
+        if watched != self._crossed._watched:  # the noise of other cells says nothing of these
+            self._crossed._watched, self._crossed._at_rest = watched, ()
         if self._crossed(value, time, self.threshold, self.refractory):
-            used = tuple(map(int, cells)), tuple(map(int, targets))
+            used = watched, tuple(map(int, targets))
             if used != self._crossed._fired_on:
                 self._crossed._fired_on = used
                 centres = tuple((y, x) for y, x in activity.centres[cells + targets].tolist())

@@ -1,10 +1,14 @@
 """One transient, one stimulus."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from calcium_kit import activity
 
-from ranvier.operators.calcium import Threshold
+from ranvier.operators.calcium import Threshold, Trigger
 from ranvier.pipeline import Notice
+from ranvier.pipeline.testing import drive
 
 FPS, LEVEL = 30, 0.3
 
@@ -54,4 +58,23 @@ def test_noise_that_crosses_the_threshold_fires_nothing_but_a_clear_transient_do
     values = trace(onsets, 9 * noise, 0.1, noise, 0, 6000)
     assert (values >= LEVEL).sum() > 50
     with pytest.warns(Notice, match="alone crosses the threshold of 0.3"):
-        assert [n for n in fired(values) if n > 20] == onsets.tolist()
+        assert [n for n in fired(values) if n > 200] == onsets.tolist()  # once it is known
+
+
+@pytest.mark.parametrize("rest", [-0.3, 0, 0.1])
+def test_a_threshold_clear_of_the_noise_is_never_raised(rest):
+    for seed in range(200):
+        values = (rest + trace([], [], 1, LEVEL / 3, seed, 100)).clip(None, 0.99 * LEVEL)
+        values[seed % 100] = LEVEL
+        assert fired(values) == [seed % 100]
+
+
+@pytest.mark.parametrize("cells", [[0], [0, 1]])
+def test_the_noise_of_other_cells_costs_no_stimulus(cells):
+    dff = np.random.default_rng(0).normal(0, [0.03] * 2 + [0.5] * 30, (105, 32))
+    dff[:100, 2], dff[104, :2] = dff[:100, 2].clip(None, 0.29), 0.35
+    with drive(Trigger(2, refractory=0.0, fps=FPS)) as trigger:
+        for index, values in enumerate(np.float32(dff)):
+            trigger.set(cells=cells if index >= 100 else 2)
+            trigger.feed(activity=replace(activity(index + 4, 32), dff=values))
+        assert len(trigger.take("stimuli")) == 1
