@@ -181,4 +181,7 @@ def test_counts_that_hide_the_offset_raise_a_notice(level, gain, read_noise, off
 
 def test_counted_photons_are_neither_clipped_nor_coarse():
     frames = np.uint8((photons(0.9) - OFFSET) / GAIN)
-    assert abs(analyse(frames, cell_diameter=12)[1][-1].offset) < 0.05
+    assert (
+        abs(analyse(frames, cell_diameter=12, masks=np.pad(np.ones((8, 8)), 28))[1][-1].offset)
+        < 0.05
+    )
