@@ -90,31 +90,33 @@ class UnusualRows:
                 if is_even and self._is_level(band.start + 1, band.stop - 1, noise, rise):
                     self._hidden[band] = True
 
-    def mark_step(self, least: float, noise: float, before: Floats, is_new: Rows) -> bool:
+    def mark_step(self, least: float, noise: float, before: Floats, ages: Floats) -> None:
         """Mark the rows from which the frame is the usual one at another gain or offset.
 
-        `before` is the last frame's rises, since neuropil too brightens all over, but takes
-        several frames. A step in mid-frame counts only if those rows were not hidden already.
+        Activity too can brighten all of it, but takes several frames to rise, and then decays.
+        `before` is each row's last rise or, once it has been hidden for `ages` frames, its first.
+        A step in mid-frame counts only if those rows were not hidden already.
         """
         height, rise = len(self._rises), float(self._rises[-2 * _TILE :].mean())
         if height < 4 * _TILE or abs(rise) < 0.75 * least:
-            return False
+            return
         first = int(np.cumsum(np.r_[0, self._rises / rise - 0.5]).argmin())
         rows = slice(min(first, height - 2 * _TILE), height)
-        rise = float(self._rises[rows].mean())
-        if abs(rise) < 0.75 * least or before[rows].mean() / rise > 0.3:
-            return False
-        if first > height / 4 and not is_new[rows].all():
-            return False
+        rise, is_new = float(self._rises[rows].mean()), ages[rows] == 0
+        if abs(rise) < 0.75 * least or (before[rows] * is_new).mean() / rise > 0.3:
+            return
+        if first > height / 4 and not is_new.all():
+            return
+        drifts = (self._rises - before)[rows] * ~is_new / np.sqrt(ages[rows].clip(1))
+        if abs(np.median(drifts)) > 0.05 * abs(rise) + 0.25 * least:
+            return
         usual, change = (_in_tiles(part, rows) for part in (self._usual, self._change))
         usual, change = (part.ravel() - part.mean() for part in (usual, change))
         along = float(usual @ change) / max(float(usual @ usual), 1e-30)
         rest = (change - along * usual).var() - 1.2 * noise**2 / (_TILE * STRIP)
         # Cells go on firing while the usual profile stands still.
-        if rest > (rise * (0.2 if is_new[rows].any() else 0.6)) ** 2:
-            return False
-        self._hidden[max(rows.start - 1, 0) :] = True
-        return True
+        if rest <= (rise * (0.2 if is_new.any() else 0.6)) ** 2:
+            self._hidden[max(rows.start - 1, 0) :] = True
 
     def _is_gated(self, rows: slice) -> bool:
         """Whether a few rows show no tissue. A program leaves lone rows empty, with no noise."""

@@ -64,13 +64,15 @@ class Screen:
     ages: Floats | None
     """For how many frames on end each row has been hidden, if any is."""
     rises: Floats
-    """The last frame's, but for its hidden rows."""
+    """The last frame's. A hidden row keeps the one with which it began to be."""
     step: float
     rise: float
     """With `step`, the mean absolute size of those that ordinary frames show."""
     contrast: float = 0.0
     surge: float = 0.0
     """By how much the whole view may brighten at once of itself, as a one-photon movie does."""
+    level: float = 0.0
+    """Of the usual profile, over far longer than a response lasts."""
     frames: int = 1
     glare: float = 0.0
     """How far the last frame's hidden rows rose."""
@@ -115,9 +117,9 @@ class Screen:
         hidden, changed = np.zeros((2, height), bool)
         if np.count_nonzero(strips := seen <= (width - STRIP) / 2) >= _FEWEST_STRIPS:
             parts = profile[view, strips], self.usual[view, strips], hidden[view], changed[view]
-            rows, is_new = UnusualRows(*parts), ~hidden if self.ages is None else self.ages == 0
-            if not self.is_young:
-                rows.mark_step(least_rise, noise, self.rises[view], is_new[view])
+            rows, ages = UnusualRows(*parts), 0 * self.rises if self.ages is None else self.ages
+            if not self.is_young and not self._is_response(changes[0, view], is_hinted):
+                rows.mark_step(least_rise, noise, self._before(changes[0])[view], ages[view])
             if not hidden[view].all():
                 if has_edges and not rows.is_dark(0, last - first, noise):
                     rows.mark_bands(changes[1, view], least_step, noise)
@@ -128,6 +130,12 @@ class Screen:
         changed &= ~hidden
         marks = (marked if marked.any() else None for marked in (hidden, changed))
         return Finding(profile, changes, dy, *marks)
+
+    def _is_response(self, rises: Floats, is_hinted: bool) -> bool:
+        """Whether a change is what a pulse evokes, or the return to rest after such activity."""
+        if (rise := float(rises[-STRIP:].mean())) > 0:
+            return is_hinted
+        return -rise < 1.5 * (float(self.usual.mean()) - self.level)
 
     def without(self, pixels: NDArray[Any], finding: Finding) -> NDArray[Any]:
         """The frame with its hidden rows at their usual level, which draws it to no place."""
@@ -141,11 +149,11 @@ class Screen:
         profile, changes, _, hidden, changed = finding
         self.frames += 1
         self.began_badly = self.is_young and changed is not None
-        rates, self.rises = _rates(len(profile), max(_FOLLOW, 1 / self.frames)), changes[0]
+        rates = _rates(len(profile), max(_FOLLOW, 1 / self.frames))
         if changed is not None:
-            rates, self.rises = np.where(changed, 1, rates), self.rises * ~changed
+            rates = np.where(changed, 1, rates)
         if hidden is None:
-            self.ages, self.glare = None, 0.0
+            self.ages, self.glare, self.rises = None, 0.0, changes[0]
         else:
             rates = self._hold(hidden, changes[0], rates, index)
         rise, step = follow(self.usual, profile, rates, changes, 4 * self.rise, 4 * self.step)
@@ -154,7 +162,9 @@ class Screen:
             self.step += rate * (step - self.step)
             self.rise += rate * (rise - self.rise)
         is_all_new = changed is not None and 2 * np.count_nonzero(changed) > len(changed)
-        if is_all_new or self.frames < 16 or self.frames % 64 == 0:
+        if is_due := self.frames < 16 or self.frames % 64 == 0:
+            self.level += (float(self.usual.mean()) - self.level) / min(self.frames // 64 + 1, 32)
+        if is_all_new or is_due:
             before, self.contrast = self.contrast, _contrast(self.usual)
             if is_all_new and before and self.contrast:
                 self.expect_noise(self.contrast / before)
@@ -168,12 +178,22 @@ class Screen:
     def skip(self, finding: Finding) -> None:
         """Take a frame that is too dark to be learned from, however long that lasts."""
         if finding.hidden is not None:
-            self.ages, self.rises = np.float32(1) * finding.hidden, 0 * self.rises
+            self.ages = np.minimum(self._age(finding.hidden, finding.changes[0]), BEGINNING)
+
+    def _before(self, rises: Floats) -> Floats:
+        """A camera's first exposure holds only a part of a step, so there the second counts."""
+        if self.ages is None or not self.surge:
+            return self.rises
+        return np.where(self.ages == 1, rises, self.rises)
+
+    def _age(self, hidden: Rows, rises: Floats) -> Floats:
+        ages = np.float32(1) * hidden if self.ages is None else (self.ages + 1) * hidden
+        self.ages, self.rises = ages, np.where(ages > 1, self._before(rises), rises)
+        return ages
 
     def _hold(self, hidden: Rows, rises: Floats, rates: Floats, index: int) -> Floats:
         """The rates, with which hidden rows stay as they were unless that has lasted."""
-        ages = self.ages = np.float32(1) * hidden if self.ages is None else (self.ages + 1) * hidden
-        self.glare, self.rises = float(rises[hidden].mean()), self.rises * ~hidden
+        ages, self.glare = self._age(hidden, rises), float(rises[hidden].mean())
         if len(seen := np.flatnonzero(~hidden)):
             # Left behind by a swell of the rows around them, they would stay hidden.
             swell = np.interp(np.flatnonzero(hidden), seen, rises[seen])

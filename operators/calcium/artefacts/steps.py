@@ -80,6 +80,8 @@ class Steps:
         is_same = abs(gain - 1) < _SAME_GAIN + 3 * error
         # Stray light brings shot noise with it, and may be a long stimulus.
         is_stray = is_same and level > before and self._noise > _NOISIER * self.noise
+        if is_hinted and gain > 1 and not is_same:
+            return None  # it is the response to the pulse
         if (is_stray or is_hinted) and self._held < LASTING - 2 * _HALF:
             return None
         gain = 1.0 if is_same else gain

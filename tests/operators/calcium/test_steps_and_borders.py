@@ -72,6 +72,43 @@ def test_stray_light_is_given_far_longer_to_end():
     assert flagged == list(range(50, 338))
 
 
+def responding(course, height):
+    """All the tissue brightens, each part by its own share, as fast as the scan sees it."""
+    frames = film().frames[:100].astype(np.float32)
+    shares = 1 + 0.1 * np.sin(np.add.outer(np.arange(96) / 9, np.arange(96) / 13))
+    seconds = (np.arange(100)[:, None] + np.arange(96) / 96 - 40).clip(0) / FPS
+    return DARK + (frames - DARK) * (1 + height * shares * course(seconds)[:, :, None])
+
+
+def burst(seconds):
+    return (1 - np.exp(-seconds / 0.1)) * np.exp(-seconds / 1.5)
+
+
+def driven(seconds):
+    """For 2 s, and with a fast indicator."""
+    return (1 - np.exp(-seconds.clip(0, 2) / 0.1)) * np.exp(-(seconds - 2).clip(0) / 0.05)
+
+
+@pytest.mark.parametrize("hint", [None, "lit"])
+@pytest.mark.parametrize("height", [0.7, 1.5])
+@pytest.mark.parametrize("course", [burst, driven])
+def test_a_response_of_all_the_tissue_is_no_step(course, height, hint):
+    frames, correct = responding(course, height), MotionCorrector()
+    registered = [correct(p, n, hint if 40 <= n < 70 else None) for n, p in enumerate(frames)]
+    # While a pulse is known to be on, a rise that is nearly even may be its light.
+    assert sum(each.flagged for each in registered) <= (15 if hint else 2)
+    for n in 72, 99:
+        assert registered[n].pixels.mean() == pytest.approx(frames[n].mean(), rel=0.03)
+
+
+def test_a_long_darkness_does_not_count_as_lasting_light():
+    frames, correct = film().frames[:380].copy(), MotionCorrector()
+    dark = np.random.default_rng(0).normal(DARK, 5, frames.shape)
+    frames[40:370], frames[370, :40] = dark[40:370], dark[370, :40]
+    *_, last = (correct(pixels, n) for n, pixels in enumerate(frames))
+    assert not last.flagged and last.hidden is None
+
+
 def bordered(value, is_ragged):
     frames = np.pad(film().frames.astype(np.float32), [(0, 0), (0, 5), (20, 3)])
     frames[:, -5:] = frames[:, :, :20] = frames[:, :, -3:] = value
