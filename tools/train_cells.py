@@ -89,7 +89,7 @@ class Truth:
         return [bool(matches[c]) and matches[c][1] == best[matches[c][0]] for c in chosen]
 
 
-def watch(seed, follow):
+def watch(seed, weights):
     """One preparation's samples: pictures, facts and labels."""
     (tissue, one_photon), samples = preparation(seed), []
     truth, rng = Truth(tissue), np.random.default_rng(seed)
@@ -98,7 +98,9 @@ def watch(seed, follow):
         def _odds(self, chosen, description):
             labels = truth.labels(chosen, self.selection.components, self.bins)
             samples.append((description.pictures.astype(np.float16), description.facts, labels))
-            return super()._odds(chosen, description) if follow else np.full(len(chosen), -9.0)
+            if weights is None:
+                return np.full(len(chosen), -9.0)
+            return classifier.log_odds(description, weights)
 
     first = tissue.bins[:STARTUP_BINS]
     learner = Watched.start(first.copy(), tissue.diameter, [], True, one_photon)
@@ -113,9 +115,9 @@ def watch(seed, follow):
     return [part[kept] for part in parts]
 
 
-def collect(seeds, follow):
+def collect(seeds, weights=None):
     with multiprocessing.get_context("spawn").Pool() as pool:
-        movies = [each for each in pool.imap(partial(watch, follow=follow), seeds) if each]
+        movies = [each for each in pool.imap(partial(watch, weights=weights), seeds) if each]
     return [np.concatenate(part) for part in zip(*movies, strict=True)]
 
 
@@ -133,13 +135,15 @@ class Network(nn.Module):
         values = torch.cat([values.permute(0, 2, 3, 1).flatten(1), facts], 1)
         return self.last(self.hidden(values).relu())[:, 0]
 
-    def save(self, path):
+    def weights(self):
+        """As the product takes them, rounded as they are stored."""
         layers = dict(zip(classifier.CONVOLUTIONS, self.convolutions, strict=True))
-        arrays = {}
+        weights = {}
         for name, layer in (layers | {"hidden": self.hidden, "last": self.last}).items():
             weight = layer.weight.permute(0, 2, 3, 1) if name in layers else layer.weight
-            arrays |= {name: weight.flatten(1), f"{name}_bias": layer.bias}
-        np.savez(path, **{name: each.detach().half().numpy() for name, each in arrays.items()})
+            parts = weight.flatten(1), layer.bias
+            weights[name] = tuple(part.detach().half().float().numpy() for part in parts)
+        return weights
 
 
 def train(samples, steps):
@@ -159,16 +163,21 @@ def train(samples, steps):
         loss.backward()
         optimiser.step()
         schedule.step()
-    return network
+    return network.weights()
 
 
-def assess(samples):
-    """The saved weights, through the product's own kernels."""
-    classifier.load_weights.cache_clear()
+def save(weights):
+    arrays = {name: weight for name, (weight, _) in weights.items()}
+    arrays |= {f"{name}_bias": bias for name, (_, bias) in weights.items()}
+    np.savez(WEIGHTS, **{name: each.astype(np.float16) for name, each in arrays.items()})
+
+
+def assess(samples, weights):
+    """Through the product's own kernels."""
     pictures, facts, labels = samples
     parts = (np.s_[n : n + 500] for n in range(0, len(labels), 500))
     described = (classifier.Description(np.float32(pictures[at]), facts[at]) for at in parts)
-    odds = np.concatenate([classifier.log_odds(each) for each in described])
+    odds = np.concatenate([classifier.log_odds(each, weights) for each in described])
     loss = np.logaddexp(0, np.where(labels, -odds, odds)).mean()
     hits = (labels & (odds > 0)).sum()
     return (
@@ -184,10 +193,8 @@ if __name__ == "__main__":
     options = parser.parse_args()
     torch.set_num_threads(1)
     few = options.movies // 6
-    early = collect(range(few), follow=False)
-    train(early, options.steps // 10).save(WEIGHTS)
-    late = collect(range(few, options.movies), follow=True)
-    train([np.concatenate(pair) for pair in zip(early, late, strict=True)], options.steps).save(
-        WEIGHTS
-    )
-    print(assess(collect(range(50_000, 50_100), follow=True)))
+    early = collect(range(few))
+    late = collect(range(few, options.movies), train(early, options.steps // 10))
+    final = train([np.concatenate(pair) for pair in zip(early, late, strict=True)], options.steps)
+    save(final)
+    print(assess(collect(range(50_000, 50_100), final), final))

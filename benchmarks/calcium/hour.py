@@ -1,4 +1,7 @@
-"""True and false cells after five minutes and after an hour of a simulated movie."""
+"""True and false cells after five minutes and after an hour of a simulated movie.
+
+The movie is a temporary file of 5.5 GB.
+"""
 
 import subprocess
 import sys

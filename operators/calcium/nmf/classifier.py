@@ -16,6 +16,8 @@ from .background import Background
 from .component import Component
 
 CONVOLUTIONS = ("first", "second", "third")
+Weights = dict[str, tuple[Floats, Floats]]
+"""Each layer's weights [outputs, inputs] and biases."""
 _THIN = 0.6  # of a diameter
 
 
@@ -76,9 +78,9 @@ def _facts(c: Component, diameter: float, now: int) -> list[float]:
     ]
 
 
-def log_odds(description: Description) -> Floats:
+def log_odds(description: Description, weights: Weights) -> Floats:
     """That each is one cell's body, with that cell's own activity, and the best of its kind."""
-    weights, values, side = load_weights(), description.pictures, GRID
+    values, side = description.pictures, GRID
     count = len(values)
     for name in CONVOLUTIONS:
         taps = gather_taps(values.reshape(count, side * side, -1), side)
@@ -89,8 +91,7 @@ def log_odds(description: Description) -> Floats:
 
 
 @functools.cache
-def load_weights() -> dict[str, tuple[Floats, Floats]]:
-    """Each layer's weights [outputs, inputs] and biases."""
+def load_weights() -> Weights:
     path = resources.files("ranvier.operators.calcium") / "weights" / "cells.npz"
     with path.open("rb") as file, np.load(file) as stored:
         return {

@@ -12,7 +12,7 @@ from ...array_types import Floats, Ints
 from ..anatomy.bodies import find_bodies
 from ..kernels.patches import overlaps, paint, project_movie
 from .background import Background
-from .classifier import Description, describe, log_odds
+from .classifier import Description, describe, load_weights, log_odds
 from .component import ACTIVE, Component, corner_for
 from .demixing import Demixing
 from .detection import Detector
@@ -27,7 +27,7 @@ _WORTH_TRYING = 3.0  # standard deviations left of a flash once stronger candida
 _WORTH_KEEPING = 25.0
 _MEMORABLE = 4.0  # were weaker flashes remembered, noise would add up to a cell in a long run
 _FADING = 1000  # bins in which the evidence of what is no cell is forgotten
-_FIRST_LOOK = 45  # bins, so that the first ids go to cells that fire
+_FIRST_LOOK = 45  # bins
 _RAREST_LOOK = 8 * _FIRST_LOOK
 _SAME = 0.55  # diameters between a body and a known cell
 
@@ -85,7 +85,7 @@ class Learner:
         self.version += 1
         glows = self._explain(bins, slots)
         newborn = self._grow() if self.find_new else []
-        if self.find_new and _is_time_to_look(self.bins - len(bins), self.bins):
+        if self.find_new and self._is_time_to_look(self.bins - len(bins)):
             newborn += self._find_silent()
         refined = self._refine(newborn)
         self._merge(refined)
@@ -144,6 +144,14 @@ class Learner:
         noise = self.detector.noise_at(*middle)
         return Component.start(top, left, patch, len(self.ring), noise, self.bins)
 
+    def _is_time_to_look(self, before: int) -> bool:
+        """At _FIRST_LOOK bins, and then at ever longer intervals."""
+        if self.bins >= _RAREST_LOOK:
+            return self.bins // _RAREST_LOOK > before // _RAREST_LOOK
+        if len(self.selection.heirs) < 2:  # programs count on the first ids being active cells
+            return False
+        return (self.bins // _FIRST_LOOK).bit_length() > (before // _FIRST_LOOK).bit_length()
+
     def _find_silent(self) -> list[Component]:
         """Track the bodies in the resting image that are not known as cells yet."""
         resting, found = self.background.resting, []
@@ -187,7 +195,7 @@ class Learner:
         for c in refined:
             c.noise = self.detector.noise_at(*c.centre)
             if not self._fit(c):
-                c.evidence = 0.0
+                c.evidence, c.is_cell = 0.0, c.seeded
         return refined
 
     def _fit(self, component: Component) -> bool:
@@ -222,7 +230,7 @@ class Learner:
 
     def _odds(self, chosen: list[Component], description: Description) -> Floats:
         """Training watches this."""
-        return log_odds(description)
+        return log_odds(description, load_weights())
 
     def _shapes(self) -> tuple[Ints, Floats]:
         components = self.selection.components
@@ -261,10 +269,3 @@ class Learner:
             self.background.one_photon,
         )
         return Cells(self.version, *parts)
-
-
-def _is_time_to_look(before: int, now: int) -> bool:
-    """At _FIRST_LOOK bins, and then at ever longer intervals."""
-    if now >= _RAREST_LOOK:
-        return now // _RAREST_LOOK > before // _RAREST_LOOK
-    return (now // _FIRST_LOOK).bit_length() > (before // _FIRST_LOOK).bit_length()

@@ -12,6 +12,7 @@ _ACCEPTED = 0.5  # log odds
 _RETIRED = -0.5
 _HOPELESS = -3.0
 _BEYOND_NOISE = 100  # evidence: one flash of 10 standard deviations, or four of 5
+_BEYOND_WAVERING = 3000
 _EARLY = 300  # bins
 _LASTING_EVIDENCE = 80
 
@@ -50,7 +51,7 @@ class CellSelection:
             if c.is_cell:
                 c.strikes = c.strikes + 1 if value < _RETIRED else 0
                 c.is_cell = c.strikes < 2
-            elif value > _odds_needed(c.evidence, now) and not c.is_crossed:
+            elif value > _odds_needed(c, now) and not c.is_crossed:
                 self.accept(c)
 
     def take_noise(self, now: int, most: int) -> list[Component]:
@@ -83,11 +84,13 @@ class CellSelection:
         return np.array([row_of.get(heir, -1) for heir in self.heirs], np.int64)
 
 
-def _odds_needed(evidence: float, now: int) -> float:
+def _odds_needed(c: Component, now: int) -> float:
     """The classifier judges one look. Noise and neuropil get ever more looks as a run goes on,
     while ever fewer cells are left to find, so a fixed standard would let false cells pile up."""
-    faintness = max(1 - evidence / _BEYOND_NOISE, 0)
-    return _ACCEPTED + 6 * faintness + math.log(max(now / _EARLY, 1))
+    faintness = max(1 - c.evidence / _BEYOND_NOISE, 0)
+    # A body's resting light wavers with the focus, in the very shape of a cell.
+    wavering = c.visible * max(1 - c.evidence / _BEYOND_WAVERING, 0)
+    return _ACCEPTED + 6 * faintness + 2 * wavering + math.log(max(now / _EARLY, 1))
 
 
 def quality(cell: Component) -> tuple[float, float, float]:

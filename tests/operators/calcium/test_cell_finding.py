@@ -45,24 +45,42 @@ def test_most_cells_are_found_among_neurites_and_few_neurites_are_taken_for_cell
     assert hits > 0.45 * true and hits > 0.85 * found
 
 
+def two_active(bins):
+    return course([14, 60], bins) * ring(58, 12) + course([20, 70], bins) * ring(58, 58)
+
+
 def test_a_silent_cell_is_listed_apart_and_keeps_its_id_when_it_fires():
-    silent, active = ring(20, 22), ring(50, 48)
-    light = 40 + 30 * silent + course([20, 60], 130) * active + course([105, 115], 130) * silent
+    light = 40 + (30 + course([105, 115], 130)) * ring(20, 22) + two_active(130)
     rounds = learn(noisy(light))
     (cells, footprints), (last, _) = rounds[28], rounds[-1]
-    assert (cells.ids.tolist(), cells.silent_ids.tolist()) == ([0], [1])
+    assert (cells.ids.tolist(), cells.silent_ids.tolist()) == ([0, 1], [2])
     assert np.abs(cells.silent_centres - (20, 22)).max() < 1
     assert cells.silent_patches.shape == cells.patches.shape
-    assert footprints._retired is None and np.abs(footprints._centres[1] - (20, 22)).max() < 1
-    assert (last.ids.tolist(), last.silent_ids.tolist()) == ([0, 1], [])
+    assert footprints._retired is None and np.abs(footprints._centres[2] - (20, 22)).max() < 1
+    assert (last.ids.tolist(), last.silent_ids.tolist()) == ([0, 1, 2], [])
 
 
 def test_a_dendrite_through_a_silent_cell_neither_moves_it_nor_makes_it_active():
     dendrite = np.exp(-0.5 * ((Y - 33 - 0.3 * (X - 36)) / 1.2) ** 2)
     light = 40 + 30 * ring(36, 36) + course([60, 75, 90, 110], 130, 25) * dendrite
-    cells = learn(noisy(light))[-1][0]
-    assert len(cells.ids) == 0 and cells.silent_centres.shape == (1, 2)
+    cells = learn(noisy(light + two_active(130)))[-1][0]
+    assert len(cells.ids) == 2 and cells.silent_centres.shape == (1, 2)
     assert np.abs(cells.silent_centres - 36).max() < 1
+
+
+def test_in_a_quiet_movie_the_first_id_still_goes_to_a_cell_that_fires():
+    light = 40 + 30 * ring(20, 22) + course([100], 130) * ring(50, 50)
+    assert learn(noisy(light))[-1][0].ids.tolist() == [0]
+
+
+def test_a_doubtful_component_counts_early_in_a_run_and_a_plain_one_at_any_time():
+    def is_accepted(odds, now):
+        component = Component.start(0, 0, np.ones((4, 4), "f4"), 8, 1.0, 0)
+        component.evidence = 500
+        CellSelection([component]).judge([component], [odds], now)
+        return component.is_cell
+
+    assert is_accepted(2, 100) and not is_accepted(2, 10_000) and is_accepted(6, 10_000)
 
 
 def test_patchy_neuropil_adds_no_cell_in_a_long_run():
