@@ -32,8 +32,8 @@ class _HoldingLearner(Learner):
 class HeldModel:
     """Takes bins, and gives footprints that answer to the live run's ids.
 
-    `seed_of` has the number of each id's seed, or -1. The sources that the seeds leave unexplained
-    are modelled too, under no id.
+    `seed_of` has the number of each id's seed, or -1. With `find_new`, the sources that the seeds
+    leave unexplained are modelled too, under no id.
     """
 
     def __init__(
@@ -43,9 +43,10 @@ class HeldModel:
         cell_diameter: float,
         decay: float,
         one_photon: bool,
+        find_new: bool,
     ) -> None:
-        self._seed_of, self._count, self._decay = seed_of, len(seeds), decay
-        self._settings = cell_diameter, seeds, True, one_photon
+        self._seed_of, self._decay = seed_of, decay
+        self._settings = cell_diameter, seeds, find_new, one_photon
         self._waiting: list[Floats] = []
         self._learner: Learner | None = None
         self.footprints: Footprints | None = None
@@ -64,19 +65,7 @@ class HeldModel:
         if self._learner is None:
             self._learner = _HoldingLearner.start(np.stack(bins), *self._settings)
             self._learner.background.lasting_bins *= max(0.5 / self._decay, 1)  # as in a live run
-        self._own = own = self._learner.learn(bins)
+        own = self._learner.learn(bins)
         rows = np.append(own._rows, -1)[self._seed_of]
         centres = np.vstack([own._centres, np.full((1, 2), np.nan, np.float32)])[self._seed_of]
         self.footprints = replace(own, _rows=rows, _centres=centres, _retired=None)
-
-    def others(self) -> list[Seed]:
-        """The sources that it has found beside the seeds."""
-        problem = self._own._demixing
-        rows = np.setdiff1d(np.arange(len(problem.patches)), self._own._rows[: self._count])
-        return [as_seed(problem.corners[row], problem.patches[row]) for row in rows]
-
-
-def as_seed(corner: Ints, patch: Floats) -> Seed:
-    rows, columns = np.flatnonzero(patch.any(1)), np.flatnonzero(patch.any(0))
-    box = patch[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    return int(corner[0] + rows[0]), int(corner[1] + columns[0]), box

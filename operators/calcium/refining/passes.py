@@ -21,7 +21,7 @@ from ..signals.dff import DeltaF
 from ..signals.inference import Inference
 from ..signals.oasis import LONGEST_DELAY, Oasis
 from .agreement import Agreement, OtherMovie
-from .model import HeldModel, as_seed
+from .model import HeldModel
 from .registration import Reregistration
 
 Replay = Callable[[], Iterable[tuple[NDArray[Any] | None, Activity]]]
@@ -44,8 +44,7 @@ def refine_activity(
     """Each frame's activity again, with a run's final cells, which have traces from the start.
 
     `movie()` gives each raw frame with its live `Activity`, and is called twice. A frame that has
-    been lost is None, and is flagged. The first pass finds the sources that `cells` leave out, such
-    as dendrites, so that the second can keep their light out of the traces.
+    been lost is None, and is flagged. The first pass checks the frames, and the second traces them.
 
     `offset` is the pixel value of darkness, by default the live run's last. Of `cells`, those that
     are `retired` and lie on another take its values. `piecewise` is for a run that corrected
@@ -66,7 +65,6 @@ def refine_activity(
 class _Survey:
     """What the first pass has learned."""
 
-    others: list[Seed]
     opening: list[Floats]
     """The first bins."""
     unbent: list[Registered]
@@ -96,7 +94,7 @@ class _Passes:
         model, unbent, start, usable, unused = None, list[Registered](), 0, 0, 0
         for count, (frame, live, begins) in enumerate(self._registered()):
             if begins:
-                model = self._model([])
+                model = self._model(find_new=False)
                 demixer = Demixer(self.frames_per_bin, light=Light(given))
                 opening, unbent, start, unused = [], [], count, usable
             last_offset = last_offset if live.offset is None else live.offset
@@ -119,10 +117,12 @@ class _Passes:
         if unused:
             notice(f"{unused} frames at the start proved to be dark or lit, and are now flagged.")
         known = (each for each in (given, last_offset, demixer.offset) if each is not None)
-        return _Survey(model.others(), opening, unbent, start, next(known))
+        return _Survey(opening, unbent, start, next(known))
 
     def trace(self, survey: _Survey) -> Iterator[tuple[Traces, Activity]]:
-        model = self._model(survey.others)
+        # Other sources come and go as they do live. Held for the whole movie, they are so many that
+        # they take the cells' light.
+        model = self._model(find_new=True)
         while survey.opening:  # backwards, so that the background is settled at the first frame
             model.add(survey.opening.pop())
         model.learn()
@@ -134,9 +134,9 @@ class _Passes:
                 model.add(image)
                 demixer.footprints = model.footprints
 
-    def _model(self, others: list[Seed]) -> HeldModel:
-        settings = self.diameter, self.decay, self.one_photon
-        return HeldModel(self.seeds + others, self.seed_of, *settings)
+    def _model(self, find_new: bool) -> HeldModel:
+        settings = self.diameter, self.decay, self.one_photon, find_new
+        return HeldModel(self.seeds, self.seed_of, *settings)
 
     def _registered(
         self, unbent: Sequence[Registered] = ()
@@ -169,7 +169,13 @@ def _seeds(cells: Cells, retired: Collection[int]) -> tuple[list[Seed], Ints]:
     rows = np.unique(stands_for[stands_for >= 0])
     seed_of = np.full(ids.max(initial=-1) + 1, -1, np.int64)
     seed_of[ids] = np.where(stands_for < 0, -1, np.searchsorted(rows, stands_for))
-    return [as_seed(corners[row], patches[row]) for row in rows], seed_of
+    return [_as_seed(corners[row], patches[row]) for row in rows], seed_of
+
+
+def _as_seed(corner: Ints, patch: Floats) -> Seed:
+    rows, columns = np.flatnonzero(patch.any(1)), np.flatnonzero(patch.any(0))
+    box = patch[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    return int(corner[0] + rows[0]), int(corner[1] + columns[0]), box
 
 
 def _primed(

@@ -2,6 +2,7 @@ import dataclasses
 import tracemalloc
 
 import numpy as np
+import one_photon_tissue
 import pytest
 from calcium_kit import FPS, correlations, film
 from scipy.spatial.distance import cdist
@@ -63,6 +64,19 @@ def test_traces_are_as_good_as_the_live_ones_among_dendrites_and_bending(extras)
     ]
     errors = after - fits
     assert errors[:, :12].std() < 1.6 * errors.std()
+
+
+def test_the_many_faint_sources_of_a_one_photon_movie_do_not_spoil_the_traces():
+    settings = {"size": 64, "frames": 900, "fps": 10, "decay": 0.45, "diameter": 8, "motion": 0}
+    tissue, extract = one_photon_tissue.varied(9103, **settings), ActivityExtractor(10, 8, 0.45)
+    live, cells = [extract(pixels, n) for n, pixels in enumerate(tissue.movie)], extract.cells
+    refined = [*refine_activity(lambda: zip(tissue.movie, live, strict=True), cells, 10, 0.45)]
+    distances = cdist(cells.centres, tissue.centres)
+    is_true = (distances.min(1) < 3) & (cells.ids < len(live[-100].dff))
+    true, ids = tissue.traces[distances.argmin(1)[is_true]], cells.ids[is_true]
+    before, after = table(live, ids, "traces"), table(refined, ids, "traces")
+    then, now = correlations(true, before), correlations(true, after + 0 * before)
+    assert len(ids) >= 20 and now.mean() > then.mean() - 0.04
 
 
 def test_a_bidirectional_scan_a_dark_start_and_lit_rows_stay_out_of_the_traces():
