@@ -235,7 +235,12 @@ def _tell(branch: _Branch, part: dict[str, Any], stats: Stats, is_timed: bool) -
         print(
             f"Cell diameter: {part['cell_diameter']:.3g} pixels. Background: {part['background']}."
         )
-    if not part["cells"]:
+    if part["offset"] is None:  # no frame was demixed
+        notice(
+            "The frames ended before the start-up did, so no cell has a trace. Without "
+            "--cell-diameter, the start-up lasts until a few cells have shown their size."
+        )
+    elif not part["cells"]:
         print(f"If {PICTURE} shows cells, check --cell-diameter against their size in pixels.")
     if is_timed:
         latency = part["latency_ms"]

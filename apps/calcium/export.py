@@ -31,7 +31,7 @@ _QUALITIES = dict(
         (
             "The strongest transient, in standard deviations of the noise.",
             "How round and solid the footprint is, from 0 to 1.",
-            "The evidence that it is no noise, from 0 to 1.",
+            "How likely a classifier holds it to be a cell body, from 0 to 1.",
         ),
         strict=True,
     )
@@ -64,7 +64,8 @@ class CalciumExport(Export):
         from pynwb import ophys
 
         device = file.create_device(name="Microscope", description=options.microscope)
-        about = "Analysed live by Ranvier."
+        is_refined = any(plane.store.is_refined for plane in self._planes)
+        about = "Analysed live by Ranvier." + " Traced again with the final cells." * is_refined
         module = file.create_processing_module(name="ophys", description=about)
         module.add([ophys.ImageSegmentation(), ophys.Fluorescence(), ophys.DfOverF()])
         for plane in self._with_cells:

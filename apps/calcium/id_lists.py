@@ -12,6 +12,7 @@ from ranvier.pipeline import InputError
 
 _TYPED = re.compile(r"[\d\s,;\-–\[\]]*")
 _RANGE = re.compile(r"(\d+)-(\d+)")
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # a spreadsheet's errors begin with # too
 _TITLES = "cell", "cells", "id", "ids", "cell_id", "reject", "rejected"
 Span = tuple[int, int]
 """The first id and the last."""
@@ -23,7 +24,12 @@ def read_ids(given: str) -> list[Span]:
         return _parse(given, "--reject")
     if not (path := Path(given)).is_file():
         raise InputError(f"--reject {given} is neither a list such as 3,7,10-12 nor a file")
-    return _parse(_read(path), f"--reject {path}")
+    spans = _parse(_read(path), f"--reject {path}")
+    if len(spans) > 2 and {*spans} <= {(0, 0), (1, 1)}:
+        raise InputError(
+            f"--reject {path} seems to mark cells with 0 and 1; list their ids instead"
+        )
+    return spans
 
 
 def among(spans: list[Span], ids: Collection[int]) -> list[int]:
@@ -51,16 +57,21 @@ def _read(path: Path) -> str:
         raise InputError(
             f"--reject {path} must hold cell ids, as text, CSV or an .npy array of one dimension"
         ) from None
-    lines = [kept for line in text.splitlines() if (kept := line.partition("#")[0].rstrip())]
-    return "\n".join(_column(lines))
+    lines = [kept for line in text.splitlines() if (kept := _COMMENT.sub("", line).rstrip())]
+    return "\n".join(_column(lines, path))
 
 
-def _column(lines: list[str]) -> list[str]:
+def _column(lines: list[str], path: Path) -> list[str]:
     """That of the ids, if the lines are a table with a header."""
     separator = next((each for each in "\t;" if lines and each in lines[0]), ",")
     header, *rows = [*csv.reader(lines, delimiter=separator)] or [[]]
     titles = [title.strip().lower() for title in header]
-    column = next((n for n, title in enumerate(titles) if title in _TITLES), None)
+    if len(named := [title for title in titles if title in _TITLES]) > 1:
+        raise InputError(
+            f"--reject {path} has the columns {' and '.join(named)}; keep one, with only the ids "
+            "to reject"
+        )
+    column = titles.index(named[0]) if named else None
     if column is None and len(titles) == 2 and not titles[0]:  # pandas writes its index first
         column = 1
     return lines if column is None else [row[column] for row in rows if column < len(row)]

@@ -18,8 +18,15 @@ from ranvier.operators.calcium import refine_activity
 from ranvier.operators.calcium.refining.agreement import OtherMovie
 from ranvier.pipeline import Activity, Cells, InputError, notice
 from ranvier.pipeline.payloads.calcium import CellsUsed
-from ranvier.sinks.calcium.results import RESULTS, STORE, describe, used_settings, write_results
-from ranvier.sinks.calcium.silent import all_cells, chosen, silent_cells, with_silent
+from ranvier.sinks.calcium.results import (
+    KINDS,
+    RESULTS,
+    STORE,
+    describe,
+    used_settings,
+    write_results,
+)
+from ranvier.sinks.calcium.silent import chosen, silent_cells, with_silent
 from ranvier.sinks.calcium.store import Store, StoreWriter
 
 from ..export.commands import LOGS
@@ -74,6 +81,8 @@ def refine(folder: Path, request: Request) -> None:
             session.summary["rejected"] = [int(cell) for cell in rejected]
             # The export times an old store's frames by this, as it did the live ones.
             session.summary["live"] = run.get("live", planes[0].clock == "arrival")
+            if request.reject is not None and not spans:
+                notice("--reject names no cell, so all are kept.")
             for loss in experiment.losses:
                 notice(loss)
             _write(session, home, [*zip(planes, sources, strict=True)], request)
@@ -89,7 +98,7 @@ def _planes_of(experiment: Experiment) -> list[Plane]:
     folder, planes = experiment.folder, open_planes(experiment)
     if any(plane.store.is_refined for plane in planes):
         raise InputError(f"{folder} is refined already; refine the live results again instead")
-    usable = [plane for plane in planes if all_cells(plane.store.cells()).patches.any()]
+    usable = [p for p in planes if any(p.about[f"{kind}footprint_data"].size for kind in KINDS)]
     if not usable:
         lack = "no cell with a footprint" if planes else "no calcium results"
         raise InputError(f"{folder} holds {lack}, so there is nothing to refine")
@@ -180,7 +189,7 @@ def _fill(
     live, about, cells = plane.store, plane.about, plane.store.cells()
     diameter = cells.cell_diameter or footage.settings.get("cell_diameter")
     cells = dataclasses.replace(cells, cell_diameter=diameter)
-    passes = itertools.cycle(["Finding the other sources", "Tracing"])
+    passes = itertools.cycle(["Checking", "Tracing"])
     retired = about["ids"][about["retired"]].tolist()
     activities = refine_activity(
         lambda: _showing(_pairs(plane, footage), plane, next(passes)),

@@ -84,7 +84,9 @@ def test_every_cell_has_a_trace_from_the_first_frame(out):
 def test_a_second_refine_rejects_cells_and_leaves_the_others_as_they_were(out):
     ids = read_results(out)["ids"]
     assert "names 99, but the results have no such" in ranvier("refine", out, "--reject", "0,99")
-    assert ranvier("refine", out) == ranvier("refine", out, "--reject", f"{ids[1]}-{ids[2]}") == 0
+    assert not ranvier("refine", out, "--reject", "")
+    assert "names no cell" in str(summary(out / "refined")["notices"])
+    assert not ranvier("refine", out, "--reject", f"{ids[1]}-{ids[2]}")
     whole, fewer = read_results(out / "refined"), read_results(out / "refined-2")
     for name in "ids", *LONG:
         np.testing.assert_array_equal(fewer[name], np.delete(whole[name], [1, 2], 0))
@@ -113,6 +115,14 @@ def test_silent_cells_and_those_that_a_trigger_used_keep_their_places(out):
     ]
     assert np.isfinite(after["dff"]).all() and np.isfinite(after["silent_dff"]).sum() == 240
     assert [summary(out / each)["silent_cells"] for each in ("refined", "refined-2")] == [1, 0]
+
+
+def test_a_movie_that_ends_while_its_cell_size_is_awaited_has_nothing_to_refine(tmp_path, capsys):
+    movie, out = save(tmp_path / "movie.tif", film(70, 64, 2).frames), tmp_path / "out"
+    assert not ranvier("calcium", movie, "--fps", FPS, "--engine", "inline", "--out", out)
+    assert "ended before the start-up did" in str(summary(out)["notices"])
+    assert "check --cell-diameter" not in capsys.readouterr().out
+    assert "nothing to refine" in ranvier("refine", out)
 
 
 def test_a_killed_run_is_refined_from_its_store(out):
@@ -227,6 +237,7 @@ def test_the_results_of_the_first_release_are_refined(tmp_path):
         b"# doubtful\n3.000e+00\n7.0 # a dendrite\n1.0e+01 12",
         b'["cell_3", "cell_7", 10, 12]',
         b"y;cell\n0,5;3\n1;7\n2;10\n2;12\n",
+        b"snr,cell\n#N/A,3\n#DIV/0!,7\n9,10\n8,12\n",
         b",0\n0,3\n1,7\n2,10\n3,12\n",
     ],
 )
@@ -240,6 +251,9 @@ def test_what_is_no_list_of_ids_is_refused(tmp_path):
     assert read_ids(str(path)) == read_ids("3, 7") == [(3, 3), (7, 7)]
     np.save(path, np.array([True, False]))
     (text := tmp_path / "ids.txt").write_text("2.5")
-    for given in path, text, "12-10", "-3", "3-", "absent.txt":
+    (marks := tmp_path / "marks.txt").write_text("0\n0\n1\n0\n")
+    (marked := tmp_path / "cells.csv").write_text("cell,reject\n3,0\n7,1\n")
+    (broken := tmp_path / "broken.csv").write_text("cell\n3\n#REF!\n")
+    for given in path, text, broken, marks, marked, "12-10", "-3", "3-", "absent.txt":
         with pytest.raises(InputError, match="--reject"):
             read_ids(str(given))
