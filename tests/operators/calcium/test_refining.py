@@ -68,7 +68,7 @@ def test_traces_are_as_good_as_the_live_ones_among_dendrites_and_bending(extras)
 
 def test_the_many_faint_sources_of_a_one_photon_movie_do_not_spoil_the_traces():
     settings = {"size": 64, "frames": 900, "fps": 10, "decay": 0.45, "diameter": 8, "motion": 0}
-    tissue, extract = one_photon_tissue.varied(9103, **settings), ActivityExtractor(10, 8, 0.45)
+    tissue, extract = one_photon_tissue.varied(9101, **settings), ActivityExtractor(10, 8, 0.45)
     live, cells = [extract(pixels, n) for n, pixels in enumerate(tissue.movie)], extract.cells
     refined = [*refine_activity(lambda: zip(tissue.movie, live, strict=True), cells, 10, 0.45)]
     distances = cdist(cells.centres, tissue.centres)
@@ -77,6 +77,8 @@ def test_the_many_faint_sources_of_a_one_photon_movie_do_not_spoil_the_traces():
     before, after = table(live, ids, "traces"), table(refined, ids, "traces")
     then, now = correlations(true, before), correlations(true, after + 0 * before)
     assert len(ids) >= 20 and now.mean() > then.mean() - 0.04
+    rest_then, rest_now = (np.nanmedian(each[:, -300:], 1).mean() for each in (before, after))
+    assert rest_now < 2.7 * rest_then  # the level between transients creeps up in both
 
 
 def test_a_bidirectional_scan_a_dark_start_and_lit_rows_stay_out_of_the_traces():
