@@ -16,7 +16,7 @@ from .nmf.footprints import Footprints
 from .nmf.online import BinLearner, InlineLearner
 from .path import FramePath
 
-_FAR = 1.8
+_FAR = 1.8  # times the diameter in use, from which motion correction adopts an estimate
 
 
 class ActivityExtractor:

@@ -39,16 +39,16 @@ class Sizing:
     def watch(self, bins: list[Floats], has_cells: bool, one_photon: bool, may_wait: bool) -> None:
         """Take in the next bins. `diameter` may change, or stay None if there is time to wait."""
         if self.survey is None:
-            self.survey = SizeSurvey.of(bins)
+            self.survey = SizeSurvey.of(bins, one_photon)
             if self.diameter and self.survey.are_ample(self.survey.bodies(self.diameter)):
                 self.survey, self.is_final = None, True
                 return
         survey = self.survey
         if bins:
             survey.watch(bins)
-        estimate = survey.estimate()
+        estimate = survey.estimate(one_photon)
         if self.diameter is None:
-            self._choose(survey, estimate, may_wait)
+            self._choose(survey, estimate, one_photon, may_wait)
         elif estimate is not None:
             self._check(survey, estimate, self.diameter, has_cells, one_photon)
         self._bins_with_cells += len(bins) * (has_cells or self.origin == "given")
@@ -59,17 +59,24 @@ class Sizing:
         if self.is_final or self._bins_with_cells >= _WATCHED:
             self.survey, self.is_final = None, True
 
-    def _choose(self, survey: SizeSurvey, estimate: Estimate | None, may_wait: bool) -> None:
+    def _choose(
+        self, survey: SizeSurvey, estimate: Estimate | None, one_photon: bool, may_wait: bool
+    ) -> None:
         patience = max(LONGEST_WAIT - survey.bins, 0) / (LONGEST_WAIT - 12) * may_wait
         if estimate and estimate.support >= _LEAST + (_ENOUGH - _LEAST) * patience:
             self._adopt(survey, estimate)
-            notice(f"The cells are estimated to be {self.diameter:g} pixels across. {_ADVICE}")
+            text = f"The cells are estimated to be {self.diameter:g} pixels across."
         elif not patience:
             self.diameter, self.origin = _within(USUAL_DIAMETER, survey), "assumed"
-            notice(
+            text = (
                 f"No cell has shown clearly enough to be measured, so cells are assumed to be "
-                f"{self.diameter:g} pixels across until one does. {_ADVICE}"
+                f"{self.diameter:g} pixels across until one does."
             )
+        else:
+            return
+        if not one_photon and (dots := survey.puncta()):
+            text += f" Soft dots of about {dots:.0f} pixels are taken for puncta."
+        notice(f"{text} {_ADVICE}")
 
     def _check(
         self, survey: SizeSurvey, estimate: Estimate, old: float, has_cells: bool, one_photon: bool

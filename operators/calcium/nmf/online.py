@@ -12,11 +12,14 @@ from ranvier.pipeline import Cells, InputError
 
 from ...array_types import Floats
 from ..anatomy.sizing import DIAMETERS, LONGEST_WAIT, Sizing, diameter_of_masks
+from ..anatomy.survey import WIDEST_DOT
 from ..kernels.filters import shrink
+from ..kernels.optics import is_one_photon
 from ..motion.corrector import Registered
 from .demixer import ROUND, STARTUP_BINS, Demixer, frames_per_bin
 from .footprints import Footprints, Traces
 from .learner import Learner
+from .offset import estimate_offset
 from .seeds import Seed, read_masks
 
 _KEPT_BYTES = 200 << 20
@@ -64,6 +67,7 @@ class BinLearner:
         return len(self.learner.selection.heirs) if self.learner else 0
 
     def learn(self, image: Floats) -> Footprints | None:
+        image = np.array(image, np.float32, order="C")
         self._shape = self._shape or image.shape
         if image.shape != self._shape:
             what = "masks" if self._seeds else "earlier frames"
@@ -78,7 +82,7 @@ class BinLearner:
         if self._light_came_on(image):
             self.learner, self._sizing, self._waiting, self._kept = None, None, [], ()
             return None
-        self._waiting.append(np.array(image, np.float32))
+        self._waiting.append(image)
         if len(self._waiting) < (ROUND if self.learner or self._sizing else STARTUP_BINS):
             return None
         bins, self._waiting = self._waiting, []
@@ -98,11 +102,10 @@ class BinLearner:
 
     def _learn_round(self, bins: list[Floats], may_wait: bool) -> Footprints | None:
         sizing = self._sizing = self._sizing or self._first_sizing()
-        learner = self.learner
+        learner, kept, footprints = self.learner, (*self._kept, *bins), None
         if not sizing.is_final:
-            one_photon = learner.background.one_photon if learner else bool(self.one_photon)
+            one_photon = self._seems_one_photon(kept[:STARTUP_BINS])
             sizing.watch(bins, self.ids_given > len(self._seeds), one_photon, may_wait)
-        kept, footprints = (*self._kept, *bins), None
         if sizing.diameter is not None:
             if (learner is None or sizing.needs_start) and len(kept) >= STARTUP_BINS:
                 footprints, sizing.needs_start = self._start(list(kept), sizing.diameter), False
@@ -114,6 +117,14 @@ class BinLearner:
         may_start = sizing.needs_start or not (sizing.is_final or sizing.origin == "given")
         self._kept = kept[-max(rounds * ROUND, STARTUP_BINS) :] if may_start else ()
         return footprints
+
+    def _seems_one_photon(self, first: tuple[Floats, ...]) -> bool:
+        if self.learner is not None:
+            return self.learner.background.one_photon
+        if self.one_photon is not None or self.cell_diameter is not None:
+            return bool(self.one_photon)  # with a diameter, the learner starts and tells at once
+        movie = np.stack(first)
+        return is_one_photon(movie, WIDEST_DOT, estimate_offset(movie))
 
     def _first_sizing(self) -> Sizing:
         if self.cell_diameter is not None:

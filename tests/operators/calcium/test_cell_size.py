@@ -4,7 +4,9 @@ import pickle
 import warnings
 
 import numpy as np
+import one_photon_tissue
 import pytest
+import two_photon_tissue
 from anatomy_kit import scene
 from scipy.spatial.distance import cdist
 
@@ -16,9 +18,9 @@ from ranvier.sinks import read_results
 from ranvier.sources import VirtualTissue
 
 
-def learn(bins, diameter=None, masks=None):
+def learn(bins, diameter=None, masks=None, one_photon=False):
     """The learner, the `Cells` of each update by the number of bins, and the notices."""
-    learner, history = BinLearner(diameter, masks, True, False), {}
+    learner, history = BinLearner(diameter, masks, True, one_photon), {}
     with warnings.catch_warnings(record=True, action="always") as caught:
         for count, image in enumerate(bins, 1):
             if footprints := learner.learn(image):
@@ -43,6 +45,42 @@ def test_cells_of_any_size_are_measured_among_dendrites_and_puncta(diameter, sho
     cells = last(history)
     assert cells.cell_diameter == pytest.approx(diameter, rel=0.25)
     assert len(notices) == 1 and f"estimated to be {cells.cell_diameter:g} pixels" in notices[0]
+
+
+def test_many_puncta_do_not_outvote_a_few_cells_that_show_only_when_they_fire():
+    bins = two_photon_tissue.prepare(92_019, 120, 11).bins[:30]
+    history, notices = learn(bins)
+    assert last(history).cell_diameter == pytest.approx(bins.shape[1] / 11, rel=0.2)
+    assert "taken for puncta" in notices[0]
+
+
+def test_puncta_alone_give_no_size():
+    history, [text] = learn(scene(8, 20, 120, density=0, clutter=5).bins(30, others=1.5))
+    assert last(history).cell_diameter == 12
+    assert "assumed" in text and "taken for puncta" in text
+
+
+@pytest.mark.parametrize(
+    ("seed", "settings"),
+    [
+        (22, {"diameter": 7}),
+        (32, {}),
+        (23, {"flow": 0.3, "vessels": 4, "rate": 0.15, "photons": 3e6}),
+    ],
+    ids=["as small as puncta", "among blobs of haze", "beside flowing blood"],
+)
+def test_one_photon_cells_are_measured(seed, settings):
+    settings = one_photon_tissue.Settings(frames=90, **settings)
+    bins = one_photon_tissue.simulate(settings, seed).movie.reshape(-1, 3, 128, 128).mean(1)
+    history, _ = learn(bins, one_photon=None)
+    assert last(history).cell_diameter == pytest.approx(settings.diameter, rel=0.15)
+
+
+def test_a_movie_without_noise_is_measured():
+    y, x = np.indices((64, 64))
+    flash = np.isin(np.arange(30), (20, 21))[:, None, None] * (np.hypot(y - 30, x - 30) < 9)
+    history, notices = learn(100 + 10 * np.sin(y / 3) + 50 * flash)
+    assert last(history).cell_diameter == pytest.approx(18, rel=0.2) and len(notices) == 1
 
 
 def test_cells_that_never_fire_are_measured_at_rest():
@@ -104,12 +142,12 @@ def test_a_restart_keeps_the_estimate_and_can_still_revise_it(exact):
     assert sent[-1].cell_diameter == last(history).cell_diameter
 
 
-def run_graph(frames, folder):
+def run_graph(frames, folder, engine="inline"):
     """At two frames a second, each frame is a bin."""
     graph = Graph()
     source = graph.add("source", Items([Frame(pixels, n) for n, pixels in enumerate(frames)]))
     add_calcium(graph, source.out, fps=2, repeatable=True, out=folder)
-    with launch(graph, engine="inline") as run:
+    with launch(graph, engine=engine) as run:
         run.wait(120)
     return read_results(folder)
 
@@ -121,9 +159,9 @@ def test_a_movie_that_ends_during_the_wait_still_gets_results_and_a_notice(tmp_p
 
 
 @pytest.mark.filterwarnings("ignore:.*now estimated")
-def test_the_nodes_give_what_the_extractor_gives_through_a_wait_and_a_new_start(tmp_path):
+def test_the_nodes_give_what_the_extractor_gives_through_a_wait_and_a_new_start(engine, tmp_path):
     _, frames = small_then_large(quiet=15)
-    results, extract = run_graph(frames, tmp_path), ActivityExtractor(2)
+    results, extract = run_graph(frames, tmp_path, engine), ActivityExtractor(2)
     activities = [extract(pixels) for pixels in frames]
     assert not len(activities[15].dff) and extract.cells.ids.min() > 2
     np.testing.assert_array_equal(results["ids"], extract.cells.ids)
