@@ -7,9 +7,12 @@ import numpy as np
 
 from ...array_types import Ints
 from .component import Component
+from .shapes import is_cell_like
 
-_ACCEPTED = 0.5  # log odds
-_RETIRED = -0.5
+_ACCEPTED = 0.0  # log odds
+_RETIRED = -1.0
+_BRIGHT = 25.0  # standard deviations
+_BENEFIT = 3.0  # log odds
 _HOPELESS = -3.0
 _BEYOND_NOISE = 100  # evidence: one flash of 10 standard deviations, or four of 5
 _BEYOND_WAVERING = 3000
@@ -44,10 +47,13 @@ class CellSelection:
         if duplicate.id >= 0:
             self.heirs = [survivor.id if heir == duplicate.id else heir for heir in self.heirs]
 
-    def judge(self, components: list[Component], odds: list[float], now: int) -> None:
+    def judge(self, components: list[Component], odds: list[float], diameter: float, now: int) -> None:
         """Accept and retire. What is not a cell stays in the model, so that it fools no cell."""
         for c, value in zip(components, odds, strict=True):
             c.odds = value
+            # Real cells take shapes that the simulation lacks, and a bright one must not be lost.
+            if c.peak > _BRIGHT and is_cell_like(c.shape, diameter):
+                value += _BENEFIT
             if c.is_cell:
                 c.strikes = c.strikes + 1 if value < _RETIRED else 0
                 c.is_cell = c.strikes < 2

@@ -78,3 +78,9 @@ def measure(patch: Floats) -> Shape:
     middle, spread = (yy + xx) / 2 + 1 / 12, math.hypot((yy - xx) / 2, xy)
     long, short = 4 * math.sqrt(middle + spread), 4 * math.sqrt(middle - spread)
     return Shape(y, x, long, short, area / (math.pi / 4 * long * short))
+
+
+def is_cell_like(shape: Shape, diameter: float) -> bool:
+    """Whether it is round, solid and of about that size."""
+    size = math.sqrt(shape.long * shape.short) / diameter
+    return 0.65 < size < 1.55 and shape.long < 1.8 * shape.short and shape.fill > 0.65

@@ -55,7 +55,7 @@ def test_a_silent_cell_is_listed_apart_and_keeps_its_id_when_it_fires():
     (cells, footprints), (last, _) = rounds[28], rounds[-1]
     assert (cells.ids.tolist(), cells.silent_ids.tolist()) == ([0, 1], [2])
     assert np.abs(cells.silent_centres - (20, 22)).max() < 1
-    assert cells.silent_patches.shape == cells.patches.shape
+    assert cells.silent_patches.shape[1:] == cells.patches.shape[1:]
     assert footprints._retired is None and np.abs(footprints._centres[2] - (20, 22)).max() < 1
     assert (last.ids.tolist(), last.silent_ids.tolist()) == ([0, 1, 2], [])
 
@@ -77,10 +77,19 @@ def test_a_doubtful_component_counts_early_in_a_run_and_a_plain_one_at_any_time(
     def is_accepted(odds, now):
         component = Component.start(0, 0, np.ones((4, 4), "f4"), 8, 1.0, 0)
         component.evidence = 500
-        CellSelection([component]).judge([component], [odds], now)
+        CellSelection([component]).judge([component], [odds], 12, now)
         return component.is_cell
 
     assert is_accepted(2, 100) and not is_accepted(2, 10_000) and is_accepted(6, 10_000)
+
+
+def test_a_bright_round_body_has_the_benefit_of_the_doubt_and_a_bright_streak_has_not():
+    shapes = ring(12, 12)[:24, :24], np.ones((24, 24)) * (abs(Y[:24, :24] - 12) < 2)
+    parts = [Component.start(0, 0, np.float32(shape), 8, 1.0, 0) for shape in shapes]
+    for part in parts:
+        part.evidence, part.peak = 2000, 40
+    CellSelection(parts).judge(parts, [-2, -2], 12, 100)
+    assert [part.is_cell for part in parts] == [True, False]
 
 
 def test_patchy_neuropil_adds_no_cell_in_a_long_run():

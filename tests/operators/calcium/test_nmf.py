@@ -110,7 +110,7 @@ def test_a_retired_cell_gets_its_old_id_back():
     seen = []
     cell.evidence = 500
     for odds in (4, -4, -4, 4):
-        selection.judge([cell], [odds], 0)
+        selection.judge([cell], [odds], 12, 0)
         seen.append((selection.ids().tolist(), selection.rows().tolist()))
     assert seen == [([0], [0]), ([0], [0]), ([], [0]), ([0], [0])]
 
