@@ -210,7 +210,7 @@ def _(kind):
 CALCIUM = {
     "motion": calcium.Register(),
     "demix": calcium.Demix(FPS),
-    "learner": calcium.LearnCells(),
+    "learner": calcium.LearnCells(12),  # without one, it keeps its first bins for a while
     "spikes": calcium.InferSpikes(FPS),
     "extract": calcium.ExtractActivity(FPS, piecewise=True),
     "trigger": calcium.Trigger(threshold=0.1, fps=FPS),

@@ -226,7 +226,8 @@ class Learner:
         if chosen:
             scene = self._shapes(), self.background, self.diameter, self.bins
             odds = self._odds(chosen, describe(chosen, components, *scene))
-            self.selection.judge(chosen, odds.tolist(), self.diameter, self.bins)
+            settings = self.diameter, self.bins, self.background.one_photon
+            self.selection.judge(chosen, odds.tolist(), *settings)
 
     def _odds(self, chosen: list[Component], description: Description) -> Floats:
         """Training watches this."""

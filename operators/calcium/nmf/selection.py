@@ -11,7 +11,9 @@ from .shapes import is_cell_like
 
 _ACCEPTED = 0.0  # log odds
 _RETIRED = -1.0
+_CROWDED = 1.0  # more for one-photon cells, which overlap so that a false one takes their light
 _BRIGHT = 25.0  # standard deviations
+_OFTEN = 0.5  # of the bins; haze that is never at rest has a high peak without flashing
 _BENEFIT = 3.0  # log odds
 _HOPELESS = -3.0
 _BEYOND_NOISE = 100  # evidence: one flash of 10 standard deviations, or four of 5
@@ -47,12 +49,20 @@ class CellSelection:
         if duplicate.id >= 0:
             self.heirs = [survivor.id if heir == duplicate.id else heir for heir in self.heirs]
 
-    def judge(self, components: list[Component], odds: list[float], diameter: float, now: int) -> None:
+    def judge(
+        self,
+        components: list[Component],
+        odds: list[float],
+        diameter: float,
+        now: int,
+        one_photon: bool = False,
+    ) -> None:
         """Accept and retire. What is not a cell stays in the model, so that it fools no cell."""
         for c, value in zip(components, odds, strict=True):
             c.odds = value
+            value -= _CROWDED * one_photon
             # Real cells take shapes that the simulation lacks, and a bright one must not be lost.
-            if c.peak > _BRIGHT and is_cell_like(c.shape, diameter):
+            if c.peak > _BRIGHT and c.duty < _OFTEN and is_cell_like(c.shape, diameter):
                 value += _BENEFIT
             if c.is_cell:
                 c.strikes = c.strikes + 1 if value < _RETIRED else 0

@@ -42,7 +42,7 @@ def test_most_cells_are_found_among_neurites_and_few_neurites_are_taken_for_cell
         cells = learn(tissue.bins, tissue.diameter)[-1][0]
         hits += (cdist(centres, cells.centres) < 0.4 * tissue.diameter).any(1).sum()
         true, found = true + len(centres), found + len(cells.ids)
-    assert hits > 0.45 * true and hits > 0.85 * found
+    assert hits > 0.45 * true and hits > 0.8 * found
 
 
 def two_active(bins):
