@@ -16,7 +16,9 @@ ACTIVE = 2.5
 _ACTIVE_PAIR = 4.0  # the same of the sum of two bins in a row, if each has 1
 _LONGEST_MEMORY = 20_000.0  # so that shapes can follow slow changes of the tissue
 _CHECKUPS = (6, 18)  # ages in bins; the resting image may still hold its first transient
-_OTHER_SHAPE = 0.6  # misfit
+_SAME_SHAPE, _OTHER_SHAPE = 0.05, 0.6  # misfits
+_SURE = 5.0  # log odds
+_RARELY = 8  # fits between two judgements of a sure cell, whose shape may drift
 _SEED_EVIDENCE = 200.0  # what a user's mask is worth: a few clear transients
 
 
@@ -59,6 +61,7 @@ class Component:
     """What its square shows when it is active, on the footprint's scale, unsmoothed and uncut."""
     misfit: float = 0.0
     """The energy, beyond noise, that its footprint missed in the last fit, over that of its own."""
+    fits: int = 0
     dips: float = 0.0
     """With the next two, as `keep_transients` last found them."""
     tail: float = 0.0
@@ -72,6 +75,12 @@ class Component:
     def is_crossed(self) -> bool:
         """Whether it is a body that shows at rest, and what flashes there has another shape."""
         return self.visible and self.misfit > _OTHER_SHAPE
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it is a cell beyond doubt, and its last fit showed nothing to change that."""
+        is_same = self.misfit < _SAME_SHAPE and self.fits % _RARELY > 0
+        return self.seeded or (self.is_cell and self.odds > _SURE and is_same)
 
     @property
     def is_listed(self) -> bool:
@@ -125,7 +134,7 @@ class Component:
         """Refit the footprint to the bins in which it is active. False if nothing is left of it."""
         trace, side = self.trace[: len(residuals)], len(self.patch)
         present = float(np.square(trace).sum())
-        self.fresh = 0.0
+        self.fresh, self.fits = 0.0, self.fits + 1
         if not present:
             self.evidence = self.past
             return self.past > 0
@@ -160,12 +169,13 @@ class Component:
 
     def _adopt(self, patch: Floats) -> None:
         """Scale a new footprint so that the trace is in the movie's own units, and measure it."""
-        scale = float(np.square(patch).sum() / patch.sum())
+        mass = float(patch.sum())
+        scale = float(np.square(patch).sum()) / mass
         self.patch = patch / np.float32(scale)
         self.trace *= scale
         if self.estimate is not None:
             self.estimate /= np.float32(scale)
-        self.norm = math.sqrt(self.patch.sum())
+        self.norm = math.sqrt(mass / scale)
         self.shape = measure(self.patch)
 
 

@@ -119,7 +119,8 @@ class Learner:
             glows.append(self.background.remove(image, knots, cells))
             self.detector.observe(image, cells, glows[-1], slot)
             traces[:, n] = amounts
-        where = np.array(slots)
+        # A slice is several times quicker, and serves unless the ring wraps.
+        where = np.s_[slots[0] : slots[-1] + 1] if slots[0] <= slots[-1] else np.array(slots)
         leaving = np.array([c.trace[where] for c in components]).reshape(traces.shape)
         leaving[leaving < _MEMORABLE * noise[:, None]] = 0
         gained, lost = (
@@ -222,7 +223,7 @@ class Learner:
         components = self.selection.components
         # One that has not fired within the window has shown nothing new, and keeps its verdict.
         alive = set(components)
-        chosen = [c for c in refined if c in alive and not c.seeded and c.trace.any()]
+        chosen = [c for c in refined if c in alive and not c.is_settled and c.trace.any()]
         if chosen:
             scene = self._shapes(), self.background, self.diameter, self.bins
             odds = self._odds(chosen, describe(chosen, components, *scene))
