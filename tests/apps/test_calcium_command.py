@@ -52,6 +52,7 @@ def test_the_summary_gives_an_estimated_diameter_and_a_stated_background(tmp_pat
     assert not ranvier("calcium", movie, *options, tmp_path)
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["background"] == "one-photon" and 9 < summary["cell_diameter"] < 15
+    assert "estimated to be" in str(summary["notices"])
 
 
 def test_a_dawdling_learner_changes_nothing_in_a_repeatable_run(tmp_path):

@@ -62,7 +62,9 @@ class CellSelection:
             c.odds = value
             value -= _CROWDED * one_photon
             # Real cells take shapes that the simulation lacks, and a bright one must not be lost.
-            if c.peak > _BRIGHT and c.duty < _OFTEN and is_cell_like(c.shape, diameter):
+            # A silent cell's shape is that of its body, and tells nothing of what flashed.
+            is_bright = c.peak > _BRIGHT and c.duty < _OFTEN and not c.is_silent
+            if is_bright and is_cell_like(c.shape, diameter):
                 value += _BENEFIT
             if c.is_cell:
                 c.strikes = c.strikes + 1 if value < _RETIRED else 0

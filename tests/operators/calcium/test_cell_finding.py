@@ -164,3 +164,34 @@ def test_the_pictures_show_the_estimate_the_footprint_its_companions_and_the_res
     plain = [estimates[0], patches[0], companion[3:19, 5:21], (rest - rest.mean()) / rest.std() / 2]
     plain = np.stack(plain, -1)
     np.testing.assert_allclose(pictures, plain / (1 + np.abs(plain) / 4), atol=1e-5)
+
+
+def round_body(**facts):
+    component = Component.start(0, 0, np.float32(ring(12, 12)[:24, :24]), 8, 1.0, 0)
+    vars(component).update({"evidence": 500, "peak": 10} | facts)
+    return component
+
+
+@pytest.mark.parametrize(
+    ("facts", "one_photon", "odds", "is_accepted"),
+    [
+        ({}, False, 0.5, True),
+        ({}, True, 0.5, False),
+        ({}, True, 1.5, True),
+        ({"peak": 40, "duty": 0.9}, False, -2, False),
+        ({"visible": True}, False, 1, False),
+        ({"visible": True, "evidence": 5000}, False, 1, True),
+        ({"visible": True, "evidence": 5000, "peak": 40}, False, -2, False),
+    ],
+)
+def test_haze_wavering_bodies_and_one_photon_cells_need_more(facts, one_photon, odds, is_accepted):
+    component = round_body(**facts)
+    CellSelection([component]).judge([component], [odds], 12, 100, one_photon)
+    assert component.is_cell == is_accepted
+
+
+def test_a_sure_cell_is_judged_again_when_its_shape_changes_and_now_and_then():
+    sure = {"is_cell": True, "odds": 8, "fits": 3}
+    assert round_body(**sure).is_settled
+    for change in ({"misfit": 0.2}, {"fits": 8}, {"odds": 3}, {"is_cell": False}):
+        assert not round_body(**sure | change).is_settled
