@@ -215,7 +215,12 @@ def _count(branch: _Branch, results: dict[str, NDArray[Any]], stats: Stats) -> d
     counts = throughput("frames", stats.edges[branch.frames].sent, len(results["flagged"]), latency)
     offsets = results["offset"][np.isfinite(results["offset"])]
     counts["offset"] = float(offsets[-1]) if len(offsets) else None
-    counts |= {"cells": len(results["ids"]), "silent_cells": len(results["silent_ids"])}
+    return counts | summarise(results)
+
+
+def summarise(results: dict[str, NDArray[Any]]) -> dict[str, Any]:
+    """What a summary says of one plane's results, live or refined."""
+    counts = {"cells": len(results["ids"]), "silent_cells": len(results["silent_ids"])}
     return counts | {"flagged": int(results["flagged"].sum())} | used_settings(results)
 
 

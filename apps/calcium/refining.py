@@ -18,14 +18,7 @@ from ranvier.operators.calcium import refine_activity
 from ranvier.operators.calcium.refining.agreement import OtherMovie
 from ranvier.pipeline import Activity, Cells, InputError, notice
 from ranvier.pipeline.payloads.calcium import CellsUsed
-from ranvier.sinks.calcium.results import (
-    KINDS,
-    RESULTS,
-    STORE,
-    describe,
-    used_settings,
-    write_results,
-)
+from ranvier.sinks.calcium.results import KINDS, RESULTS, STORE, describe, write_results
 from ranvier.sinks.calcium.silent import chosen, silent_cells, with_silent
 from ranvier.sinks.calcium.store import Store, StoreWriter
 
@@ -34,7 +27,7 @@ from ..export.experiment import Experiment
 from ..export.losses import read_object
 from ..shell.folder import SUMMARY
 from ..shell.session import Session
-from .analysis import count_cells
+from .analysis import count_cells, summarise
 from .footage import Footage, find_footage, home_of
 from .id_lists import among, read_ids
 from .picture import PICTURE, draw_results
@@ -171,10 +164,9 @@ def _refine_plane(
             shutil.rmtree(draft)
             continue
         results = describe(Store(draft / STORE))
-        part = {"input": footage.name, "fps": plane.fps, "decay": decay, **used_settings(results)}
+        part = {"input": footage.name, "fps": plane.fps, "decay": decay}
         part |= {"offset": float(results["offset"][-1]), "frames_out": len(results["flagged"])}
-        part |= {"cells": len(results["ids"]), "silent_cells": len(results["silent_ids"])}
-        return part | {"flagged": int(results["flagged"].sum())}
+        return part | summarise(results)
     raise InputError(f"{refusals[0]}; check --movie, --channel and --plane")
 
 

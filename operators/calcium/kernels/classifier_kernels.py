@@ -116,8 +116,8 @@ def gather_taps(images: Stack, side: int) -> Floats:
 
 
 @kernel
-def dense(rows: Image, weights: Image, biases: Vector, least: float) -> Floats:
-    """max(rows @ weights.T + biases, least), for a multiple of four outputs."""
+def dense(rows: Image, weights: Image, biases: Vector) -> Floats:
+    """max(rows @ weights.T + biases, 0), for a multiple of four outputs."""
     out = np.empty((len(rows), len(weights)), np.float32)
     for n in range(len(rows)):
         for k in range(0, len(weights), 4):
@@ -128,5 +128,5 @@ def dense(rows: Image, weights: Image, biases: Vector, least: float) -> Floats:
                 c, d = c + value * weights[k + 2, i], d + value * weights[k + 3, i]
             out[n, k], out[n, k + 1], out[n, k + 2], out[n, k + 3] = a, b, c, d
         for k in range(len(weights)):
-            out[n, k] = max(out[n, k] + biases[k], least)
+            out[n, k] = max(out[n, k] + biases[k], np.float32(0))
     return out

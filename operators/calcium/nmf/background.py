@@ -106,6 +106,10 @@ class Background:
         self.noise = noise
         self.certainty[:] = (noise / self._model.doubt) ** 2
 
+    def expect_decay(self, decay: float) -> None:
+        """Make `lasting` follow over a quarter of an hour at least, however short a bin is."""
+        self.lasting_bins *= max(0.5 / decay, 1)
+
     def remove(self, image: Floats, knots: Floats, cells: Floats) -> Floats:
         """Take the background and the cells out of an image, and return the neuropil's glow."""
         down, across = (tents(side, self.spacing) for side in image.shape)

@@ -84,10 +84,10 @@ def log_odds(description: Description, weights: Weights) -> Floats:
     count = len(values)
     for name in CONVOLUTIONS:
         taps = gather_taps(values.reshape(count, side * side, -1), side)
-        values, side = dense(taps, *weights[name], 0), side // 2
+        values, side = dense(taps, *weights[name]), side // 2
     values = np.hstack([values.reshape(count, -1), description.facts])
     last, bias = weights["last"]
-    return np.asarray((dense(values, *weights["hidden"], 0) * last).sum(1) + bias, np.float32)
+    return np.asarray((dense(values, *weights["hidden"]) * last).sum(1) + bias, np.float32)
 
 
 @functools.cache

@@ -143,8 +143,7 @@ class BinLearner:
         first = bins[:STARTUP_BINS]
         settings = diameter, self._seeds, self.find_new, self.one_photon
         learner = Learner.start(np.stack(first), *settings)
-        # A quarter of an hour at least, however short a bin is.
-        learner.background.lasting_bins *= max(0.5 / self.decay, 1)
+        learner.background.expect_decay(self.decay)
         if self.learner is not None:  # its ids stay taken, and only the masks keep theirs
             learner.selection.heirs += range(len(self._seeds), self.ids_given)
             learner.version = self.learner.version

@@ -64,7 +64,7 @@ class HeldModel:
             return
         if self._learner is None:
             self._learner = _HoldingLearner.start(np.stack(bins), *self._settings)
-            self._learner.background.lasting_bins *= max(0.5 / self._decay, 1)  # as in a live run
+            self._learner.background.expect_decay(self._decay)
         own = self._learner.learn(bins)
         rows = np.append(own._rows, -1)[self._seed_of]
         centres = np.vstack([own._centres, np.full((1, 2), np.nan, np.float32)])[self._seed_of]

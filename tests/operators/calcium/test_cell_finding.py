@@ -144,7 +144,7 @@ def test_a_layer_of_the_network_is_a_convolution():
     images, weights = rng.normal(size=(2, 8, 8, 3)), rng.normal(size=(4, 4, 4, 3))
     biases = rng.normal(size=4).astype("f4")
     taps = kernels.gather_taps(np.float32(images).reshape(2, 64, 3), 8)
-    got = kernels.dense(taps, np.float32(weights).reshape(4, -1), biases, 0).reshape(2, 4, 4, 4)
+    got = kernels.dense(taps, np.float32(weights).reshape(4, -1), biases).reshape(2, 4, 4, 4)
     padded = np.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)])
     windows = np.lib.stride_tricks.sliding_window_view(padded, (4, 4), (1, 2))[:, ::2, ::2]
     expected = np.maximum(np.einsum("nyxcij,kijc->nyxk", windows, weights) + biases, 0)
