@@ -163,11 +163,6 @@ def layout_of(node: Component | type[Component]) -> Layout:
     return node._layout
 
 
-def was_given(node: Node, parameter: str) -> bool:
-    """Whether its value came from an argument or from the node's stream, and not by default."""
-    return parameter in node._given
-
-
 def agreed_value(node: Node, parameter: str) -> Any:
     """The value of a shared parameter on which the node's stream has agreed, or None."""
     return node._agreed.get(parameter)
